@@ -1,0 +1,116 @@
+"""The C++ kernels. Each checks its bounds; those that loop over data release the GIL."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Bytes = NDArray[np.uint8]
+_Numbers = NDArray[np.int64]
+
+class FaultKind(enum.Enum):
+    CUT_OFF = 0
+    LENGTH_CRC = 1
+    DATA_CRC = 2
+    MAGIC = 3
+    PART_ORDER = 4
+    EMPTY_VALUE = 5
+    INDEX_MISMATCH = 6
+    MALFORMED_MESSAGE = 7
+    SHORT_HEADER = 8
+
+class Fault(Exception):
+    """Damaged input. Its args are the kind, the row, the byte offset (scans only) and the bytes needed."""
+
+    args: tuple[FaultKind, int, int, int]
+
+class Framing(enum.Enum):
+    TFRECORD = 0
+    RECORDIO = 1
+    SINGA_KV = 2
+    SINGA_BIN = 3
+
+class Encoding(enum.Enum):
+    BOOL = 0
+    VARINT32 = 1
+    VARINT64 = 2
+    ZIGZAG32 = 3
+    ZIGZAG64 = 4
+    FIXED32 = 5
+    FIXED64 = 6
+    DELIMITED = 7
+
+class Decoder:
+    @property
+    def widths(self) -> list[int]:
+        """Bytes per item in each column; 0 for byte strings."""
+
+class RawDecoder(Decoder): ...
+class ImageHeaderDecoder(Decoder): ...
+
+class Rule:
+    def __init__(
+        self,
+        number: int,
+        encoding: Encoding,
+        repeated: bool,
+        column: int = -1,
+        child: int = -1,
+        map: int = -1,
+        oneof: int = -1,
+    ) -> None: ...
+
+class Node:
+    def __init__(self, rules: Sequence[Rule], columns: Sequence[int], /) -> None: ...
+
+class Map:
+    def __init__(self, entries: Sequence[tuple[str, int]], other_keys: int, /) -> None: ...
+
+class Oneof:
+    def __init__(self, chosen: int, columns: Sequence[int], /) -> None: ...
+
+class MessageDecoder(Decoder):
+    def __init__(
+        self, widths: Sequence[int], nodes: Sequence[Node], maps: Sequence[Map], oneofs: Sequence[Oneof], /
+    ) -> None: ...
+
+class FileTable:
+    """Numbered files with their record offsets. Not for use by two threads at once."""
+
+    def __init__(self, framing: Framing, count: int, /) -> None: ...
+    def attach(self, number: int, data: _Bytes, offsets: _Numbers, /) -> None: ...
+    def detach(self, number: int, /) -> None: ...
+    def decode(
+        self,
+        decoder: Decoder,
+        files: _Numbers,
+        records: _Numbers,
+        lent: Sequence[_Bytes],
+        request_pages: bool,
+        /,
+    ) -> list[tuple[_Bytes, _Numbers, _Numbers | None]]:
+        """Values, row offsets and string offsets of each of the decoder's columns, then of the keys.
+
+        A column's values are the front of its `lent` buffer if they fit there.
+        """
+
+def map_readable(descriptor: int, size: int, /) -> _Bytes: ...
+def map_writable(descriptor: int, size: int, /) -> _Bytes: ...
+def crc32c(data: _Bytes, /) -> int: ...
+def crc32c_portable(data: _Bytes, /) -> int: ...
+def scan_frames(framing: Framing, file: _Bytes, /) -> _Numbers:
+    """Where each record starts, then the file's size."""
+
+def pad(values: _Bytes, row_shapes: _Numbers, shape: Sequence[int], fill: _Bytes, out: _Bytes) -> None:
+    """Lay consecutive rows out as (rows, *shape), filled at the end of each axis."""
+
+def gather(
+    sources: Sequence[_Bytes], source_numbers: _Numbers, starts: _Numbers, sizes: _Numbers, out: _Bytes
+) -> None:
+    """Join byte ranges of the sources."""
+
+def permute(positions: _Numbers, size: int, keys: Sequence[int]) -> None:
+    """Replace each position by its image under the permutation of 0..size-1 that eight keys select."""
+
+def split_strings(data: _Bytes, offsets: _Numbers, as_text: bool, /) -> list[bytes] | list[str]: ...

@@ -1,0 +1,1 @@
+"""All that touches record bytes, and the leaves shared with `loader`. Nothing here is public."""

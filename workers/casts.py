@@ -1,0 +1,108 @@
+"""Changes a column's type without changing its values unnoticed."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workers.buffers import Allocate
+from workers.columns import Array, Column, Flags, value_offsets
+from workers.errors import RowError
+from workers.fields import ItemType
+
+
+def convert(column: Column, dtype: ItemType, allocate: Allocate) -> Column:
+    """Cast numbers, reinterpret bytes as numbers, or check that bytes are text."""
+    if not isinstance(dtype, np.dtype):
+        if dtype is str:
+            _check_text(column)
+        return column
+    if column.string_offsets is not None:
+        return _reinterpret(column, dtype, allocate)
+    native = dtype.newbyteorder("=")
+    if column.values.dtype == native:
+        return column
+    out = allocate(len(column.values) * native.itemsize).view(native)
+    changed = cast_into(out, column.values)
+    if changed is not None:
+        raise RowError(
+            column.row_of(changed),
+            f"{column.values[changed]} does not fit in {native}. Use dtype={str(column.values.dtype)!r}, "
+            "or another type that holds it.",
+        )
+    return replace(column, values=out)
+
+
+def cast_into(out: Array, values: Array) -> int | None:
+    """Cast, and return the place of the first value that was changed by more than a float's rounding."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        np.copyto(out, values, casting="unsafe")
+        changed = _changed(values, out)
+    return int(changed.argmax()) if changed is not None and changed.any() else None
+
+
+def _changed(before: Array, after: Array) -> Flags | None:
+    old, new = before.dtype.kind, after.dtype.kind
+    if before.size == 0 or old == "b":
+        return None
+    changed: Flags
+    if old == "f" and new == "f":
+        changed = np.isinf(after) & np.isfinite(before)
+    elif old == "f":
+        changed = _outside(before, after.dtype) | (before != np.floor(before))
+    elif new == "f":
+        changed = _outside(after, before.dtype) | (after.astype(before.dtype) != before)
+    else:
+        low, high = _limits(after.dtype)
+        if low <= int(before.min()) and int(before.max()) <= high:
+            return None
+        changed = (after.astype(before.dtype) != before) | ((after < 0) != (before < 0))
+    return changed
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _outside(floats: Array, integer_type: np.dtype[Any]) -> Flags:
+    # Both bounds are zero or powers of two, so they are exact as floats, which `high` itself may not be.
+    low, high = _limits(integer_type)
+    wide = floats.astype(np.float64, copy=False)
+    return ~((wide >= float(low)) & (wide < float(high + 1)))
+
+
+def _reinterpret(column: Column, dtype: np.dtype[Any], allocate: Allocate) -> Column:
+    assert column.string_offsets is not None
+    if dtype.itemsize > 1 and (uneven := np.flatnonzero(column.string_offsets % dtype.itemsize)).size:
+        item = uneven[0] - 1
+        size = column.string_offsets[item + 1] - column.string_offsets[item]
+        raise RowError(
+            column.row_of(item),
+            f"has {size:,} bytes, which is not a whole number of {dtype} values. Check the dtype, or leave "
+            "it out to get the bytes.",
+        )
+    values = column.values.view(dtype)
+    if not dtype.isnative:
+        swapped = allocate(values.nbytes).view(dtype.newbyteorder("="))
+        swapped[:] = values
+        values = swapped
+    numbers = Column(values, value_offsets(column) // dtype.itemsize, valid=column.valid)
+    if dtype.kind == "b" and column.values.max(initial=0) > 1:
+        raise RowError(
+            numbers.row_of(int((column.values > 1).argmax())),
+            "has a byte other than 0 and 1, so it is not bool. Use dtype='uint8'.",
+        )
+    return numbers
+
+
+def _check_text(column: Column) -> None:
+    if column.values.max(initial=0) < 0x80:
+        return
+    try:
+        column.strings(0, len(column), as_text=True)
+    except UnicodeDecodeError as error:
+        item = column.byte_strings().index(error.object)
+        raise RowError(
+            column.row_of(item),
+            f"is not UTF-8 text: {error.reason} at its byte {error.start}. Use dtype=bytes.",
+        ) from None

@@ -1,0 +1,98 @@
+"""Columns in Arrow's layout, held as NumPy arrays, since Arrow's own views are read-only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.buffers import Allocate
+from workers.native import kernels
+
+Array: TypeAlias = NDArray[Any]
+Numbers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A list of items for each row: Arrow's large_list of numbers, or of large_binary.
+
+    values: the numbers of all rows, flat; or the bytes of all strings.
+    offsets: row i has items offsets[i] to offsets[i + 1].
+    string_offsets: likewise, the bytes of each string. None for numbers.
+    shapes: (rows, rank), for a field with an axis that varies.
+    valid: false where a row has no value of its own. None stands for all true.
+    """
+
+    values: Array
+    offsets: Numbers
+    string_offsets: Numbers | None = None
+    shapes: Numbers | None = None
+    valid: Flags | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> Numbers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays() if array is not None)
+
+    def arrays(self) -> list[Array | None]:
+        """In the order of the constructor's arguments."""
+        return [self.values, self.offsets, self.string_offsets, self.shapes, self.valid]
+
+    def row_of(self, item: int) -> int:
+        return int(np.searchsorted(self.offsets, item, side="right")) - 1
+
+    def strings(self, start: int, stop: int, as_text: bool = False) -> list[bytes] | list[str]:
+        """The strings of rows start to stop, flat."""
+        assert self.string_offsets is not None
+        offsets = self.string_offsets[self.offsets[start] : self.offsets[stop] + 1]
+        return kernels.split_strings(self.values, offsets, as_text)
+
+    def byte_strings(self) -> list[bytes]:
+        return cast(list[bytes], self.strings(0, len(self)))
+
+
+def offsets_of(counts: Array) -> Numbers:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Column:
+    """Copy out the given rows, numbered through `columns` one after another."""
+
+    def taken(part: Callable[[Column], Any]) -> Array:
+        return np.concatenate([part(column) for column in columns])[rows]
+
+    first = columns[0]
+    sources = np.repeat(np.arange(len(columns)), [len(column) for column in columns])[rows]
+
+    def joined(arrays: list[Array], bounds: Callable[[Column], Array]) -> Array:
+        width = arrays[0].itemsize
+        starts = taken(lambda column: bounds(column)[:-1]) * width
+        sizes = taken(lambda column: np.diff(bounds(column))) * width
+        out = allocate(int(sizes.sum()))
+        kernels.gather([array.view(np.uint8) for array in arrays], sources, starts, sizes, out)
+        return out.view(arrays[0].dtype)
+
+    string_sizes = [np.diff(c.string_offsets) for c in columns if c.string_offsets is not None]
+    return Column(
+        joined([column.values for column in columns], value_offsets),
+        offsets_of(taken(lambda column: column.counts)),
+        offsets_of(joined(string_sizes, lambda column: column.offsets)) if string_sizes else None,
+        None if first.shapes is None else taken(lambda column: column.shapes),
+        None if first.valid is None else taken(lambda column: column.valid),
+    )
+
+
+def value_offsets(column: Column) -> Numbers:
+    """Where each row starts in `values`."""
+    return column.offsets if column.string_offsets is None else column.string_offsets[column.offsets]

@@ -1,0 +1,111 @@
+"""Makes decoded values fit their fields, a whole column at a time."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workers.buffers import Allocate
+from workers.casts import convert
+from workers.columns import Column, Flags, Numbers, gather
+from workers.errors import RowError
+from workers.fields import Field, Shape
+from workers.messages import FieldSpec
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A value as the records hold it. `dims` are the shapes that they state for it, if they do."""
+
+    column: Column
+    dims: Column | None = None
+
+
+class MissingValueError(RowError):
+    pass
+
+
+def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
+    """A column of the field's type whose every row has its shape. Raises a RowError that names it."""
+    try:
+        return _conform(stored, spec, allocate)
+    except RowError as error:
+        error.field = spec.name
+        raise
+
+
+def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
+    column = convert(stored.column, spec.dtype, allocate)
+    present = np.ones(len(column), bool) if column.valid is None else column.valid
+    if spec.default is not None and not spec.varies and 0 not in spec.shape:
+        present = present & (column.counts > 0)
+    if spec.default is None and not spec.empty_if_absent and not present.all():
+        raise _missing(int(present.argmin()), spec)
+
+    if spec.uses_stored_shape and stored.dims is not None:
+        shapes = _stated_shapes(stored.dims, spec)
+    else:
+        shapes = _counted_shapes(column.counts, present, spec)
+    column = replace(column, shapes=shapes, valid=None if spec.default is None else present)
+    if spec.default is None or present.all():
+        return column
+    rows = np.where(present, np.arange(len(column)), len(column))
+    return gather([column, spec.default], rows, allocate)
+
+
+def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers | None:
+    unit = math.prod(size for size in spec.shape if size is not None)
+    misfits = present & (counts % unit != 0 if spec.varies else counts != unit)
+    if misfits.any():
+        row = int(misfits.argmax())
+        needed = f"a multiple of {unit:,}" if spec.varies else f"{unit:,}"
+        fitting: Shape = (None,)
+        if len(spec.shape) > 1 and not spec.varies:
+            rest = unit // max(spec.shape[0] or 0, 1)
+            fitting = (None, *spec.shape[1:]) if rest and counts[row] % rest == 0 else fitting
+        raise RowError(
+            row,
+            f"has {counts[row]:,} values, but shape {spec.shape} needs {needed}. "
+            f"{_field(spec, fitting)} would fit.",
+        )
+    if not spec.varies:
+        return None
+    shapes = np.empty((len(counts), len(spec.shape)), np.int64)
+    for axis, size in enumerate(spec.shape):
+        shapes[:, axis] = counts // unit if size is None else size
+    return shapes
+
+
+def _stated_shapes(dims: Column, spec: FieldSpec) -> Numbers | None:
+    rank = len(spec.shape)
+    if (misfits := dims.counts != rank).any():
+        raise _other_shape(dims, int(misfits.argmax()), spec)
+    shapes = dims.values.reshape(len(dims), rank).astype(np.int64)
+    expected = np.array([-1 if size is None else size for size in spec.shape])
+    if (misfits := ((shapes != expected) & (expected >= 0)).any(axis=1)).any():
+        raise _other_shape(dims, int(misfits.argmax()), spec)
+    return shapes if spec.varies else None
+
+
+def _other_shape(dims: Column, row: int, spec: FieldSpec) -> RowError:
+    found = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]].tolist())
+    fitting: Shape = (None,)
+    if len(found) == len(spec.shape):
+        fitting = tuple(
+            size if size == other else None for size, other in zip(found, spec.shape, strict=True)
+        )
+    return RowError(row, f"has shape {found}, not {spec.shape}. {_field(spec, fitting)} would fit.")
+
+
+def _missing(row: int, spec: FieldSpec) -> MissingValueError:
+    if spec.varies:
+        return MissingValueError(row, f"is missing. {_field(spec, spec.shape)} would read it as empty.")
+    example = {bytes: b"", str: ""}.get(spec.dtype, 0)  # type: ignore[arg-type]
+    return MissingValueError(
+        row, f"is missing. Give it a default, as in {_field(spec, spec.shape, example)}."
+    )
+
+
+def _field(spec: FieldSpec, shape: Shape, default: object = None) -> Field:
+    dtype = None if spec.dtype is spec.stored or str(spec.dtype) == str(spec.stored) else spec.dtype
+    return Field(spec.source, dtype=dtype, shape=shape, default=default)

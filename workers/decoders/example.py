@@ -1,0 +1,116 @@
+"""tf.Example: a map from feature names to lists of bytes, floats or integers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from workers.columns import Array, Column
+from workers.conform import Stored
+from workers.decoders.base import Program, Sampler, typed
+from workers.decoders.descriptors import message_class, parse_strictly
+from workers.decoders.message_table import MessageTable
+from workers.errors import RowError
+from workers.fields import Field, ItemType, type_name
+
+# By the number of each in Feature's oneof.
+_LIST_NAMES = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
+_ITEM_TYPES: dict[int, ItemType] = {1: bytes, 2: np.dtype("float32"), 3: np.dtype("int64")}
+_KINDS = {type_name(item_type): kind for kind, item_type in _ITEM_TYPES.items()}
+
+_FEATURES = ("context", "feature")
+
+
+def is_example(payload: bytes) -> bool:
+    message = parse_strictly("SequenceExample", payload)
+    return message is not None and bool(message.context.feature or message.feature_lists.feature_list)
+
+
+def _new_table() -> MessageTable:
+    # Parsed as an Example, a SequenceExample would lose its lists unnoticed.
+    return MessageTable(message_class("SequenceExample").DESCRIPTOR)
+
+
+def _kinds(chosen: Column) -> Array:
+    """Each row's kind of list; 0 where the feature is absent or has none."""
+    numbers = chosen.values.view(np.uint32)
+    if len(numbers) == len(chosen):
+        return numbers
+    kinds = np.zeros(len(chosen), np.uint32)
+    kinds[chosen.counts > 0] = numbers
+    return kinds
+
+
+def _first_key(keys: Column) -> tuple[int, str]:
+    return keys.row_of(0), keys.byte_strings()[0].decode(errors="backslashreplace")
+
+
+class ExampleDecoder:
+    has_free_names = True
+
+    def discover(self, sample: Sampler) -> dict[str, ItemType | None]:
+        table = _new_table()
+        number = table.other_keys(*_FEATURES)
+        keys = sample(table.build())[number]
+        names = sorted({key.decode(errors="replace") for key in set(keys.byte_strings())})
+
+        table = _new_table()
+        numbers = [table.chosen(*_FEATURES, name, "kind") for name in names]
+        columns = sample(table.build())
+        found: dict[str, ItemType | None] = {}
+        for name, number in zip(names, numbers, strict=True):
+            votes = np.bincount(columns[number].values.view(np.uint32), minlength=1)
+            found[name] = _ITEM_TYPES.get(int(votes.argmax()))
+        return found
+
+    def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
+        table = _new_table()
+        kinds = {name: _KINDS[type_name(item_type)] for name, item_type in types.items()}
+        values = {name: table.values(*_FEATURES, name, _LIST_NAMES[kinds[name]], "value") for name in types}
+        chosen = {name: table.chosen(*_FEATURES, name, "kind") for name in types}
+        leftovers = []
+        if takes_all:
+            leftovers = [table.other_keys(*_FEATURES), table.other_keys("feature_lists", "feature_list")]
+
+        def extract(columns: list[Column]) -> dict[str, Stored]:
+            if leftovers:
+                _refuse_leftovers(*(columns[number] for number in leftovers))
+            stored = {}
+            for name, item_type in types.items():
+                found = _kinds(columns[chosen[name]])
+                present = found == kinds[name]
+                if (others := ~present & (found != 0)).any():
+                    raise _other_type(int(others.argmax()), name, found, item_type)
+                stored[name] = Stored(replace(typed(columns[values[name]], item_type), valid=present))
+            return stored
+
+        return Program(table.build(), extract, values)
+
+
+def _other_type(row: int, name: str, found: Array, expected: ItemType) -> RowError:
+    return RowError(
+        row,
+        f"holds {type_name(_ITEM_TYPES[int(found[row])])}, but the dataset's schema has {type_name(expected)}. "
+        "A feature needs one type throughout: write this record again, or leave the feature out of fields=.",
+        name,
+    )
+
+
+def _refuse_leftovers(features: Column, feature_lists: Column) -> None:
+    if feature_lists.offsets[-1]:
+        row, name = _first_key(feature_lists)
+        raise RowError(
+            row,
+            "is a feature list of a SequenceExample, and those can't be decoded. Name the context features "
+            "in fields= to read those alone, or get the bytes with format='tfrecord/raw'.",
+            name,
+        )
+    if features.offsets[-1]:
+        row, name = _first_key(features)
+        example = repr(Field(name, dtype="int64", shape=(None,)))
+        raise RowError(
+            row,
+            "was not in the sample that the schema came from. List what to read in fields=; for this "
+            f"feature, {example} would fit, with dtype='float32' or bytes if it holds those.",
+            name,
+        )

@@ -1,0 +1,123 @@
+"""SINGA's image records: a shape, a label, and pixel bytes or floats."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from workers.columns import Column
+from workers.conform import Stored
+from workers.decoders.base import KEY_COLUMN, Program, Sampler, typed
+from workers.decoders.descriptors import message_class, parse_strictly
+from workers.decoders.message_table import MessageTable
+from workers.decoders.plain import is_picture
+from workers.errors import RowError
+from workers.fields import ItemType
+
+_INT32, _UINT8, _FLOAT32 = np.dtype("int32"), np.dtype("uint8"), np.dtype("float32")
+
+
+@dataclass(frozen=True)
+class SingaDecoder:
+    message: str
+    wrapper: tuple[str, ...] = ()  # the path from the message to the image
+    has_label_list: bool = False
+    has_free_names = False
+
+    def recognises(self, payload: bytes) -> bool:
+        message = parse_strictly(self.message, payload)
+        if message is None:
+            return False
+        image = message.image if self.wrapper else message
+        return bool(image.pixel or (not self.has_label_list and image.data))
+
+    def discover(self, sample: Sampler) -> dict[str, ItemType | None]:
+        table, numbers = self._table()
+        columns = sample(table.build())
+        pixel = typed(columns[numbers["pixel"]], _UINT8)
+        image_type: ItemType = _UINT8
+        if 2 * np.count_nonzero(pixel.counts) < len(pixel) and "data" in numbers:
+            image_type = _FLOAT32
+        else:
+            misfits = np.flatnonzero(pixel.counts != _sizes(typed(columns[numbers["shape"]], _INT32)))
+            starts = (pixel.values[pixel.offsets[row] : pixel.offsets[row + 1]][:8] for row in misfits)
+            if 2 * sum(is_picture(start.tobytes()) for start in starts) > len(pixel):
+                image_type = bytes
+        return {"image": image_type, "label": _INT32, "key": bytes}
+
+    def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
+        table, numbers = self._table()
+        image_type = types.get("image", _UINT8)
+        home, other = ("data", "pixel") if image_type == _FLOAT32 else ("pixel", "data")
+
+        def extract(columns: list[Column]) -> dict[str, Stored]:
+            label = typed(columns[numbers["label"]], _INT32)
+            stored = {
+                "key": Stored(columns[KEY_COLUMN]),
+                "label": Stored(label if self.has_label_list else _zero_if_absent(label)),
+            }
+            if "image" in types:
+                image = typed(columns[numbers[home]], image_type)
+                if other in numbers:
+                    _refuse_other_kind(image, typed(columns[numbers[other]], _UINT8), home, other)
+                dims = typed(columns[numbers["shape"]], _INT32)
+                stored["image"] = Stored(image) if image_type is bytes else _shaped(image, dims)
+            return stored
+
+        return Program(table.build(), extract, {"image": numbers[home]})
+
+    def _table(self) -> tuple[MessageTable, dict[str, int]]:
+        table = MessageTable(message_class(self.message).DESCRIPTOR)
+        names = ["shape", "label", "pixel", *([] if self.has_label_list else ["data"])]
+        return table, {name: table.values(*self.wrapper, name) for name in names}
+
+
+DECODERS = {
+    "record": SingaDecoder("Record", ("image",)),
+    "early_record": SingaDecoder("EarlyRecord", ("image",)),
+    "record_proto": SingaDecoder("SingleLabelImageRecord"),
+    "image_record": SingaDecoder("ImageRecord", has_label_list=True),
+}
+
+
+def _zero_if_absent(label: Column) -> Column:
+    """Protobuf reads an absent number as 0, and SINGA relies on that."""
+    values = np.zeros(len(label), _INT32)
+    values[label.counts > 0] = label.values
+    return Column(values, np.arange(len(label) + 1))
+
+
+def _sizes(dims: Column) -> np.typing.NDArray[np.float64]:
+    """Each shape's product: a float, so that it can't wrap round. NaN if empty or negative."""
+    sizes = np.full(len(dims), np.nan)
+    stated = dims.counts > 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        factors = np.where(dims.values < 0, np.nan, dims.values)
+        sizes[stated] = np.multiply.reduceat(factors, dims.offsets[:-1][stated])
+    return sizes
+
+
+def _shaped(image: Column, dims: Column) -> Stored:
+    misfits = (dims.counts > 0) & (_sizes(dims) != image.counts)
+    if misfits.any():
+        row = int(misfits.argmax())
+        shape = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]][:8].tolist())
+        raise RowError(
+            row,
+            f"has {image.counts[row]:,} values, but the record gives its shape as {shape}. Write the record "
+            "again, or get the bytes with format='singa/raw'.",
+            "image",
+        )
+    return Stored(image, dims)
+
+
+def _refuse_other_kind(image: Column, other: Column, image_name: str, other_name: str) -> None:
+    # Pixel bytes take precedence in a record that has both.
+    strays = (other.counts > 0) & ((other_name == "pixel") | (typed(image, _UINT8).counts == 0))
+    if strays.any():
+        raise RowError(
+            int(strays.argmax()),
+            f"has its values in {other_name!r}, but the dataset's schema has them in {image_name!r}. "
+            "Keep pixel bytes and floats in separate datasets.",
+            "image",
+        )

@@ -1,0 +1,89 @@
+"""The errors that users see. Each says where, what was found and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class LoaderError(Exception):
+    """The base of every error that Shardloader raises."""
+
+
+class ConfigError(LoaderError, ValueError):
+    """An argument, option or config file is wrong."""
+
+
+class StateError(LoaderError):
+    """A saved state doesn't fit the loader, or a loader or iterator can no longer be used."""
+
+
+class WorkerError(LoaderError):
+    """Ray or the workers could not be started, reached or kept alive."""
+
+
+class DataError(LoaderError):
+    """A file or record can't be read as asked.
+
+    `path`, `record` (counted from 0 within that file), `offset` (in bytes), `field` and `rank` say
+    where, and are None when they don't apply.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        path: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+        field: str | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.path = path
+        self.record = record
+        self.offset = offset
+        self.field = field
+        self.rank: int | None = None
+
+    def __str__(self) -> str:
+        labels = {
+            "{}": self.path,
+            "record {}": self.record,
+            "byte {}": self.offset,
+            "field {!r}": self.field,
+            "rank {}": self.rank,
+        }
+        place = ", ".join(label.format(value) for label, value in labels.items() if value is not None)
+        return f"{place}: {self.args[0]}" if place else str(self.args[0])
+
+
+class RecordIndexError(LoaderError, IndexError):
+    """A record number is out of range. Being an IndexError, it also ends iteration over a dataset."""
+
+
+class MissingFieldError(LoaderError, KeyError):
+    """A batch has no such field. It is a KeyError, as mappings require."""
+
+    __str__ = Exception.__str__  # KeyError's would quote the message
+
+
+class RowError(Exception):
+    """A fault in one row of a request. The reader, which knows the row's place, makes it a DataError."""
+
+    def __init__(self, row: int, problem: str, field: str | None = None) -> None:
+        super().__init__(problem)
+        self.row = int(row)
+        self.problem = problem
+        self.field = field
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """Advice for a name that is not among `choices`."""
+    names = list(choices)
+    listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+    match = closest(str(word), names)
+    return (f"Did you mean {match!r}? " if match else "") + f"Choose from: {listed or 'nothing'}."

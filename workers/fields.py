@@ -1,0 +1,112 @@
+"""`Field`, which says how to read one value of a record."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from workers.arguments import explains_misspelling, is_integer
+from workers.errors import ConfigError
+
+ItemType: TypeAlias = np.dtype[Any] | type[bytes] | type[str]
+Shape: TypeAlias = tuple[int | None, ...]
+
+# NumPy 1 allows 32 axes, and a batch adds one.
+MAX_RANK = 31
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field:
+    """How to read one value of each record.
+
+    source: its name in the records. By default, the name that the field is given.
+    dtype: numbers are cast to it, and a cast that would change an integer raises. Bytes are
+        reinterpreted as it, little-endian unless it says otherwise; `str` decodes them as UTF-8.
+    shape: of one record's value. `()` is a scalar, and None is an axis that varies, which each batch
+        pads to its longest. With such an axis, an absent value reads as empty.
+    default: stands in for a missing value; `Batch.valid` says where it did.
+    pad: the number that fills the varying axes, by default 0.
+
+    `dtype` and `shape` are inferred from a sample of the records when left out.
+    """
+
+    source: str | None
+    dtype: ItemType | None
+    shape: Shape | None
+    default: Any
+    pad: float | None
+
+    @explains_misspelling
+    def __init__(
+        self,
+        source: str | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        shape: Sequence[int | None] | int | None = None,
+        default: Any = None,
+        pad: float | None = None,
+    ) -> None:
+        if not isinstance(source, str | None):
+            raise ConfigError(f"A Field's source is {source!r}. Give the name that it has in the records.")
+        if not isinstance(pad, numbers.Real | None):
+            raise ConfigError(f"A Field's pad is {pad!r}. Give the number to pad with.")
+        vars(self).update(
+            source=source, dtype=_item_type(dtype), shape=_shape(shape), default=_frozen(default), pad=pad
+        )
+
+    def __repr__(self) -> str:
+        arguments = []
+        for attribute, value in zip(fields(self), astuple(self), strict=True):
+            if value is not None:
+                text = type_name(value, quoted=True) if attribute.name == "dtype" else repr(value)
+                arguments.append(text if attribute.name == "source" else f"{attribute.name}={text}")
+        return f"Field({', '.join(arguments)})"
+
+
+def type_name(item_type: ItemType, quoted: bool = False) -> str:
+    if isinstance(item_type, np.dtype):
+        return repr(str(item_type)) if quoted else str(item_type)
+    return item_type.__name__
+
+
+def _item_type(dtype: DTypeLike | None) -> ItemType | None:
+    if dtype is None:
+        return None
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    else:
+        if parsed.kind in "SU" and parsed.itemsize == 0:
+            return bytes if parsed.kind == "S" else str
+        if parsed.kind in "biuf" and parsed.itemsize <= 8:
+            return parsed
+    raise ConfigError(
+        f"A Field's dtype is {dtype!r}. Give a NumPy integer, float or bool type, such as 'uint8', "
+        "'int32' or 'float32'; or bytes or str."
+    )
+
+
+def _shape(shape: object) -> Shape | None:
+    if shape is None:
+        return None
+    axes = (shape,) if is_integer(shape) else shape
+    if (
+        isinstance(axes, tuple | list)
+        and len(axes) <= MAX_RANK
+        and all(size is None or (is_integer(size) and 0 <= size < 2**40) for size in axes)
+    ):
+        return tuple(None if size is None else int(size) for size in axes)
+    raise ConfigError(
+        f"A Field's shape is {shape!r}. Give a tuple of sizes, with None for an axis that varies, "
+        "such as (32, 32, 3) or (None,)."
+    )
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,37 @@
+"""The seam for file formats: index a file, and turn record numbers into columns."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+from workers.buffers import Allocate
+from workers.columns import Column, Numbers
+from workers.files import OpenFile
+from workers.messages import Catalog, FileSummary, Piece, Schema, Selection
+
+# The index of an open file; raises if the file is no longer as summarised.
+FindIndex: TypeAlias = Callable[[OpenFile, FileSummary], Numbers]
+
+
+class Reader(Protocol):
+    """Reads one catalog's records, numbered through its files. For one thread at a time."""
+
+    def describe(self, selection: Selection) -> Schema:
+        """Infer the schema. The result depends on the data and the selection alone."""
+
+    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+        """Decode records in the order given, up to the first bad one, into memory from `allocate`."""
+
+    def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
+        """Decode one record, with None for a value that is missing and has no default."""
+
+
+class Container(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def recognises(self, file: OpenFile) -> bool: ...
+
+    def index(self, file: OpenFile) -> Numbers:
+        """Where each record starts, then the file's size. Raises a DataError if the file is damaged."""
+
+    def reader(self, catalog: Catalog, find_index: FindIndex) -> Reader: ...

@@ -1,0 +1,105 @@
+"""Describes framed files from a sample of their records."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from workers.buffers import fresh
+from workers.columns import Column, Numbers
+from workers.decoders import DECODERS
+from workers.decoders.plain import RAW
+from workers.errors import DataError, RowError
+from workers.fields import Field, ItemType
+from workers.formats.mapped_files import MappedFiles
+from workers.inference import check_sources, infer_schema
+from workers.messages import Catalog, Schema, Selection
+from workers.native import kernels
+
+Result = TypeVar("Result")
+
+_MOST_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
+
+
+def describe(
+    catalog: Catalog,
+    files: MappedFiles,
+    selection: Selection,
+    guess_payloads: Callable[[list[bytes]], list[str]],
+) -> Schema:
+    sample = _Sample(files, _spread(len(files), sum(file.size for file in catalog.files)))
+    payload = selection.payload or _detect_payload(catalog, sample, guess_payloads)
+    decoder = DECODERS[payload]
+    found = decoder.discover(sample.decode)
+
+    fields = selection.fields
+    if fields is None:
+        fields = {name: Field(name) for name in found}
+    elif len(files) or not decoder.has_free_names:
+        check_sources(fields, list(found), decoder.has_free_names)
+    types: dict[str, ItemType] = {}
+    for field in fields.values():
+        assert field.source is not None
+        stored_type = found.get(field.source)
+        types[field.source] = _assumed_type(field) if stored_type is None else stored_type
+
+    program = decoder.program(types, takes_all=False)
+    values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel)))
+    return infer_schema(payload, fields, values, takes_all=selection.fields is None)
+
+
+class _Sample:
+    """Drops the records that prove bad, which raise when they are read in earnest, unless all do."""
+
+    def __init__(self, files: MappedFiles, records: Numbers) -> None:
+        self._files = files
+        self._records = records
+        self._first_error: DataError | None = None
+
+    def decode_all(self, kernel: kernels.Decoder) -> list[Column]:
+        return self._files.decode(kernel, self._records, [fresh(0)] * (len(kernel.widths) + 1))
+
+    def decode(self, kernel: kernels.Decoder) -> list[Column]:
+        return self.attempt(lambda: self.decode_all(kernel))
+
+    def attempt(self, read: Callable[[], Result]) -> Result:
+        while True:
+            try:
+                return read()
+            except RowError as fault:
+                error = self._files.place(fault, self._records[fault.row])
+                # An unreadable file may be a passing fault, and must not sway the schema.
+                if error.record is None:
+                    raise error from None
+                self._first_error = self._first_error or error
+                self._records = np.delete(self._records, fault.row)
+                if len(self._records) == 0:
+                    raise self._first_error from None
+
+
+def _spread(count: int, total_bytes: int) -> Numbers:
+    """The first and last records, and others at steps of the golden ratio, which fit no period."""
+    size = max(_FEWEST_RECORDS, min(_MOST_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
+    if count <= size:
+        return np.arange(count)
+    fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
+    return np.unique(np.append((fractions * count).astype(np.int64), count - 1))
+
+
+def _detect_payload(catalog: Catalog, sample: _Sample, guess: Callable[[list[bytes]], list[str]]) -> str:
+    payloads = sample.decode(RAW.kernel)[0].byte_strings()
+    if not payloads:
+        return "example"  # which has no fields of its own, and accepts any
+    candidates = guess([payload for payload in payloads if payload])
+    if len(candidates) > 1:
+        choices = " or ".join(f"format='{catalog.container}/{name}'" for name in candidates)
+        path = next(file.path for file in catalog.files if file.count)
+        raise DataError(f"the bytes don't tell what the records hold. Choose {choices}.", path=path)
+    return candidates[0]
+
+
+def _assumed_type(field: Field) -> ItemType:
+    """For a feature that the sample doesn't show: the kind of list that suits the field's dtype."""
+    if not isinstance(field.dtype, np.dtype):
+        return bytes
+    return np.dtype("float32" if field.dtype.kind == "f" else "int64")

@@ -1,0 +1,168 @@
+"""Settles each field's type and shape from what the user said and a sample of the records."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workers.casts import cast_into
+from workers.columns import Array, Column, offsets_of, value_offsets
+from workers.conform import Stored
+from workers.errors import ConfigError, closest, suggest
+from workers.fields import MAX_RANK, Field, ItemType, Shape, type_name
+from workers.messages import FieldSpec, Schema
+
+
+def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: bool) -> None:
+    """Refuse names that no sampled record has, unless they are plainly meant to be rare."""
+    unused = set(found) - {field.source for field in fields.values()}
+    for field in fields.values():
+        assert field.source is not None
+        if field.source in found:
+            continue
+        tolerates_absence = field.default is not None or None in (field.shape or ())
+        is_declared = may_be_unseen and field.dtype is not None and tolerates_absence
+        if is_declared and not closest(field.source, unused, cutoff=0.8):
+            continue
+        message = f"The records have no field {field.source!r}. {suggest(field.source, found)}"
+        if may_be_unseen:
+            message += (
+                " Only a sample was read: a rarer feature needs a Field with a dtype, and a default or "
+                "shape=(None,). If its name is much like another's, list that one too."
+            )
+        raise ConfigError(message)
+
+
+def infer_schema(
+    payload: str, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
+) -> Schema:
+    specs, row_bytes = [], 0.0
+    for name, field in fields.items():
+        assert field.source is not None
+        stored = sample[field.source]
+        try:
+            spec = _infer_field(name, field, stored)
+        except ConfigError as error:
+            raise ConfigError(f"Field {name!r}: {error}") from None
+        specs.append(spec)
+        row_bytes += _row_bytes(spec, stored.column)
+    return Schema(payload, tuple(specs), takes_all, row_bytes, secrets.token_hex(8))
+
+
+def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
+    assert field.source is not None
+    column = stored.column
+    stored_type: ItemType = column.values.dtype if column.string_offsets is None else bytes
+    dtype = stored_type if field.dtype is None else field.dtype
+    if isinstance(stored_type, np.dtype) and not isinstance(dtype, np.dtype):
+        raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")
+
+    stated = _common_stated_shape(stored.dims)
+    shape = field.shape
+    if shape is None:
+        shape = stated if stated is not None else _common_count(column, dtype)
+    spec = FieldSpec(
+        name,
+        replace(field, dtype=dtype, shape=shape),
+        field.source,
+        stored_type,
+        dtype,
+        shape,
+        empty_if_absent=None in (field.shape or ()),
+        uses_stored_shape=stated is not None and len(stated) == len(shape),
+    )
+    _check_shape(spec)
+    if field.pad is not None:
+        if not isinstance(dtype, np.dtype):
+            raise ConfigError("bytes and text come as lists, unpadded. Leave out pad, or give a dtype.")
+        _exactly(field.pad, dtype, "pad")
+    return spec if field.default is None else replace(spec, default=_default_row(field.default, spec))
+
+
+def _common_count(column: Column, dtype: ItemType) -> Shape:
+    counts = column.counts
+    if column.string_offsets is not None and isinstance(dtype, np.dtype):
+        counts = np.diff(value_offsets(column)) // dtype.itemsize
+    seen = np.unique(counts if column.valid is None else counts[column.valid]).tolist()
+    if seen in ([], [1]):
+        return ()
+    return (seen[0],) if len(seen) == 1 and seen[0] else (None,)
+
+
+def _common_stated_shape(dims: Column | None) -> Shape | None:
+    if dims is None or len(dims) == 0:
+        return None
+    rank = int(np.bincount(dims.counts).argmax())
+    if not 0 < rank <= MAX_RANK:
+        return None
+    shapes = dims.values[dims.offsets[:-1][dims.counts == rank, None] + np.arange(rank)]
+    return tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
+
+
+def _check_shape(spec: FieldSpec) -> None:
+    if spec.is_string and len(spec.shape) > 1:
+        raise ConfigError(
+            f"it holds bytes, so shape {spec.shape} needs a dtype to read them as, such as dtype='uint8'."
+        )
+    if spec.varies and not spec.uses_stored_shape and (spec.shape.count(None) > 1 or 0 in spec.shape):
+        raise ConfigError(
+            f"the records hold flat lists, whose length can't settle shape {spec.shape}. "
+            "Give all the axes but one a size above 0."
+        )
+
+
+def _default_row(default: Any, spec: FieldSpec) -> Column:
+    if isinstance(spec.dtype, np.dtype):
+        items = _exactly(default, spec.dtype, "default")
+    else:
+        items = np.array(default, dtype=object)
+        if not all(isinstance(item, bytes | str) for item in items.flat):
+            raise ConfigError(f"its default is {default!r}, but it holds {type_name(spec.dtype)}. Give that.")
+    if items.size == 0 and spec.varies:
+        items = items.reshape([size or 0 for size in spec.shape])
+    given = (1,) * (len(spec.shape) - items.ndim) + items.shape
+    shape = [other if size is None else size for size, other in zip(spec.shape, given, strict=False)]
+    try:
+        flat = np.broadcast_to(items, shape).flatten()
+    except (ValueError, MemoryError):
+        raise ConfigError(
+            f"its default has shape {items.shape}, but its values have {spec.shape}. Give one value, or "
+            "values of that shape."
+        ) from None
+
+    row = Column(
+        flat,
+        np.array([0, flat.size], np.int64),
+        shapes=np.array([shape], np.int64) if spec.varies else None,
+        valid=np.zeros(1, bool),
+    )
+    if not spec.is_string:
+        return row
+    strings = [item.encode() if isinstance(item, str) else item for item in flat]
+    return replace(
+        row,
+        values=np.frombuffer(b"".join(strings), np.uint8),
+        string_offsets=offsets_of(np.array([len(string) for string in strings], np.int64)),
+    )
+
+
+def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        given = np.asarray(None)
+    out = np.empty(given.shape, dtype.newbyteorder("="))
+    if given.dtype.kind not in "biuf" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
+        raise ConfigError(
+            f"its {role} is {value!r}, which {dtype} can't hold. Change the {role} or the dtype."
+        )
+    return out
+
+
+def _row_bytes(spec: FieldSpec, column: Column) -> float:
+    size = float(column.nbytes)
+    if isinstance(spec.dtype, np.dtype) and column.string_offsets is None:
+        size += len(column.values) * (spec.dtype.itemsize - column.values.itemsize)
+    return size / max(len(column), 1) + (spec.default.values.nbytes if spec.default else 0)

@@ -1,0 +1,134 @@
+"""What trainers and workers say to each other."""
+
+from dataclasses import dataclass
+
+from workers.columns import Array, Column, Numbers
+from workers.errors import DataError
+from workers.fields import Field, ItemType, Shape
+
+
+@dataclass(frozen=True)
+class FileSummary:
+    """All that a trainer knows of an indexed file. An empty file has no container."""
+
+    path: str
+    size: int
+    digest: bytes  # of sampled bytes
+    count: int
+    container: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A dataset's files in order. Workers keep it under `key`, so it is sent once."""
+
+    files: tuple[FileSummary, ...]
+    container: str
+    count: int
+    fingerprint: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked to read: None for `payload` is to detect it, and for `fields` is all."""
+
+    payload: str | None
+    fields: dict[str, Field] | None
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """A field with nothing left to infer. `field` is the same as users see it."""
+
+    name: str
+    field: Field
+    source: str
+    stored: ItemType
+    dtype: ItemType
+    shape: Shape
+    default: Column | None = None  # one row
+    empty_if_absent: bool = False
+    uses_stored_shape: bool = False
+
+    @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    @property
+    def is_string(self) -> bool:
+        return self.dtype is bytes or self.dtype is str
+
+    @property
+    def is_cast(self) -> bool:
+        return self.stored is not bytes and self.stored != self.dtype
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How to decode a dataset's records. Workers keep what they derive from it under `key`."""
+
+    payload: str
+    fields: tuple[FieldSpec, ...]
+    takes_all: bool  # so a value with no field is a loss, and an error
+    row_bytes: float  # decoded, on average over the sample
+    key: str
+
+
+@dataclass(frozen=True)
+class Request:
+    catalog_key: str
+    schema: Schema
+    records: Array
+
+
+@dataclass
+class Piece:
+    """Decoded rows of a run.
+
+    `error` is the first record that could not be read, and the rows end just before it. `positions`
+    are the places in the run of the rows asked for; None stands for the whole run, in order.
+    """
+
+    columns: dict[str, Column]
+    rows: int
+    error: DataError | None = None
+    positions: Numbers | None = None
+    seconds: float = 0.0
+    transport: str = "inline"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Stands in for an array that lies in the segment lent with the request."""
+
+    offset: int
+    nbytes: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A piece in transit: the piece less its columns, and each column's arrays."""
+
+    piece: Piece
+    arrays: dict[str, list[Extent | Array | None]]
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """A worker's answer to being given a catalog. `unindexed` numbers the files whose index it lacks."""
+
+    node_id: str
+    host: str
+    pid: int
+    unindexed: list[int]
+
+
+class UnknownCatalogError(Exception):
+    """The worker has restarted, or dropped an idle catalog, and must be given it again."""

@@ -1,0 +1,250 @@
+// The Python binding: checks arguments, releases the GIL and calls a kernel.
+// stubs/_shardloader_native.pyi documents it.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <sys/mman.h>
+
+#include "arrays.h"
+#include "crc32c.h"
+#include "payloads.h"
+#include "permutation.h"
+#include "protobuf.h"
+#include "records.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace shardloader;
+
+namespace {
+
+template <typename T, size_t Rank = 1>
+using Input = nb::ndarray<const T, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
+template <typename T>
+using InOut = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <typename T>
+using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+Bytes bytes_of(const Input<uint8_t>& array) { return {array.data(), array.size()}; }
+
+void require(bool holds, const char* message) {
+  if (!holds) throw nb::value_error(message);
+}
+
+Result<int64_t> to_numpy(std::vector<int64_t>&& numbers) {
+  auto* kept = new std::vector<int64_t>(std::move(numbers));
+  nb::capsule owner(kept, [](void* vector) noexcept { delete static_cast<std::vector<int64_t>*>(vector); });
+  return Result<int64_t>(kept->data(), {kept->size()}, owner);
+}
+
+// Unlike Python's mmap, this holds no descriptor, so thousands of files can stay mapped.
+template <typename T>
+Result<T> map_descriptor(int descriptor, size_t size) {
+  const int access = std::is_const_v<T> ? PROT_READ : PROT_READ | PROT_WRITE;
+  void* memory = mmap(nullptr, size, access, MAP_SHARED, descriptor, 0);
+  if (memory == MAP_FAILED) {
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw nb::python_error();
+  }
+  nb::capsule owner(new Output{static_cast<uint8_t*>(memory), size}, [](void* pointer) noexcept {
+    const std::unique_ptr<Output> mapping(static_cast<Output*>(pointer));
+    munmap(mapping->data, mapping->size);
+  });
+  return Result<T>(memory, {size}, owner);
+}
+
+nb::tuple column_to_python(Column& column, const nb::object& lent) {
+  const size_t size = column.values.size();
+  nb::object values;
+  if (uint8_t* heap = column.values.release_heap()) {
+    nb::capsule owner(heap, [](void* memory) noexcept { std::free(memory); });
+    values = nb::cast(Result<uint8_t>(heap, {size}, owner));
+  } else {
+    values = lent[nb::slice(size)];
+  }
+  nb::object strings = column.width ? nb::none() : nb::cast(to_numpy(std::move(column.string_offsets)));
+  return nb::make_tuple(values, to_numpy(std::move(column.offsets)), strings);
+}
+
+// Not for use by two threads at once: attach() could unmap what decode() is reading.
+class FileTable {
+ public:
+  FileTable(Framing framing, size_t count) : framing_(framing), files_(count), arrays_(count) {}
+
+  void attach(size_t number, Input<uint8_t> data, Input<int64_t> offsets) {
+    require(offsets.size() > 0, "an index has at least one offset");
+    files_.at(number) = {bytes_of(data), offsets.data(), offsets.size() - 1};
+    arrays_[number] = {std::move(data), std::move(offsets)};
+  }
+
+  void detach(size_t number) {
+    files_.at(number) = {};
+    arrays_[number] = {};
+  }
+
+  nb::list decode(const Decoder& decoder, const Input<int64_t>& files, const Input<int64_t>& records,
+                  const std::vector<nb::object>& lent, bool request_pages) const {
+    require(files.size() == records.size(), "each record needs a file number");
+    std::vector<size_t> widths = decoder.widths();
+    widths.push_back(0);  // the container's keys
+    require(lent.size() == widths.size(), "each column needs a buffer");
+    std::vector<Column> columns(widths.begin(), widths.end());
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const auto buffer = nb::cast<InOut<uint8_t>>(lent[i], /*convert=*/false);
+      columns[i].values.borrow(buffer.data(), buffer.size());
+      columns[i].offsets.reserve(records.size() + 1);
+    }
+    {
+      nb::gil_scoped_release released;
+      const Records selected(framing_, files_, files.data(), records.data(), records.size());
+      if (request_pages) selected.request_pages();
+      selected.for_each([&](const Record& record) {
+        decoder.decode(record.payload, columns.data());
+        columns.back().add_string(record.key);
+        for (Column& column : columns) column.end_row();
+      });
+    }
+    nb::list result;
+    for (size_t i = 0; i < columns.size(); ++i) result.append(column_to_python(columns[i], lent[i]));
+    return result;
+  }
+
+ private:
+  Framing framing_;
+  std::vector<IndexedFile> files_;
+  std::vector<std::pair<Input<uint8_t>, Input<int64_t>>> arrays_;  // keep files_ valid
+};
+
+nb::list split_strings(const Input<uint8_t>& data, const Input<int64_t>& offsets, bool as_text) {
+  nb::list strings;
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    const int64_t start = offsets.data()[i - 1], stop = offsets.data()[i];
+    require(0 <= start && start <= stop && static_cast<size_t>(stop) <= data.size(), "an offset is out of range");
+    const char* first = reinterpret_cast<const char*>(data.data()) + start;
+    PyObject* string = as_text ? PyUnicode_DecodeUTF8(first, stop - start, nullptr)
+                               : PyBytes_FromStringAndSize(first, stop - start);
+    if (!string) throw nb::python_error();
+    strings.append(nb::steal(string));
+  }
+  return strings;
+}
+
+void bind_faults(nb::module_& m) {
+  nb::enum_<Fault::Kind>(m, "FaultKind")
+      .value("CUT_OFF", Fault::kCutOff)
+      .value("LENGTH_CRC", Fault::kLengthCrc)
+      .value("DATA_CRC", Fault::kDataCrc)
+      .value("MAGIC", Fault::kMagic)
+      .value("PART_ORDER", Fault::kPartOrder)
+      .value("EMPTY_VALUE", Fault::kEmptyValue)
+      .value("INDEX_MISMATCH", Fault::kIndexMismatch)
+      .value("MALFORMED_MESSAGE", Fault::kMalformedMessage)
+      .value("SHORT_HEADER", Fault::kShortHeader);
+
+  PyObject* type = PyErr_NewException("_shardloader_native.Fault", nullptr, nullptr);
+  m.attr("Fault") = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Fault& fault) {
+          const nb::tuple details = nb::make_tuple(fault.kind, fault.row, fault.offset, fault.needed);
+          PyErr_SetObject(static_cast<PyObject*>(python_type), details.ptr());
+        }
+      },
+      type);
+}
+
+void bind_decoders(nb::module_& m) {
+  nb::class_<Decoder>(m, "Decoder").def_prop_ro("widths", &Decoder::widths);
+  nb::class_<RawDecoder, Decoder>(m, "RawDecoder").def(nb::init<>());
+  nb::class_<ImageHeaderDecoder, Decoder>(m, "ImageHeaderDecoder").def(nb::init<>());
+
+  nb::enum_<Encoding>(m, "Encoding")
+      .value("BOOL", Encoding::kBool)
+      .value("VARINT32", Encoding::kVarint32)
+      .value("VARINT64", Encoding::kVarint64)
+      .value("ZIGZAG32", Encoding::kZigzag32)
+      .value("ZIGZAG64", Encoding::kZigzag64)
+      .value("FIXED32", Encoding::kFixed32)
+      .value("FIXED64", Encoding::kFixed64)
+      .value("DELIMITED", Encoding::kDelimited);
+  nb::class_<Rule>(m, "Rule").def(nb::init<uint32_t, Encoding, bool, int, int, int, int>(), "number"_a, "encoding"_a,
+                                  "repeated"_a, "column"_a = kNone, "child"_a = kNone, "map"_a = kNone,
+                                  "oneof"_a = kNone);
+  nb::class_<Node>(m, "Node").def(nb::init<std::vector<Rule>, std::vector<int>>());
+  nb::class_<Map>(m, "Map").def(nb::init<std::vector<std::pair<std::string, int>>, int>());
+  nb::class_<Oneof>(m, "Oneof").def(nb::init<int, std::vector<int>>());
+  nb::class_<MessageDecoder, Decoder>(m, "MessageDecoder")
+      .def(nb::init<std::vector<size_t>, std::vector<Node>, std::vector<Map>, std::vector<Oneof>>());
+}
+
+void bind_files(nb::module_& m) {
+  nb::enum_<Framing>(m, "Framing")
+      .value("TFRECORD", Framing::kTfRecord)
+      .value("RECORDIO", Framing::kRecordIo)
+      .value("SINGA_KV", Framing::kSingaKv)
+      .value("SINGA_BIN", Framing::kSingaBin);
+
+  m.def("map_readable", &map_descriptor<const uint8_t>);
+  m.def("map_writable", &map_descriptor<uint8_t>);
+  m.def("crc32c", [](const Input<uint8_t>& data) { return crc32c(bytes_of(data)); }, WithoutGil());
+  m.def("crc32c_portable", [](const Input<uint8_t>& data) { return crc32c_portable(bytes_of(data)); }, WithoutGil());
+  m.def("scan_frames", [](Framing framing, const Input<uint8_t>& file) {
+    std::vector<int64_t> offsets;
+    {
+      nb::gil_scoped_release released;
+      offsets = scan_frames(framing, bytes_of(file));
+    }
+    return to_numpy(std::move(offsets));
+  });
+
+  nb::class_<FileTable>(m, "FileTable")
+      .def(nb::init<Framing, size_t>())
+      .def("attach", &FileTable::attach)
+      .def("detach", &FileTable::detach)
+      .def("decode", &FileTable::decode);
+}
+
+void bind_arrays(nb::module_& m) {
+  m.def(
+      "pad",
+      [](const Input<uint8_t>& values, const Input<int64_t, 2>& row_shapes, const std::vector<size_t>& shape,
+         const Input<uint8_t>& fill, const InOut<uint8_t>& out) {
+        require(row_shapes.shape(1) == shape.size(), "row shapes and the padded shape differ in rank");
+        pad(bytes_of(values), row_shapes.data(), row_shapes.shape(0), shape, bytes_of(fill), {out.data(), out.size()});
+      },
+      "values"_a, "row_shapes"_a, "shape"_a, "fill"_a, "out"_a.noconvert(), WithoutGil());
+  m.def(
+      "gather",
+      [](const std::vector<Input<uint8_t>>& sources, const Input<int64_t>& numbers, const Input<int64_t>& starts,
+         const Input<int64_t>& sizes, const InOut<uint8_t>& out) {
+        require(numbers.size() == starts.size() && starts.size() == sizes.size(), "the ranges differ in length");
+        std::vector<Bytes> views;
+        for (const auto& source : sources) views.push_back(bytes_of(source));
+        gather(views, numbers.data(), starts.data(), sizes.data(), sizes.size(), {out.data(), out.size()});
+      },
+      "sources"_a, "source_numbers"_a, "starts"_a, "sizes"_a, "out"_a.noconvert(), WithoutGil());
+  m.def(
+      "permute",
+      [](const InOut<int64_t>& positions, uint64_t size, const RoundKeys& keys) {
+        permute(positions.data(), positions.size(), size, keys);
+      },
+      "positions"_a.noconvert(), "size"_a, "keys"_a, WithoutGil());
+  m.def("split_strings", &split_strings);
+}
+
+}  // namespace
+
+NB_MODULE(_shardloader_native, m) {
+  nb::set_leak_warnings(false);  // daemon threads may hold objects at exit
+  bind_faults(m);
+  bind_decoders(m);
+  bind_files(m);
+  bind_arrays(m);
+}

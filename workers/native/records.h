@@ -1,0 +1,61 @@
+// Random access to the records of many indexed files.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "frames.h"
+
+namespace shardloader {
+
+struct IndexedFile {
+  Bytes bytes;
+  const int64_t* offsets = nullptr;  // count + 1 of them
+  size_t count = 0;
+
+  // The frame of one record. The offsets come from a cache, so they are checked like any input.
+  Bytes frame(int64_t record) const;
+};
+
+// The records of one request, in the order asked for. The files must outlive it.
+class Records {
+ public:
+  Records(Framing framing, const std::vector<IndexedFile>& files, const int64_t* file_numbers,
+          const int64_t* record_numbers, size_t count);
+
+  size_t size() const { return frames_.size(); }
+
+  // Asks the kernel to read all the records from storage now, side by side.
+  void request_pages() const;
+
+  // Calls visit(Record) on each. Checksum, parse and copy all happen while a record is in cache.
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    std::vector<uint8_t> joined;
+    size_t row = 0;
+    try {
+      for (; row < size(); ++row) {
+        if (row + kLookAhead < size()) prefetch(frames_[row + kLookAhead]);
+        visit(unframe(framing_, frames_[row], joined));
+      }
+    } catch (Fault& fault) {
+      fault.row = row;
+      throw;
+    }
+  }
+
+ private:
+  // Shuffled records are far apart, which the CPU's own prefetcher cannot foresee.
+  static constexpr size_t kLookAhead = 2, kPrefetchBytes = 1024, kCacheLine = 64;
+
+  static void prefetch(Bytes frame) {
+    const size_t size = std::min(frame.size, kPrefetchBytes);
+    for (size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(frame.data + at);
+    __builtin_prefetch(frame.end() - 1);
+  }
+
+  Framing framing_;
+  std::vector<Bytes> frames_;
+};
+
+}  // namespace shardloader
