@@ -1,0 +1,81 @@
+"""`Batch`: one step's rows for one trainer."""
+
+from collections.abc import Iterator, MutableMapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from workers.errors import MissingFieldError, suggest
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+# A dataclass, because frameworks that rebuild batches keep all the attributes of one.
+@dataclass(eq=False, repr=False)
+class Batch(MutableMapping[str, Any]):
+    """A mapping from field name to array, batch axis first. Bytes and text are lists.
+
+    index: each row's record number.
+    mask: true for the rows that count.
+    pad: how many filler rows end the batch.
+    carried: how many rows at its front were rolled over from an earlier epoch.
+    global_count: the step's real rows over all ranks, to scale a loss by.
+    lengths: for each field with an axis that varies, the sizes before padding: (rows,), or
+        (rows, axes) if several vary.
+    valid: for each field with a default, false where the default stands in.
+    epoch, step: both from 0; `step` counts within the epoch.
+
+    Arrays are contiguous, writable and the caller's own. They stay valid for as long as they are
+    referenced, also after the loader is closed. With output="arrow" they are Arrow arrays.
+    """
+
+    _fields: dict[str, Any]
+    index: Any
+    mask: Any
+    pad: int
+    carried: int
+    global_count: int
+    lengths: dict[str, Any]
+    valid: dict[str, Any]
+    epoch: int
+    step: int
+    _text_fields: frozenset[str]  # empty lists don't show their type
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self._fields[name]
+        except KeyError:
+            raise MissingFieldError(
+                f"The batch has no field {name!r}. {suggest(name, self._fields)}"
+            ) from None
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._fields[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._fields[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name!r}: {_outline(value)}" for name, value in self._fields.items())
+        return (
+            f"<Batch epoch={self.epoch} step={self.step} pad={self.pad} carried={self.carried} {{{fields}}}>"
+        )
+
+    def to_arrow(self) -> "pyarrow.RecordBatch":
+        """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""
+        from loader import arrow
+
+        return arrow.record_batch(self._fields, self._text_fields)
+
+
+def _outline(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else type(value).__name__

@@ -1,0 +1,86 @@
+"""The batches from a position onwards, through the epochs, fetched ahead of need."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Generator
+
+from loader.assembly import Assembler, Delivery
+from loader.pacing import Pacing
+from loader.plan import Planner, Position, Run, next_with_steps
+from loader.pool import Pending, Pool
+from loader.prefetch import Prefetcher
+from loader.source import Source
+from loader.stats import Stats
+from workers.errors import StateError
+
+
+class Feed:
+    """Gives the batch at any position. It is quick when that follows the last one given."""
+
+    def __init__(
+        self, source: Source, planner: Planner, pool: Pool, assembler: Assembler, pacing: Pacing, stats: Stats
+    ) -> None:
+        self._source = source
+        self._planner = planner
+        self._pool = pool
+        self._assembler = assembler
+        self._pacing = pacing
+        self._stats = stats
+        self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
+        self._after: Position | None = None
+
+    def take(self, position: Position) -> Delivery:
+        if self._stream is None or not self._continues_to(position):
+            self._stream = self._start(position)
+        self._after = None  # if this fails or is interrupted, the next call starts afresh
+        delivery = next(self._stream, None)
+        if delivery is None:
+            raise StateError("The loader was closed while a batch was awaited. Make a new Loader.")
+        self._after = delivery.after
+        return delivery
+
+    def close(self) -> None:
+        stream, self._stream = self._stream, None
+        if isinstance(stream, Prefetcher):
+            stream.close()
+
+    def _continues_to(self, position: Position) -> bool:
+        after = self._after
+        return after is not None and (position is after or position == next_with_steps(self._planner, after))
+
+    def _start(self, position: Position) -> Generator[Delivery, None, None] | Prefetcher:
+        self.close()
+        stop = threading.Event()
+        deliveries = self._deliveries(position, stop)
+        return Prefetcher(deliveries, stop, self._pacing.run_bytes) if self._pool.size else deliveries
+
+    def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
+        in_flight: deque[tuple[Run, Pending]] = deque()
+        self._pacing.restart()
+        try:
+            while True:
+                position = self._top_up(in_flight, position)
+                run, pieces = in_flight[0][0], in_flight[0][1].result(stop)
+                in_flight.popleft()
+                self._pacing.observe(pieces)
+                self._stats.count_pieces(pieces)
+                if self._pool.size:  # so that the workers go on while this run is assembled
+                    position = self._top_up(in_flight, position)
+                yield from self._assembler.deliveries(run, pieces)
+                del pieces
+        finally:
+            for _, pending in in_flight:
+                pending.cancel()
+
+    def _top_up(self, in_flight: deque[tuple[Run, Pending]], position: Position) -> Position:
+        while len(in_flight) < self._pacing.depth:
+            position = next_with_steps(self._planner, position)
+            run = self._planner.run(
+                position, min(self._pacing.next_steps(), self._planner.steps_left(position))
+            )
+            parts = self._pacing.parts
+            capacity = self._pacing.capacity(math.ceil(len(run.records) / parts))
+            in_flight.append((run, self._pool.submit(self._source.request(run.records), capacity, parts)))
+            position = run.steps[-1].after
+        return position

@@ -1,0 +1,204 @@
+"""`Loader`: a trainer's iterator over a dataset."""
+
+import copy
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+from loader import state as saved_state
+from loader.assembly import Output
+from loader.batch import Batch
+from loader.cursor import Cursor, Loop
+from loader.dataset import Dataset
+from loader.engine import Engine
+from loader.plan import LastBatch, following_epoch
+from loader.settings import Settings, TransportName
+from workers.arguments import explains_misspelling, whole_number
+from workers.errors import ConfigError
+
+
+class Loader:
+    """Batches of a dataset for one trainer. Each `for` loop runs an epoch. A context manager; picklable.
+
+    batch_size: rows per step for this trainer.
+    shuffle, seed: a different permutation of all the records in each epoch, the same on all ranks.
+    last_batch: what becomes of the records that don't fill a step. "pad" fills it with masked rows,
+        "discard" leaves them out, and "roll_over" opens the next epoch with them.
+    rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
+        WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
+    workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
+    output: "numpy" or "arrow".
+    prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
+    timeout: seconds to wait for the workers before raising a WorkerError.
+    transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
+
+    Nothing starts before first use. One thread at a time may use a loader.
+    """
+
+    @explains_misspelling
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        last_batch: LastBatch = "pad",
+        rank: int | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
+        output: Output = "numpy",
+        prefetch: int | str | None = None,
+        timeout: float = 300.0,
+        transport: TransportName = "auto",
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise ConfigError(f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files).")
+        settings = Settings(
+            batch_size,
+            shuffle,
+            seed,
+            last_batch,
+            rank,
+            world_size,
+            workers,
+            output,
+            prefetch,
+            timeout,
+            transport,
+        )
+        self.__setstate__((dataset, settings, Cursor()))
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
+        """From a YAML file with the constructors' keys. `overrides` replace the loader's options in it."""
+        from loader.config import build
+
+        return build(cls, path, overrides)
+
+    def __getstate__(self) -> tuple[Dataset, Settings, Cursor]:
+        return self._dataset, self._settings, copy.deepcopy(self._cursor)
+
+    def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
+        self._dataset, self._settings, self._cursor = state
+        self._engine = Engine(self._dataset._source, self._settings)
+        weakref.finalize(self, self._engine.close)
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self._dataset!r}, batch_size={self.batch_size}, epoch={self.epoch}>"
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int:
+        return self._settings.batch_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is running or, between loops, comes next."""
+        return self._cursor.position.epoch
+
+    @property
+    def remaining(self) -> int:
+        """The steps of `epoch` that are still to come."""
+        return self._engine.planner().steps_left(self._cursor.position)
+
+    def __len__(self) -> int:
+        """All the steps of `epoch`: the same on every rank, and fixed during a loop."""
+        return self._engine.planner().steps_done(self._cursor.position) + self.remaining
+
+    def total_steps(self, epochs: int) -> int:
+        """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
+        return self._engine.planner().total_steps(whole_number("epochs", epochs))
+
+    def __iter__(self) -> Iterator[Batch]:
+        """One epoch. Nothing changes until the first batch is asked for."""
+        return _Batches(self, endless=False)
+
+    def forever(self) -> Iterator[Batch]:
+        """One loop that goes on through the epochs, for training by steps."""
+        return _Batches(self, endless=True)
+
+    def reset(self) -> None:
+        """Go to the next epoch, unless at the start of one. A carry is kept unless steps are skipped."""
+        self._cursor.reset(self._engine.planner)
+
+    def hard_reset(self) -> None:
+        """As `reset`, and drop the records that were rolled over."""
+        self._cursor.reset(self._engine.planner, keep_carry=False)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop run `epoch`, keeping a carry or restored position that belongs to it."""
+        self._cursor.set_epoch(whole_number("epoch", epoch), self._engine.planner)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch delivered: plain JSON, equal on all ranks, taken without Ray."""
+        return saved_state.save(self._engine.identity(), self._cursor.position_to_save)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop continue from a saved position, at any batch size, world size or workers."""
+        identity = self._engine.identity()
+        position = saved_state.load(identity, state)
+        self._cursor.restore(position, following_epoch(position, identity.records, identity.last_batch))
+
+    def split(self, n: int) -> list[Self]:
+        """Loaders for ranks 0 to n - 1, each starting where this one stands, to hand to n trainers."""
+        n = whole_number("n", n, least=1)
+        if self._settings.rank or self._settings.world_size not in (None, 1):
+            raise ConfigError(
+                "This loader is already one of several. Split one made without rank and world_size."
+            )
+        loaders = [type(self).__new__(type(self)) for _ in range(n)]
+        for rank, part in enumerate(loaders):
+            dataset, settings, cursor = self.__getstate__()
+            part.__setstate__((dataset, replace(settings, rank=rank, world_size=n), cursor))
+        return loaders
+
+    def stats(self) -> dict[str, Any]:
+        """Counters since this loader was made or unpickled: batches, records, waiting and retries."""
+        return asdict(self._engine.stats())
+
+    def close(self) -> None:
+        """Stop fetching and free the memory for it. Delivered batches stay valid, and so does the state."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _Batches(Iterator[Batch]):
+    def __init__(self, loader: Loader, endless: bool) -> None:
+        self._loader = loader  # which closes when nothing refers to it
+        self._endless = endless
+        self._loop: Loop | None = None
+
+    def __next__(self) -> Batch:
+        cursor, engine, loop = self._loader._cursor, self._loader._engine, self._loop
+        if loop is None:
+            engine.prepare()
+            self._planner = engine.planner()
+            loop = self._loop = cursor.begin_loop(self._planner)
+        if loop.ended:
+            raise StopIteration
+        cursor.check_current(loop)
+        while self._planner.steps_left(cursor.position) == 0:
+            if self._endless:
+                engine.require_steps()
+            cursor.finish_epoch(self._planner)
+            if not self._endless:
+                loop.ended = True
+                raise StopIteration
+        delivery = engine.take(cursor.position)
+        cursor.deliver(loop, delivery.after)
+        return delivery.batch
+
+    def __del__(self) -> None:
+        if self._loop is not None:
+            self._loader._cursor.leave_loop(self._loop)

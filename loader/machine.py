@@ -1,0 +1,40 @@
+"""The cores and memory that this process may use, which in a container are less than the host's."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+@functools.cache
+def memory_limit() -> int:
+    """In bytes. Segments count against this, not against the size of /dev/shm."""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    texts = [*_settings("memory.max"), *_settings("memory/memory.limit_in_bytes")]
+    return min([physical, *(int(text) for text in texts if text.isdigit())])
+
+
+def core_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [text.split() for text in _settings("cpu.max")]
+    quotas += map(
+        list, zip(_settings("cpu/cpu.cfs_quota_us"), _settings("cpu/cpu.cfs_period_us"), strict=False)
+    )
+    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def _settings(name: str) -> Iterator[str]:
+    """A setting of this process's cgroup and of each one above it."""
+    folders = [_CGROUPS]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::"):
+                for part in Path(line[3:]).parts[1:]:
+                    folders.append(folders[-1] / part)
+    for folder in folders:
+        with suppress(OSError):
+            yield (folder / name).read_text().strip()

@@ -1,0 +1,58 @@
+"""How much to ask of the pool at a time. It affects timing and memory, never the batches."""
+
+from workers.messages import Piece
+
+# A Ray call costs a millisecond or two of CPU whatever its size, so it should carry many steps;
+# but not so many that a reset or a retry wastes much, or that its record numbers leave the message.
+_RUN_BYTES = 16 << 20
+_RUN_SECONDS = 0.25
+_RUN_ROWS = 24_000
+_RUN_STEPS = 1024
+
+_RUNS_PER_WORKER = 2
+
+# Besides those in flight: one being assembled, the batches that are ready, and the trainer's.
+_RUNS_IN_TRAINER = 3
+
+
+class Pacing:
+    def __init__(self, budget: int, workers: int, step_rows: int, row_bytes: float) -> None:
+        self._budget = budget
+        self._workers = workers
+        self._step_rows = step_rows
+        self._row_bytes = max(row_bytes, 1.0)
+        self._row_seconds = 0.0
+        self._ramp = 1
+        self.run_bytes = min(_RUN_BYTES, budget // (_RUNS_PER_WORKER * workers + _RUNS_IN_TRAINER))
+
+    @property
+    def depth(self) -> int:
+        """How many runs may be in flight. There is always one, even if a step exceeds the budget."""
+        affordable = int(self._budget / max(self.run_bytes, self._step_rows * self._row_bytes))
+        return max(1, min(_RUNS_PER_WORKER * self._workers, affordable - _RUNS_IN_TRAINER))
+
+    @property
+    def parts(self) -> int:
+        """Steps too large for every worker to have its own are shared out, at the cost of a copy."""
+        return max(1, min(self._workers // self.depth, self._step_rows))
+
+    def restart(self) -> None:
+        self._ramp = 1
+
+    def next_steps(self) -> int:
+        """The length of the next run. The first are short, for a quick first batch."""
+        rows = min(self.run_bytes / self._row_bytes, _RUN_SECONDS / max(self._row_seconds, 1e-9), _RUN_ROWS)
+        steps = max(1, min(self._ramp, int(rows / self._step_rows)))
+        self._ramp = min(2 * self._ramp, _RUN_STEPS)
+        return steps
+
+    def capacity(self, rows: int) -> int:
+        """Room to decode into: ample and all of a size, since only the pages written take memory."""
+        return int(1.75 * max(self.run_bytes, rows * self._row_bytes)) + (1 << 20)
+
+    def observe(self, pieces: list[Piece]) -> None:
+        if rows := sum(piece.rows for piece in pieces):
+            row_bytes = sum(piece.nbytes for piece in pieces) / rows
+            # Quick to rise and slow to fall, which errs on the side of the budget.
+            self._row_bytes = max(row_bytes, 0.75 * self._row_bytes, 1.0)
+            self._row_seconds = sum(piece.seconds for piece in pieces) / rows

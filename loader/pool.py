@@ -1,0 +1,96 @@
+"""The seam between a trainer and whatever decodes for it, and the pool that is the trainer itself."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from loader.machine import core_count
+from workers.buffers import Arena, Block, Recycler
+from workers.errors import DataError
+from workers.indexes import Indexes
+from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
+from workers.worker import Worker
+
+LOCAL_INDEXES = Indexes()
+
+
+class StoppedError(Exception):
+    """A wait was ended by its `stop` event."""
+
+
+class Pending(Protocol):
+    def result(self, stop: threading.Event) -> list[Piece]:
+        """Pieces that together cover the request. Raises a LoaderError at the pool's deadline."""
+
+    def cancel(self) -> None: ...
+
+
+class Pool(Protocol):
+    """For one thread at a time."""
+
+    @property
+    def size(self) -> int:
+        """How many requests it works on at once; 0 if only while the caller waits."""
+
+    @property
+    def retries(self) -> int: ...
+
+    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
+        """Raises the error of the first file in the list that has one."""
+
+    def open(self, catalog: Catalog) -> None: ...
+
+    def describe(self, catalog_key: str, selection: Selection) -> Schema: ...
+
+    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
+        """Start on a request, as `parts` pieces of up to about `capacity` bytes each."""
+
+
+def summaries_or_raise(results: Iterable[FileSummary | DataError]) -> list[FileSummary]:
+    summaries = []
+    for result in results:
+        if isinstance(result, DataError):
+            raise result
+        summaries.append(result)
+    return summaries
+
+
+class InlinePool:
+    """Runs the workers' code in the calling thread, when the result is asked for."""
+
+    size = 0
+    retries = 0
+
+    def __init__(self) -> None:
+        self.worker = Worker(LOCAL_INDEXES)
+        self._memory = Recycler(Block, keep=8)
+
+    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
+        threads = ThreadPoolExecutor(min(core_count(), 16))  # scans release the GIL
+        try:
+            return summaries_or_raise(
+                threads.map(lambda path: self.worker.index([path], container)[0], paths)
+            )
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def open(self, catalog: Catalog) -> None:
+        self.worker.open(catalog)
+
+    def describe(self, catalog_key: str, selection: Selection) -> Schema:
+        return self.worker.describe(catalog_key, selection)
+
+    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
+        return _Deferred(lambda: self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate))
+
+
+class _Deferred:
+    def __init__(self, read: Callable[[], Piece]) -> None:
+        self._read = read
+
+    def result(self, stop: threading.Event) -> list[Piece]:
+        return [self._read()]
+
+    def cancel(self) -> None:
+        """Nothing has started."""

@@ -1,0 +1,141 @@
+"""The pool of Ray actors: what to ask of which worker."""
+
+import hashlib
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from loader.dispatch import Call, Dispatcher
+from loader.pool import Pending, summaries_or_raise
+from loader.roster import Peer
+from loader.service.crew import Crew
+from workers.columns import Numbers
+from workers.errors import DataError, LoaderError
+from workers.files import current_stamp
+from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
+
+Item = TypeVar("Item")
+
+_FILES_PER_CALL = 256
+_SCANNED_BYTES_PER_CALL = 1 << 30
+_INDEX_BYTES_PER_CALL = 32 << 20
+_SLOWEST_SCAN = 10e6  # bytes per second that storage is given before a scan counts as stuck
+
+
+def owner_of(path: str, workers: int) -> int:
+    """Rendezvous hashing: adding a worker moves only the files that it wins."""
+    scores = np.frombuffer(hashlib.shake_128(os.fsencode(path)).digest(8 * workers), "<u8")
+    return int(scores.argmax())
+
+
+class RayPool:
+    def __init__(self, crew: Crew, size: int | None, timeout: float, may_share: bool) -> None:
+        self.size = size or crew.default_size()
+        self._dispatcher = Dispatcher(crew, self.size, timeout, may_share, _supply_indexes)
+
+    @property
+    def retries(self) -> int:
+        return self._dispatcher.retries
+
+    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
+        sizes = {path: stamp.size if (stamp := current_stamp(path)) else 0 for path in paths}
+        calls = []
+        for owner, group in _by_owner(paths, str, self.size, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
+            allowance = sum(sizes[path] for path in group) / _SLOWEST_SCAN + 0.05 * len(group)
+            call = Call("index", (group, container), needs_catalog=False, owner=owner, allowance=allowance)
+            calls.append((group, self._dispatcher.add(call)))
+        places = {path: (call, place) for group, call in calls for place, path in enumerate(group)}
+
+        def result(path: str) -> FileSummary | DataError:
+            call, place = places[path]
+            found: FileSummary | DataError = self._dispatcher.wait(call)[place]
+            return found
+
+        try:
+            return summaries_or_raise(map(result, paths))
+        finally:
+            for _, call in calls:
+                self._dispatcher.cancel(call)
+
+    def open(self, catalog: Catalog) -> None:
+        self._dispatcher.roster.catalog = catalog
+
+    def describe(self, catalog_key: str, selection: Selection) -> Schema:
+        schema: Schema = self._dispatcher.wait(
+            self._dispatcher.add(Call("describe", (catalog_key, selection)))
+        )
+        return schema
+
+    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
+        calls: list[tuple[Call, Numbers | None]] = []
+        for positions in np.array_split(np.arange(len(request.records)), parts) if parts > 1 else [None]:
+            part = request if positions is None else replace(request, records=request.records[positions])
+            calls.append((self._dispatcher.add(Call("read", (part,), capacity=capacity)), positions))
+        self._dispatcher.advance()
+        return _PendingRun(self._dispatcher, calls)
+
+
+class _PendingRun:
+    def __init__(self, dispatcher: Dispatcher, calls: list[tuple[Call, Numbers | None]]) -> None:
+        self._dispatcher = dispatcher
+        self._calls = calls
+
+    def result(self, stop: threading.Event) -> list[Piece]:
+        return [replace(self._dispatcher.wait(call, stop), positions=places) for call, places in self._calls]
+
+    def cancel(self) -> None:
+        for call, _ in self._calls:
+            self._dispatcher.cancel(call)
+
+
+def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]) -> None:
+    """Relay indexes from their owners to a worker on another node, one bounded group at a time."""
+    groups = _by_owner(
+        dict.fromkeys(files),
+        lambda file: file.path,
+        len(dispatcher.roster.peers),
+        lambda file: 8 * file.count,
+        _INDEX_BYTES_PER_CALL,
+    )
+
+    def fetch_next(_: Any = None) -> None:
+        if (upcoming := next(groups, None)) is None:
+            peer.indexes_sent()
+            return
+        owner, group = upcoming
+        allowance = sum(file.size for file in group) / _SLOWEST_SCAN  # the owner may have to scan
+
+        def hand_over(indexes: Any) -> None:
+            if isinstance(indexes, LoaderError):  # reading those files will raise it in its place
+                fetch_next()
+            else:
+                dispatcher.add(Call("adopt_indexes", (group, indexes), False, peer.number, then=fetch_next))
+
+        dispatcher.add(Call("export_indexes", (group,), False, owner, allowance=allowance, then=hand_over))
+
+    fetch_next()
+
+
+def _by_owner(
+    items: Iterable[Item],
+    path: Callable[[Item], str],
+    workers: int,
+    size: Callable[[Item], int],
+    most_bytes: int,
+) -> Iterator[tuple[int, list[Item]]]:
+    """Groups of one owner's items, each small enough for one call."""
+    groups: dict[int, list[Item]] = defaultdict(list)
+    totals: dict[int, int] = defaultdict(int)
+    for item in items:
+        owner = owner_of(path(item), workers)
+        groups[owner].append(item)
+        totals[owner] += size(item)
+        if len(groups[owner]) == _FILES_PER_CALL or totals[owner] >= most_bytes:
+            del totals[owner]
+            yield owner, groups.pop(owner)
+    yield from groups.items()

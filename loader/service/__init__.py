@@ -1,0 +1,1 @@
+"""Who runs the workers: a private Ray on this machine, or the user's cluster."""

@@ -1,0 +1,72 @@
+"""A loader's options, checked."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from loader.assembly import Output
+from loader.machine import memory_limit
+from loader.plan import LastBatch
+from workers.arguments import is_integer, whole_number
+from workers.errors import ConfigError, suggest
+
+TransportName: TypeAlias = Literal["auto", "object_store"]
+
+_DEFAULT_PREFETCH = 256 << 20
+
+
+@dataclass
+class Settings:
+    """`Loader` documents these."""
+
+    batch_size: int
+    shuffle: bool
+    seed: int
+    last_batch: LastBatch
+    rank: int | None
+    world_size: int | None
+    workers: int | None
+    output: Output
+    prefetch: int | str | None
+    timeout: float
+    transport: TransportName
+
+    def __post_init__(self) -> None:
+        self.batch_size = whole_number("batch_size", self.batch_size, least=1)
+        for name, least in (("rank", 0), ("world_size", 1), ("workers", 0)):
+            if getattr(self, name) is not None:
+                setattr(self, name, whole_number(name, getattr(self, name), least))
+        for name, choices in (("last_batch", LastBatch), ("output", Output), ("transport", TransportName)):
+            if (value := getattr(self, name)) not in get_args(choices):
+                raise ConfigError(f"{name} is {value!r}. {suggest(value, get_args(choices))}")
+        if not isinstance(self.shuffle, bool | np.bool_):
+            raise ConfigError(f"shuffle is {self.shuffle!r}. Give True or False.")
+        if not is_integer(self.seed) or not -(2**63) <= int(self.seed) < 2**64:
+            raise ConfigError(
+                f"seed is {self.seed!r}. Give a whole number of up to 64 bits, the same on all ranks."
+            )
+        self.shuffle, self.seed = bool(self.shuffle), int(self.seed)
+        if not isinstance(self.timeout, numbers.Real) or not 0 < self.timeout < math.inf:
+            raise ConfigError(f"timeout is {self.timeout!r}. Give a number of seconds above 0.")
+        if self.prefetch is not None:
+            self.prefetch = _byte_size("prefetch", self.prefetch)
+
+    @property
+    def prefetch_bytes(self) -> int:
+        return min(_DEFAULT_PREFETCH, memory_limit() // 16) if self.prefetch is None else int(self.prefetch)
+
+
+def _byte_size(name: str, size: object) -> int:
+    if isinstance(size, str):
+        import pydantic
+
+        try:
+            size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size)
+        except pydantic.ValidationError:
+            raise ConfigError(
+                f"{name} is {size!r}. Give a number of bytes, or a size such as '512MiB'."
+            ) from None
+    return whole_number(name, size, least=1)

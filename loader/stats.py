@@ -1,0 +1,21 @@
+"""A loader's counters. docs/reference.md says what each means."""
+
+from dataclasses import dataclass, field
+
+from workers.messages import Piece
+
+
+@dataclass
+class Stats:
+    batches: int = 0
+    records: int = 0
+    wait_seconds: float = 0.0
+    worker_seconds: float = 0.0
+    workers: int = 0
+    retries: int = 0
+    pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
+
+    def count_pieces(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            self.pieces[piece.transport] += 1
+            self.worker_seconds += piece.seconds

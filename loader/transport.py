@@ -1,0 +1,86 @@
+"""How a piece's buffers get from a worker to the trainer."""
+
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from workers import segments
+from workers.buffers import Arena, Block, Memory, Recycler
+from workers.columns import Array, Column
+from workers.messages import Extent, Parcel, Piece
+from workers.segments import Segment, SegmentAddress
+
+
+class Loan:
+    """Memory in the trainer for one reply. A worker writes to it if it has and can open `address`."""
+
+    def __init__(self, block: Block, memory: Memory, address: SegmentAddress | None) -> None:
+        self.block = block
+        self.address = address
+        self._memory = memory
+
+    def receive(self, parcel: Parcel) -> Piece:
+        """The piece, in writable memory that is the trainer's own."""
+        extents = [
+            array for arrays in parcel.arrays.values() for array in arrays if isinstance(array, Extent)
+        ]
+        unused = Arena(self._memory[max((extent.offset + extent.nbytes for extent in extents), default=0) :])
+
+        def own(array: Extent | Array | None) -> Any:
+            if array is None:
+                return None
+            if isinstance(array, Extent):
+                memory = self._memory[array.offset : array.offset + array.nbytes]
+                return memory.view(array.dtype).reshape(array.shape)
+            # Ray's objects are read-only, and any view of one pins all of it.
+            copy = unused.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+            np.copyto(copy, array)
+            return copy
+
+        return replace(
+            parcel.piece, columns={n: Column(*map(own, arrays)) for n, arrays in parcel.arrays.items()}
+        )
+
+
+class Transport(Protocol):
+    def lend(self, capacity: int) -> Loan: ...
+
+    def retire(self, loan: Loan) -> None:
+        """After a call that did not return, when its worker might yet write."""
+
+
+class SegmentTransport:
+    """The worker decodes straight into the trainer's shared memory."""
+
+    def __init__(self, keep: int) -> None:
+        self._segments = Recycler(Segment, keep)
+
+    def lend(self, capacity: int) -> Loan:
+        segment, memory = self._segments.lend(capacity)
+        return Loan(segment, memory, segment.address)
+
+    def retire(self, loan: Loan) -> None:
+        self._segments.retire(loan.block)
+
+
+class ObjectStoreTransport:
+    """The buffers come in the reply, through Ray's object store, and are copied once."""
+
+    def __init__(self, keep: int) -> None:
+        self._blocks = Recycler(Block, keep)
+
+    def lend(self, capacity: int) -> Loan:
+        return Loan(*self._blocks.lend(capacity), address=None)
+
+    def retire(self, loan: Loan) -> None:
+        """No worker can write to it."""
+
+
+class Transports:
+    """For workers on the trainer's node, and for those on others."""
+
+    def __init__(self, may_share: bool, workers: int) -> None:
+        keep = 4 * workers + 16  # well over the runs in flight and in the trainer
+        self.far: Transport = ObjectStoreTransport(keep)
+        self.near = SegmentTransport(keep) if may_share and segments.SUPPORTED else self.far
