@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from workers.errors import ConfigError, DataError, closest
 
@@ -55,7 +55,7 @@ def _expand_pattern(pattern: str) -> Iterator[str]:
 def _brace_parts(pattern: str) -> Iterable[str]:
     try:
         return braceexpand(pattern, escape=False)
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced braces are part of a name
         return [pattern]
 
 

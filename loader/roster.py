@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from ray.exceptions import ActorDiedError
+from ray.exceptions import ActorDiedError, ActorUnschedulableError
 
 from loader.service.crew import Crew
 from workers.errors import LoaderError
@@ -80,8 +80,8 @@ class Roster:
     def _hear(self, peer: Peer, future: "Future[Any]", catalog: Catalog | None) -> list[FileSummary]:
         if error := future.exception():
             peer.forget(str(error))
-            # Ray restarts a worker that crashes. This one was removed, or never started.
-            if isinstance(error, ActorDiedError):
+            # Ray restarts a worker that crashes. This one was removed, lost its node or never started.
+            if isinstance(error, ActorDiedError | ActorUnschedulableError):
                 peer.deaths += 1
                 peer.actor = self._crew.replace(peer.number, peer.actor)
             return []

@@ -1,6 +1,7 @@
 """Makes decoded values fit their fields, a whole column at a time."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +24,20 @@ class Stored:
 
 class MissingValueError(RowError):
     pass
+
+
+def conform_all(
+    stored: Mapping[str, Stored], specs: Sequence[FieldSpec], allocate: Allocate
+) -> dict[str, Column]:
+    """A column for each field, with values of its own even where two have one source."""
+    columns, used = {}, set()
+    for spec in specs:
+        column = conform(stored[spec.source], spec, allocate)
+        if spec.source in used and np.may_share_memory(column.values, stored[spec.source].column.values):
+            column = gather([column], np.arange(len(column)), allocate)
+        columns[spec.name] = column
+        used.add(spec.source)
+    return columns
 
 
 def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:

@@ -1,5 +1,6 @@
 """`Field`, which says how to read one value of a record."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
@@ -16,6 +17,7 @@ Shape: TypeAlias = tuple[int | None, ...]
 
 # NumPy 1 allows 32 axes, and a batch adds one.
 MAX_RANK = 31
+_MOST_VALUES = 2**32
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -97,12 +99,13 @@ def _shape(shape: object) -> Shape | None:
     if (
         isinstance(axes, tuple | list)
         and len(axes) <= MAX_RANK
-        and all(size is None or (is_integer(size) and 0 <= size < 2**40) for size in axes)
+        and all(size is None or (is_integer(size) and size >= 0) for size in axes)
+        and math.prod(int(size or 1) for size in axes) <= _MOST_VALUES
     ):
         return tuple(None if size is None else int(size) for size in axes)
     raise ConfigError(
         f"A Field's shape is {shape!r}. Give a tuple of sizes, with None for an axis that varies, "
-        "such as (32, 32, 3) or (None,)."
+        "such as (32, 32, 3) or (None,), of at most 2**32 values."
     )
 
 

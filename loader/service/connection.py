@@ -9,7 +9,6 @@ import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
-from unittest import mock
 
 from loader import prefetch
 from loader.service.election import Membership
@@ -87,7 +86,8 @@ class _Connection:
 
         def attach() -> None:
             try:
-                outcome.set_result(_init_quietly(address, is_local))
+                _init_quietly(address, is_local)
+                outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -125,6 +125,8 @@ def _uses_ray() -> bool:
 
 def _init_quietly(address: str, is_local: bool) -> None:
     """`ray.init`, leaving the process as it was found. Ray offers these switches only before its import."""
+    from unittest import mock
+
     import ray
     from ray._private import ray_constants
 
@@ -133,7 +135,8 @@ def _init_quietly(address: str, is_local: bool) -> None:
         switches["ENABLE_RAY_CLUSTER"] = False  # or Ray swaps 127.0.0.1 for the outward address
     debugger = os.environ.get("PYTHONBREAKPOINT")
     with ExitStack() as undo:
-        undo.enter_context(mock.patch.multiple(ray_constants, **switches))
+        for name, value in switches.items():
+            undo.enter_context(mock.patch.object(ray_constants, name, value))
         if not faulthandler.is_enabled():
             undo.callback(faulthandler.disable)
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)

@@ -1,8 +1,7 @@
 """A set of worker actors, shared by all the loaders of a process."""
 
-import functools
 import os
-import random
+import secrets
 import threading
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
@@ -21,7 +20,12 @@ NAMESPACE = "shardloader"
 
 # Workers reserve no CPUs, so that they start even where the trainers hold them all. Only the pool
 # retries a call, since only it knows that the lent segment must not be used again.
-_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": 0, "enable_task_events": False}
+_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_task_retries": 0,
+    "enable_task_events": False,
+}
 
 
 class Crew(ABC):
@@ -88,21 +92,26 @@ class ClusterCrew(Crew):
     They fill the trainer's node, one for each of its share of the CPUs, and then the other nodes.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._salt = secrets.token_hex(8)
+
     def default_size(self) -> int:
-        return min(self._places.count(self._places[0]), MOST_DEFAULT_WORKERS)
+        places = self._places()
+        return min(places.count(places[0]), MOST_DEFAULT_WORKERS)
 
     def _start(self, number: int) -> Any:
-        node = self._places[number % len(self._places)]
-        strategy = NodeAffinitySchedulingStrategy(node, soft=True)
+        places = self._places()
+        # Ray may ignore a soft preference. If the node is lost, the pool has this worker replaced.
+        strategy = NodeAffinitySchedulingStrategy(places[number % len(places)], soft=False)
         return self._actor_class.options(scheduling_strategy=strategy).remote()
 
-    @functools.cached_property
     def _places(self) -> list[str]:
-        cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
-        others = [node for node in cpus if node != self.node_id]
-        random.SystemRandom().shuffle(others)  # so that trainers don't all choose the same one
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]}
         places: list[str] = []
-        for node in (self.node_id, *others):
-            if count := cpus.get(node, 0):
-                places += [node] * max(count // ranks_on_this_host(), 1)
+        # Each trainer has its own order for the other nodes, so that they don't all choose the same.
+        for node in sorted(cpus, key=lambda node: (node != self.node_id, hash(self._salt + node))):
+            if cpus[node]:
+                places += [node] * max(cpus[node] // ranks_on_this_host(), 1)
         return places or [self.node_id]

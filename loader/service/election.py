@@ -27,7 +27,7 @@ _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # The fork makes the supervisor no trainer's child, so that it neither dies with one nor is left a zombie.
 _LAUNCH = "import os; os.fork() and os._exit(0); from loader.service.supervisor import main; main()"
 _ELECTION_SECONDS = 30.0
-_LONGEST_TEMP_PATH = 12  # Ray adds about 90 bytes, and a socket's path has at most 103 on some systems
+_LONGEST_TEMP_PATH = 12  # sockets lie 90 bytes deeper, and a socket's path has at most 103 on some systems
 
 
 class Membership:

@@ -73,9 +73,16 @@ def main() -> None:
     for descriptor in (listener, lock):
         os.set_inheritable(descriptor, False)
     os.chdir(folder)
-    _empty(folder, keep=(SOCKET_NAME, LOCK_NAME, LOG_NAME))  # after a supervisor that was killed
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that orphans stay ours to end
+    _empty(folder, keep=(SOCKET_NAME, LOCK_NAME, LOG_NAME))  # what a killed predecessor left
+    _adopt_orphans()
+    if supervisor := os.fork():
+        # This process only waits, to clear up if the other is killed: Ray's agents would linger.
+        os.close(listener)
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(supervisor, signal.SIGTERM))
+        if os.waitpid(supervisor, 0)[1]:
+            _end_everything(folder)
+        return
+    _adopt_orphans()
 
     doorman = Doorman(socket.socket(fileno=listener))
     # In a thread that never ends, which leaves this one free to stop Ray even while it is starting.
@@ -85,6 +92,11 @@ def main() -> None:
         doorman.serve_until_alone()
     finally:
         _end_everything(folder)
+
+
+def _adopt_orphans() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def _run_ray(folder: Path, workers: int, doorman: Doorman) -> None:
@@ -120,7 +132,7 @@ def _start_ray(folder: Path, workers: int) -> str:
     # only slow the start. If Ray renames any of them this raises, rather than let a request out.
     unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
     with mock.patch.multiple(Node, **unwanted):
-        context = ray.init(
+        ray.init(
             address="local",
             num_cpus=workers,
             num_gpus=0,
@@ -128,9 +140,9 @@ def _start_ray(folder: Path, workers: int) -> str:
             object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
             include_dashboard=False,
             log_to_driver=False,
-            _temp_dir=str(folder),
+            _temp_dir=str(folder / "r"),  # Ray opens its folder to all users, so it goes inside ours
         )
-    return str(context.address_info["gcs_address"])
+    return str(ray.get_runtime_context().gcs_address)
 
 
 def _end_everything(folder: Path) -> NoReturn:

@@ -90,7 +90,7 @@ class ExampleDecoder:
 def _other_type(row: int, name: str, found: Array, expected: ItemType) -> RowError:
     return RowError(
         row,
-        f"holds {type_name(_ITEM_TYPES[int(found[row])])}, but the dataset's schema has {type_name(expected)}. "
+        f"holds {type_name(_ITEM_TYPES[int(found[row])])}, but the schema has {type_name(expected)}. "
         "A feature needs one type throughout: write this record again, or leave the feature out of fields=.",
         name,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.buffers import Allocate, fresh
 from workers.columns import Column, Numbers
-from workers.conform import MissingValueError, Stored, conform
+from workers.conform import MissingValueError, Stored, conform, conform_all
 from workers.decoders import DECODERS
 from workers.decoders.base import Program
 from workers.errors import RowError
@@ -57,7 +57,7 @@ class FramedReader:
         while True:
             try:
                 stored = self._decoding(schema).run(self._files, records, allocate)
-                columns = {spec.name: conform(stored[spec.source], spec, allocate) for spec in schema.fields}
+                columns = conform_all(stored, schema.fields, allocate)
             except RowError as fault:
                 error = self._files.place(fault, records[fault.row])
                 records = records[: fault.row]

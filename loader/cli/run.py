@@ -1,0 +1,89 @@
+"""`loader run`: feeds trainer processes that only count what they get."""
+
+import functools
+import time
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from loader import Loader
+from loader.cli.tally import Tally
+from loader.cli.trainers import Trainers
+from workers.columns import Numbers
+
+_REPORT_SECONDS = 0.1
+
+
+class _Sizes(NamedTuple):
+    records: int
+    steps: int
+
+
+class _Report(NamedTuple):
+    steps: int
+    epochs: Numbers
+    records: Numbers
+    first_batch_at: float
+    sent_at: float
+
+
+def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
+    """Print the outcome, and return whether the check passed."""
+    started, last_batch = time.time(), loader._settings.last_batch
+    tally, first_at, last_at = None, float("inf"), started
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with (
+        Trainers(functools.partial(_count_batches, epochs), loader.split(trainers)) as processes,
+        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+        bar = progress.add_task("starting", total=None)
+        for rank, message in processes.messages():
+            if isinstance(message, _Sizes):
+                tally = tally or Tally(message.records, loader.batch_size, trainers, epochs, last_batch)
+                progress.update(bar, total=trainers * message.steps)
+            elif tally:
+                tally.add(rank, message.steps, message.epochs, message.records)
+                first_at, last_at = min(first_at, message.first_batch_at), max(last_at, message.sent_at)
+                progress.update(bar, advance=message.steps, description="batches")
+    assert tally is not None
+
+    rows, seconds = sum(tally.rows), max(last_at - first_at, 1e-6)
+    print(f"{_some(trainers, 'trainer')}, {_some(epochs, 'epoch')}: {_some(tally.steps[0], 'step')} each")
+    if rows:
+        print(
+            f"{_some(rows, 'record')} in {seconds:.2f} s, after {first_at - started:.1f} s of start-up: "
+            f"{rows / seconds:,.0f} records/s"
+        )
+    problems = tally.problems()
+    fate = "discarded" if last_batch == "discard" else "rolled over to the next epoch"
+    but = f", but for {tally.left_over:,} {fate}" if tally.left_over else ""
+    print(
+        "FAILED: " + "; ".join(problems)
+        if problems
+        else f"OK: every record arrived exactly once per epoch{but}"
+    )
+    return not problems
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
+    steps = loader.total_steps(epochs)  # first, so that the workers do the indexing
+    connection.send(_Sizes(len(loader.dataset), steps))
+    received: list[tuple[int, Numbers]] = []
+    first_at = sent_at = 0.0
+    for step, batch in enumerate((batch for _ in range(epochs) for batch in loader), start=1):
+        now = time.time()
+        first_at = first_at or now
+        received.append((batch.epoch, np.asarray(batch.index)[np.asarray(batch.mask)]))
+        if step >= steps or now > sent_at + _REPORT_SECONDS:
+            numbers, rows = zip(*received, strict=True)
+            row_epochs = np.repeat(numbers, list(map(len, rows)))
+            connection.send(_Report(len(rows), row_epochs, np.concatenate(rows), first_at, now))
+            received, sent_at = [], now

@@ -1,0 +1,129 @@
+"""Makes a loader from a YAML file whose keys are the constructors' arguments."""
+
+import glob
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from loader.dataset import Dataset
+from loader.yaml_text import Document, Place, Unquoted
+from workers.errors import ConfigError, suggest
+from workers.fields import Field
+
+Built = TypeVar("Built")
+
+# How to read the text of the keys whose annotations admit more than YAML can say, or that nest.
+_TEXT_TYPES: dict[str, Any] = {
+    "dataset": dict[str, Any],
+    "files": list[str] | str,
+    "fields": dict[str, Any] | list[str] | str | None,
+    "dtype": str | None,
+    "shape": list[int | None] | int | None,
+    "pad": Any,
+    "last_batch": str,
+    "output": str,
+    "transport": str,
+}
+
+
+def build(
+    make_loader: Callable[..., Built], path: str | os.PathLike[str], overrides: Mapping[str, Any]
+) -> Built:
+    document = Document(Path(path))
+    options = _arguments(document, (), document.content, make_loader, overrides)
+    if "dataset" not in overrides:
+        options["dataset"] = _dataset(document, options["dataset"], Path(path).absolute().parent)
+    return _construct(document, (), make_loader, options, overrides)
+
+
+def _dataset(document: Document, content: Any, folder: Path) -> Dataset:
+    place = ("dataset",)
+    options = _arguments(document, place, content, Dataset, {})
+    files = options["files"]
+    options["files"] = [
+        _beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)
+    ]
+    if isinstance(fields := options.get("fields"), dict):
+        options["fields"] = {
+            name: _field(document, (*place, "fields", name), fields[name]) for name in fields
+        }
+    return _construct(document, place, Dataset, options, {})
+
+
+def _beside(folder: Path, pattern: str) -> str:
+    """Relative paths start at the config's folder, so that it works from anywhere."""
+    if "://" in pattern or not pattern:
+        return pattern
+    pattern = os.path.expanduser(pattern)
+    joined = os.path.join(folder, pattern)
+    is_glob = glob.escape(pattern) != pattern and not os.path.exists(joined)
+    return os.path.join(glob.escape(str(folder)), pattern) if is_glob else joined
+
+
+def _field(document: Document, place: Place, content: Any) -> Field:
+    if content is None or isinstance(content, str):
+        return Field(None if content is None else str(content))
+    options = _arguments(document, place, content, Field, {})
+    is_string = options.get("dtype") in ("str", "bytes")
+    for key in options.keys() & {"default", "pad"}:
+        options[key] = _value(options[key], is_string)
+    return _construct(document, place, Field, options, {})
+
+
+def _value(content: Any, is_string: bool) -> Any:
+    if isinstance(content, list):
+        return [_value(item, is_string) for item in content]
+    if isinstance(content, Unquoted) and not is_string:
+        if content.lower() in ("true", "false"):
+            return content.lower() == "true"
+        for number_type in (int, float):
+            try:
+                return number_type(content.lower().replace(".inf", "inf").replace(".nan", "nan"))
+            except ValueError:
+                continue
+    return str(content) if isinstance(content, str) else content
+
+
+def _arguments(
+    document: Document, place: Place, content: Any, constructor: Callable[..., Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A section's values, typed as the constructor's arguments. `given` are supplied elsewhere."""
+    parameters = inspect.signature(constructor).parameters
+    section = f"{place[-1]!r}" if place else "The config"
+    if not isinstance(content, dict):
+        raise document.error(place, f"{section} must have `key: value` lines. Keys: {', '.join(parameters)}.")
+    options = {}
+    for key, text in content.items():
+        if key not in parameters:
+            raise document.error((*place, key), f"there is no key {key!r} here. {suggest(key, parameters)}")
+        try:
+            options[key] = pydantic.TypeAdapter(
+                _TEXT_TYPES.get(key, parameters[key].annotation)
+            ).validate_python(text)
+        except pydantic.ValidationError as error:
+            found = "empty" if text is None else repr(text)[:200]
+            raise document.error((*place, key), f"{key} is {found}. {error.errors()[0]['msg']}.") from None
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options and key not in given:
+            raise document.error(place, f"{section} has no {key!r}. Add it.")
+    return options
+
+
+def _construct(
+    document: Document,
+    place: Place,
+    constructor: Callable[..., Built],
+    options: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+) -> Built:
+    try:
+        return constructor(**{**options, **overrides})
+    except ConfigError as error:
+        key = str(error).partition(" ")[0]  # a message about one option begins with its name
+        if key in overrides:
+            raise
+        raise document.error((*place, key), str(error)) from None
