@@ -1,0 +1,77 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from loader import Dataset, Field
+from tests.writers import example, mixed_record, write_tfrecord
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment():
+    """Keeps the tests away from the user's cache, Ray token and cluster."""
+    home = tempfile.mkdtemp(prefix="shardloader-tests-")
+    for name in (
+        "RANK",
+        "WORLD_SIZE",
+        "LOCAL_WORLD_SIZE",
+        "RAY_ADDRESS",
+        "RAY_AUTH_TOKEN",
+        "RAY_AUTH_TOKEN_PATH",
+    ):
+        os.environ.pop(name, None)
+    os.environ.update(HOME=home, SHARDLOADER_CACHE_DIR=f"{home}/cache")
+    yield
+    shutil.rmtree(home, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def numbered(tmp_path_factory):
+    """numbered(n): a dataset whose record i has id i, in three uneven files."""
+    made = {}
+
+    def make(count):
+        if count not in made:
+            folder = tmp_path_factory.mktemp(f"numbered-{count}")
+            bounds = [0, min(1, count), max(count // 3, min(1, count)), count]
+            for part in range(3):
+                ids = range(bounds[part], bounds[part + 1])
+                write_tfrecord(folder / f"part-{part}", [example(id=[i]) for i in ids])
+            made[count] = Dataset(folder)
+        return made[count]
+
+    return make
+
+
+MIXED_FIELDS = {
+    "id": "id",
+    "image": Field(dtype="uint8", shape=(16, 16, 8)),
+    "tokens": Field(dtype="int32", pad=-1),
+    "name": Field(dtype=str),
+    "tags": Field(shape=(None,)),
+    "weight": Field(default=1.5),
+}
+
+
+@pytest.fixture(scope="session")
+def mixed_folder(tmp_path_factory):
+    """1,108 records with every kind of field, in files of 1, 7, 100 and 1,000, and an empty one."""
+    folder, start = tmp_path_factory.mktemp("mixed"), 0
+    for number, count in enumerate((1, 7, 0, 100, 1000)):
+        write_tfrecord(
+            folder / f"{number}.tfrecord", [example(**mixed_record(start + i)) for i in range(count)]
+        )
+        start += count
+    return folder
+
+
+@pytest.fixture
+def mixed(mixed_folder):
+    return Dataset(mixed_folder, fields=MIXED_FIELDS)

@@ -1,0 +1,93 @@
+"""A cluster of two real nodes, each with one CPU."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from loader import Loader
+from tests.cluster import running_cluster
+from tests.helpers import digests, python_command, run
+
+PREAMBLE = """
+        import json, sys
+        from loader import Dataset, Loader, LoaderError
+        from tests.conftest import MIXED_FIELDS
+        from tests.helpers import digests, eventually
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster(1, 1) as variables:
+        yield variables
+
+
+def test_both_transports_together_give_the_same_bytes(cluster, mixed, mixed_folder):
+    script = f"""{PREAMBLE}
+        loader = Loader(Dataset(sys.argv[1], fields=MIXED_FIELDS), 37, shuffle=True, workers=2)
+
+        def epochs_over_both():
+            before = loader.stats()["pieces"]
+            loader.set_epoch(0)
+            seen = digests(loader, epochs=3)
+            after = loader.stats()["pieces"]
+            return all(after[way] > before[way] for way in ("segment", "object_store")) and seen
+
+        print(json.dumps(eventually(epochs_over_both, seconds=60)))
+    """
+    seen = json.loads(run(python_command(script, mixed_folder), **cluster))
+    assert seen == digests(Loader(mixed, 37, shuffle=True, workers=0), epochs=3)
+
+
+def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster, mixed_folder, tmp_path):
+    for number in range(16):
+        shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
+    script = f"""{PREAMBLE}
+        import ray
+        from loader.pool import LOCAL_INDEXES
+
+        loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
+        ways = ("segment", "object_store")
+        eventually(lambda: list(loader) and all(loader.stats()["pieces"][way] for way in ways), 90)
+        peers = loader._engine._pool._dispatcher.roster.peers
+        scans = ray.get([peer.actor.__ray_call__.remote(lambda a: a._worker.indexes.scans) for peer in peers])
+        print(json.dumps([LOCAL_INDEXES.scans, sum(scans)]))
+    """
+    caches = [Path(cluster["RAY_TMPDIR"], f"cache-{node}", "index-v1") for node in (0, 1)]
+    before = [len(list(cache.glob("*"))) for cache in caches]
+    assert json.loads(run(python_command(script, tmp_path), **cluster)) == [0, 16]
+    assert [len(list(cache.glob("*"))) for cache in caches] == [count + 16 for count in before]
+
+
+def test_the_users_own_connection_is_used_and_earlier_trainers_left_no_workers(cluster, mixed_folder):
+    script = f"""{PREAMBLE}
+        import os, ray
+        ray.init(os.environ.pop("RAY_ADDRESS"), logging_level="error")
+
+        def living():
+            return [a for a in ray._private.state.actors().values() if a["State"] != "DEAD"]
+
+        eventually(lambda: not living())
+        with Loader(Dataset(sys.argv[1], fields=["id"]), 100) as loader:
+            print(len(list(loader)), loader.stats()["workers"], len(living()))
+    """
+    assert run(python_command(script, mixed_folder), **cluster) == "12 1 1\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ({"RAY_ADDRESS": "ray://127.0.0.1:10001"}, "ray start --address"),
+        ({"RAY_AUTH_TOKEN": "wrong"}, "token"),
+    ],
+)
+def test_a_cluster_that_cannot_be_used_is_explained(cluster, mixed_folder, variables, advice):
+    script = f"""{PREAMBLE}
+        try:
+            next(iter(Loader(Dataset(sys.argv[1], fields=["id"]), 100)))
+        except LoaderError as error:
+            print(error)
+    """
+    assert advice in run(python_command(script, mixed_folder), **cluster | variables)

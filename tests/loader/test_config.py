@@ -1,0 +1,99 @@
+import shutil
+
+import pytest
+
+from loader import ConfigError, Field, Loader
+from tests.helpers import ROOT
+from tests.writers import example, write_tfrecord
+
+CONFIG = """\
+dataset:
+  files: data/*.tfrecord
+  fields:
+    no:
+    1e3: {source: no, dtype: float32, default: -1}
+    text: {dtype: str, default: 007}
+batch_size: 2
+shuffle: false
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    folder = tmp_path / "my [1] project"
+    (folder / "data").mkdir(parents=True)
+    write_tfrecord(folder / "data" / "0.tfrecord", [example(no=[i]) for i in range(4)])
+
+    def load_text(text, **overrides):
+        (folder / "config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Loader.from_config(folder / "config.yaml", workers=0, **overrides)
+
+    return load_text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CONFIG,
+        CONFIG.replace("\n", "  \r\n\r\n").encode("utf-8-sig"),
+        CONFIG.encode("utf-16"),
+        CONFIG.replace("batch_size: 2", "<<: {batch_size: '2'}").replace("false", "No"),
+    ],
+)
+def test_a_config_reads_the_same_however_it_was_saved_and_text_stays_text(load, text):
+    batch = next(iter(load(text)))
+    assert (batch["no"].tolist(), batch["1e3"].tolist(), batch["text"]) == ([0, 1], [0.0, 1.0], ["007"] * 2)
+
+
+def test_overrides_replace_or_supply_values(load):
+    assert load(CONFIG, batch_size=3).batch_size == 3
+    assert load(CONFIG.replace("batch_size: 2", ""), batch_size=3).batch_size == 3
+    with pytest.raises(ConfigError, match=r"^batch_size is 0"):
+        load(CONFIG, batch_size=0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("shuffle:", "shufle:", "line 8: there is no key 'shufle' here. Did you mean 'shuffle'"),
+        ("files:", "file:", "line 2: .* Did you mean 'files'"),
+        ("dtype: float32", "dtype: flot32", "line 5: A Field's dtype is 'flot32'"),
+        ("batch_size: 2", "batch_size: two", "line 7: batch_size is 'two'"),
+        ("batch_size: 2", "batch_size: 0", "line 7: batch_size is 0"),
+        ("batch_size: 2", "", "has no 'batch_size'"),
+        ("shuffle: false", "last_batch: drop", "line 8: last_batch is 'drop'"),
+        ("shuffle: false", "batch_size: 3", "line 8: 'batch_size' is given twice"),
+        ("  files", "\tfiles", "line 2: is not valid YAML"),
+        ("data/*", "*", "line 2: .* in quotes"),
+        (CONFIG, "", "must have `key: value` lines"),
+        (CONFIG, "a: &a [*a]", "nested too deeply"),
+        (CONFIG, "[" * 5000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_is_reported_with_its_line(load, old, new, message):
+    with pytest.raises(ConfigError, match=f"config.yaml.*{message}"):
+        load(CONFIG.replace(old, new))
+
+
+def test_a_missing_config_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"absent\.yaml: can't be read"):
+        Loader.from_config(tmp_path / "absent.yaml")
+
+
+def test_the_example_configs_work(tmp_path):
+    folder = shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    (folder / "data").mkdir()
+    write_tfrecord(folder / "data/images-0.tfrecord", [example(image=[bytes(3072)], **{"class": [1]})] * 300)
+    for number in range(4):
+        write_tfrecord(folder / f"data/tokens-{number}.tfrecord", [example(tokens=[5] * number)])
+
+    assert next(iter(Loader.from_config(folder / "images.yaml", workers=0)))["image"].shape == (
+        256,
+        32,
+        32,
+        3,
+    )
+    tokens = Loader.from_config(folder / "tokens.yaml", workers=0)
+    assert next(iter(tokens))["tokens"][1].tolist() == [5, -1, -1]
+    assert tokens.dataset.schema["weight"] == Field("weight", dtype="float32", shape=(), default=1.0)

@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from loader import ConfigError, DataError
+from loader.paths import expand
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(*names):
+        for name in names:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).touch()
+
+    return make
+
+
+def names(patterns):
+    return [os.path.relpath(path) for path in expand(patterns)]
+
+
+def test_matches_are_in_natural_order_and_lists_keep_theirs(files):
+    files("a-10", "a-2", "a-1", "b")
+    assert names(["b", "a-*", Path("b")]) == ["b", "a-1", "a-2", "a-10", "b"]
+
+
+def test_a_folder_means_all_its_data_files(files):
+    files("d/10/x", "d/9/y", "d/z.rec", "d/z.idx", "d/_SUCCESS", "d/.DS_Store", "d/.git/x", "d/._z.rec")
+    os.symlink("..", "d/9/loop")
+    assert names("d") == names("d/") == ["d/9/y", "d/10/x", "d/z.rec"]
+    assert names("d/z*") == ["d/z.rec"]
+    assert names("d/z.idx") == ["d/z.idx"]
+
+
+def test_a_singa_folder_means_its_shard(files):
+    files("train/shard.dat", "train/notes.txt")
+    assert names("train") == ["train/shard.dat"]
+
+
+def test_a_brace_range_needs_every_member(files):
+    files("p-08", "p-09", "p-10")
+    assert names("p-{08..10}") == ["p-08", "p-09", "p-10"]
+    with pytest.raises(DataError, match="p-11: no such file"):
+        expand("p-{08..11}")
+
+
+def test_a_name_that_exists_is_no_pattern(files):
+    files("odd [1] {a,b} 猫", "half{1")
+    assert names(["odd [1] {a,b} 猫", "half{*"]) == ["odd [1] {a,b} 猫", "half{1"]
+
+
+def test_what_is_not_there_is_named(files):
+    files("train.tfrecord", "empty/.keep")
+    os.mkfifo("pipe")
+    for pattern, message in {
+        "trian.tfrecord": "Did you mean 'train.tfrecord'",
+        "*.rec": r"\*.rec: no data file matches",
+        "empty": "no data files",
+        "pipe": "not a regular file",
+    }.items():
+        with pytest.raises(DataError, match=message):
+            expand(pattern)
+
+
+@pytest.mark.parametrize("patterns", [[], "", None, [3], {"a", "b"}, b"a", "s3://key:secret@bucket/a"])
+def test_what_is_no_path_is_refused(patterns):
+    with pytest.raises(ConfigError, match=r"^files ") as caught:
+        expand(patterns)
+    assert "secret" not in str(caught.value)

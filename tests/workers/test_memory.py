@@ -1,0 +1,53 @@
+import os
+from dataclasses import replace
+
+import pytest
+
+from workers import segments
+from workers.buffers import Arena, Block, Recycler, fresh
+
+needs_segments = pytest.mark.skipif(not segments.SUPPORTED, reason="segments need Linux")
+
+
+def test_a_block_is_lent_again_only_when_its_last_view_is_gone():
+    recycler = Recycler(Block, keep=8)
+    block, memory = recycler.lend(1000)
+    view = memory[8:72].view("int64").reshape(2, 4)[1]
+    del memory
+    other = recycler.lend(1000)
+    assert other[0] is not block
+    del view
+    assert recycler.lend(1000)[0] is block
+
+
+def test_a_retired_block_is_never_lent_again():
+    recycler = Recycler(Block, keep=8)
+    block = recycler.lend(1000)[0]
+    recycler.retire(block)
+    assert recycler.lend(1000)[0] is not block
+
+
+def test_an_arena_aligns_and_then_overflows_to_fresh_memory():
+    arena = Arena(fresh(400)[3:])
+    inside = [arena.allocate(size) for size in (1, 70, 64)]
+    assert [array.ctypes.data % 64 for array in inside] == [0, 0, 0]
+    assert None not in map(arena.offset_of, inside)
+    assert arena.offset_of(arena.allocate(200)) is None
+
+
+@needs_segments
+def test_a_borrowed_segment_is_the_same_memory():
+    segment = segments.Segment(4096)
+    segments.BorrowedSegments().open(segment.address)[:3] = [1, 2, 3]
+    assert segment.memory[:3].tolist() == [1, 2, 3]
+
+
+@needs_segments
+def test_a_recycled_descriptor_is_not_mistaken_for_the_segment(tmp_path):
+    stale = segments.Segment(4096).address
+    successor = segments.Segment(4096)
+    assert successor.address.descriptor == stale.descriptor
+    assert segments.BorrowedSegments().open(stale) is None
+    with open(tmp_path / "mine", "wb") as file:
+        assert segments.BorrowedSegments().open(replace(stale, descriptor=file.fileno())) is None
+    assert os.path.getsize(tmp_path / "mine") == 0
