@@ -68,16 +68,16 @@ def _field(document: Document, place: Place, content: Any) -> Field:
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
     options = _arguments(document, place, content, Field, {})
-    is_string = options.get("dtype") in ("str", "bytes")
     for key in options.keys() & {"default", "pad"}:
-        options[key] = _value(options[key], is_string)
+        options[key] = _value(options[key], options.get("dtype"))
     return _construct(document, place, Field, options, {})
 
 
-def _value(content: Any, is_string: bool) -> Any:
+def _value(content: Any, dtype: str | None) -> Any:
+    """A number if the dtype is numeric or, without one, if it is written as a number."""
     if isinstance(content, list):
-        return [_value(item, is_string) for item in content]
-    if isinstance(content, Unquoted) and not is_string:
+        return [_value(item, dtype) for item in content]
+    if isinstance(content, str if dtype else Unquoted) and dtype not in ("str", "bytes"):
         if content.lower() in ("true", "false"):
             return content.lower() == "true"
         for number_type in (int, float):

@@ -48,10 +48,11 @@ class Document:
             raise self.error((), f"can't be read: {error.strerror}. Check the path.") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(
-                f"{self._path}, line {line}: is not valid YAML: {error.problem}. Indent with spaces, and put "
-                "patterns that begin with * or { in quotes."
-            ) from None
+            advice = "Indent with spaces, and put patterns that begin with * or { in quotes."
+            if "\N{NO-BREAK SPACE}".encode() in text:
+                advice = "The file has no-break spaces, as pasted text may; replace them with plain ones."
+            problem = f"is not valid YAML: {error.problem}. {advice}"
+            raise ConfigError(f"{self._path}, line {line}: {problem}") from None
         except yaml.YAMLError:
             raise self.error((), "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
         except RecursionError:

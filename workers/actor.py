@@ -1,6 +1,7 @@
 """A worker as a Ray actor."""
 
 import os
+import pickle
 import threading
 import time
 import traceback
@@ -40,7 +41,7 @@ class Actor:
         self._scratch = Recycler(Block, keep=2)
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
-    def call(self, version: str, method: str, *arguments: Any) -> Any:
+    def call(self, version: str, message: bytes) -> Any:
         """Run one of the methods below. Errors return as values, so they reach users unwrapped."""
         try:
             if version != __version__:
@@ -48,6 +49,7 @@ class Actor:
                     f"The trainer has shardloader {version}, but host {os.uname().nodename} has "
                     f"{__version__}. Install the same version on every node."
                 )
+            method, arguments = pickle.loads(message)
             return getattr(self, f"_{method}")(*arguments)
         except (LoaderError, UnknownCatalogError) as error:
             return error.with_traceback(None)

@@ -1,6 +1,7 @@
 """A set of worker actors, shared by all the loaders of a process."""
 
 import os
+import pickle
 import secrets
 import threading
 from abc import ABC, abstractmethod
@@ -55,7 +56,9 @@ class Crew(ABC):
             return self._actors[number]
 
     def call(self, actor: Any, method: str, *arguments: Any) -> "Future[Any]":
-        future: Future[Any] = actor.call.remote(__version__, method, *arguments).future()
+        # Ray's own pickling takes several times as long, and would fail before versions are compared.
+        message = pickle.dumps((method, arguments), protocol=5)
+        future: Future[Any] = actor.call.remote(__version__, message).future()
         return future
 
     @property

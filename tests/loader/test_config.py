@@ -37,7 +37,7 @@ def load(tmp_path):
         CONFIG,
         CONFIG.replace("\n", "  \r\n\r\n").encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
-        CONFIG.replace("batch_size: 2", "<<: {batch_size: '2'}").replace("false", "No"),
+        CONFIG.replace("batch_size: 2", "<<: {batch_size: '2'}").replace("false", "No").replace("-1", "'-1'"),
     ],
 )
 def test_a_config_reads_the_same_however_it_was_saved_and_text_stays_text(load, text):
@@ -64,6 +64,7 @@ def test_overrides_replace_or_supply_values(load):
         ("shuffle: false", "last_batch: drop", "line 8: last_batch is 'drop'"),
         ("shuffle: false", "batch_size: 3", "line 8: 'batch_size' is given twice"),
         ("  files", "\tfiles", "line 2: is not valid YAML"),
+        ("  fields:", "  fields:\N{NO-BREAK SPACE}", "no-break spaces"),
         ("data/*", "*", "line 2: .* in quotes"),
         (CONFIG, "", "must have `key: value` lines"),
         (CONFIG, "a: &a [*a]", "nested too deeply"),

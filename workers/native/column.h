@@ -7,7 +7,7 @@
 #include <new>
 #include <vector>
 
-#include "bytes.h"
+#include "copy.h"
 
 namespace shardloader {
 
@@ -28,7 +28,7 @@ class Buffer {
 
   void append(Bytes bytes) {
     if (bytes.size == 0) return;
-    std::memcpy(reserve(bytes.size), bytes.data, bytes.size);
+    copy_streaming(reserve(bytes.size), bytes);
     commit(bytes.size);
   }
 

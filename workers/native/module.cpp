@@ -108,6 +108,7 @@ class FileTable {
         columns.back().add_string(record.key);
         for (Column& column : columns) column.end_row();
       });
+      finish_streaming();
     }
     nb::list result;
     for (size_t i = 0; i < columns.size(); ++i) result.append(column_to_python(columns[i], lent[i]));
