@@ -20,7 +20,7 @@ MAX_RANK = 31
 _MOST_VALUES = 2**32
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Field:
     """How to read one value of each record.
 
@@ -58,6 +58,16 @@ class Field:
         vars(self).update(
             source=source, dtype=_item_type(dtype), shape=_shape(shape), default=_frozen(default), pad=pad
         )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        # The dtype goes by name, because to NumPy float64 equals None.
+        return self.source, str(self.dtype), self.shape, self.default, self.pad
 
     def __repr__(self) -> str:
         arguments = []

@@ -39,6 +39,11 @@ def test_the_schema_is_inferred(dataset, rows, dtype, shape):
     assert dataset(rows).schema == {"x": Field("x", dtype=dtype, shape=shape)}
 
 
+def test_fields_are_equal_when_they_mean_the_same():
+    assert len({Field(dtype="f8", shape=3), Field(dtype=np.float64, shape=[3])}) == 1
+    assert Field(dtype="float64") != Field()
+
+
 def test_a_varying_axis_is_padded_to_the_batchs_longest(dataset):
     batches = list(Loader(dataset([[1], [2, 3, 4], [], [5]], pad=-1), 2, workers=0))
     assert [batch["x"].tolist() for batch in batches] == [[[1, -1, -1], [2, 3, 4]], [[-1], [5]]]
