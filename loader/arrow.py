@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ def array(value: Any, is_text: bool = False) -> pa.Array:
     if isinstance(value, list):
         item = pa.large_string() if is_text else pa.large_binary()
         return pa.array(value, pa.large_list(item) if value and isinstance(value[0], list) else item)
+    value = np.asarray(value)  # a tensor's memory is shared too
     flat = pa.array(value.reshape(-1))
     if value.ndim == 1:
         return flat
@@ -26,7 +28,7 @@ def array(value: Any, is_text: bool = False) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), storage)
 
 
-def arrays(values: Mapping[str, Any], text_fields: Collection[str] = ()) -> dict[str, pa.Array]:
+def arrays(values: Mapping[str, Any], text_fields: Collection[str]) -> dict[str, pa.Array]:
     return {name: array(value, name in text_fields) for name, value in values.items()}
 
 
@@ -35,11 +37,4 @@ def record_batch(values: Mapping[str, Any], text_fields: Collection[str]) -> pa.
 
 
 def converted(batch: "Batch") -> "Batch":
-    return replace(
-        batch,
-        _fields=arrays(batch, batch._text_fields),
-        index=array(batch.index),
-        mask=array(batch.mask),
-        lengths=arrays(batch.lengths),
-        valid=arrays(batch.valid),
-    )
+    return replace(batch, _fields=arrays(batch, batch._text_fields))._mapped(array)

@@ -15,7 +15,7 @@ from workers.errors import DataError
 from workers.messages import FieldSpec, Piece, Schema
 from workers.native import kernels
 
-Output: TypeAlias = Literal["numpy", "arrow"]
+Output: TypeAlias = Literal["numpy", "torch", "arrow"]
 
 # A field's value for rows start to stop of a run.
 Cutter: TypeAlias = Callable[[int, int], Any]
@@ -44,6 +44,10 @@ class Assembler:
             from loader import arrow
 
             self._convert = arrow.converted
+        elif output == "torch":
+            from loader import torch_output
+
+            self._convert = torch_output.converted
 
     def deliveries(self, run: Run, pieces: list[Piece]) -> Iterator[Delivery]:
         """The run's batches, up to the step that holds a bad record, where it raises."""

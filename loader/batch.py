@@ -1,10 +1,10 @@
 """`Batch`: one step's rows for one trainer."""
 
-from collections.abc import Iterator, MutableMapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from workers.errors import MissingFieldError, suggest
+from workers.errors import ConfigError, MissingFieldError, suggest
 
 if TYPE_CHECKING:
     import pyarrow
@@ -26,7 +26,8 @@ class Batch(MutableMapping[str, Any]):
     epoch, step: both from 0; `step` counts within the epoch.
 
     Arrays are contiguous, writable and the caller's own. They stay valid for as long as they are
-    referenced, also after the loader is closed. With output="arrow" they are Arrow arrays.
+    referenced, also after the loader is closed. With output="torch" they are tensors, and with "arrow"
+    Arrow arrays.
     """
 
     _fields: dict[str, Any]
@@ -75,6 +76,31 @@ class Batch(MutableMapping[str, Any]):
         from loader import arrow
 
         return arrow.record_batch(self._fields, self._text_fields)
+
+    def to(self, device: Any, non_blocking: bool = True) -> "Batch":
+        """A batch with every array, `index`, `mask`, `lengths` and `valid` too, as a tensor on `device`.
+
+        Copies to a CUDA device go through pinned memory and overlap the work already queued there,
+        unless `non_blocking` is false. Either way the result can be used at once. Lists stay as they are.
+        """
+        from loader import torch_output
+
+        if not hasattr(self.index, "shape"):
+            raise ConfigError("A batch of Arrow arrays can't move to a device. Use output='torch'.")
+        return torch_output.moved(self, device, non_blocking)
+
+    def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
+        def each(values: dict[str, Any]) -> dict[str, Any]:
+            return {name: change(value) for name, value in values.items()}
+
+        return replace(
+            self,
+            _fields=each(self._fields),
+            index=change(self.index),
+            mask=change(self.mask),
+            lengths=each(self.lengths),
+            valid=each(self.valid),
+        )
 
 
 def _outline(value: Any) -> str:

@@ -29,7 +29,7 @@ class Loader:
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
     workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
-    output: "numpy" or "arrow".
+    output: "numpy", "torch" or "arrow". None of them copies numbers.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.

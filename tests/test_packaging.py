@@ -36,6 +36,10 @@ def test_only_the_pool_the_service_and_the_actor_know_ray():
     assert others == {"loader/roster.py", "workers/actor.py"}
 
 
+def test_only_the_torch_output_imports_torch():
+    assert importers_of("torch") == {"loader/torch_output.py"}
+
+
 def test_importing_and_reading_in_process_start_nothing(mixed_folder):
     script = """
         import sys, threading, psutil
