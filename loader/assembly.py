@@ -1,6 +1,7 @@
 """Turns a run's decoded pieces into batches: joins, slices and pads."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -31,6 +32,7 @@ class Delivery(NamedTuple):
     after: Position
     rows: int  # that count
     nbytes: int
+    skipped: list[tuple[int, DataError]]  # by record number; filler rows aren't among them
 
 
 class Assembler:
@@ -59,11 +61,17 @@ class Assembler:
         lengths = {spec.name: _lengths(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         padded = [spec.name for spec in self._specs if spec.varies and not spec.is_string]
+        faults = deque(sorted((row, error) for row, error in piece.skipped.items() if run.mask[row]))
+        run.mask[list(piece.skipped)] = False
 
         for start, stop, number, pad, carried, global_count, after in run.steps:
             if stop > piece.rows:
                 assert piece.error is not None
                 raise piece.error
+            skipped = []
+            while faults and faults[0][0] < stop:
+                row, error = faults.popleft()
+                skipped.append((int(run.records[row]), error))
             fields = {name: cut(start, stop) for name, cut in cutters.items()}
             batch = Batch(
                 fields,
@@ -79,9 +87,8 @@ class Assembler:
                 self._text_fields,
             )
             nbytes = row_bytes * (stop - start) + sum(fields[name].nbytes for name in padded)
-            yield Delivery(
-                self._convert(batch) if self._convert else batch, after, stop - start - pad, nbytes
-            )
+            rows = stop - start - pad - len(skipped)
+            yield Delivery(self._convert(batch) if self._convert else batch, after, rows, nbytes, skipped)
 
     def _cutter(self, spec: FieldSpec, column: Column, small: float, run: Run) -> Cutter:
         if spec.is_string:
@@ -97,15 +104,17 @@ class Assembler:
 def join(pieces: list[Piece], allocate: Allocate) -> Piece:
     """One piece with the rows in the run's order, up to the first bad record."""
     positions, faults = [], []
+    skipped: dict[int, DataError] = {}
     for piece in pieces:
         assert piece.positions is not None
         positions.append(piece.positions[: piece.rows])
+        skipped |= {int(piece.positions[row]): error for row, error in piece.skipped.items()}
         if piece.error:
             faults.append((int(piece.positions[piece.rows]), piece.error))
     count, error = min(faults, key=lambda fault: fault[0], default=(sum(map(len, positions)), None))
     rows = np.argsort(np.concatenate(positions))[:count]
     columns = {name: gather([p.columns[name] for p in pieces], rows, allocate) for name in pieces[0].columns}
-    return Piece(columns, count, error)
+    return Piece(columns, count, error, skipped=skipped)
 
 
 def _lengths(spec: FieldSpec, column: Column) -> Array:

@@ -26,6 +26,7 @@ _TEXT_TYPES: dict[str, Any] = {
     "pad": Any,
     "last_batch": str,
     "output": str,
+    "on_error": str,
     "transport": str,
 }
 

@@ -1,6 +1,7 @@
 """Sets up a loader's planner, pool and feed, each when it is first needed."""
 
 import time
+from dataclasses import replace
 
 from loader.assembly import Assembler, Delivery
 from loader.feed import Feed
@@ -11,10 +12,13 @@ from loader.pool import InlinePool, Pool
 from loader.ranks import Seat, find_seat
 from loader.service.connection import connect
 from loader.settings import Settings
+from loader.skips import Skips
 from loader.source import Source
 from loader.state import Identity
 from loader.stats import Stats
+from workers.columns import Numbers
 from workers.errors import ConfigError, DataError, StateError
+from workers.messages import Request
 
 
 class Engine:
@@ -25,6 +29,7 @@ class Engine:
         self._pool: Pool | None = None
         self._feed: Feed | None = None
         self._stats = Stats()
+        self._skips = Skips(settings.max_skipped)
         self._is_closed = False
 
     def identity(self) -> Identity:
@@ -58,6 +63,8 @@ class Engine:
         started = time.perf_counter()
         try:
             delivery = (self._feed or self._start_feed()).take(position)
+            if delivery.skipped:
+                self._skips.admit(position.epoch, delivery.skipped)
         except DataError as error:
             if self._seat and self._seat.world_size > 1:
                 error.rank = self._seat.rank
@@ -70,6 +77,7 @@ class Engine:
     def stats(self) -> Stats:
         if self._pool is not None:
             self._stats.workers, self._stats.retries = self._pool.size, self._pool.retries
+        self._stats.skipped = list(self._skips.listed)
         return self._stats
 
     def close(self) -> None:
@@ -85,7 +93,12 @@ class Engine:
         self._source.open_on(pool)
         pacing = Pacing(self._settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes)
         assembler = Assembler(schema, self._settings.output)
-        self._feed = Feed(self._source, planner, pool, assembler, pacing, self._stats)
+        source, skips_bad = self._source, self._settings.on_error == "skip"
+
+        def request(records: Numbers) -> Request:
+            return replace(source.request(records), skips_bad=skips_bad)
+
+        self._feed = Feed(request, planner, pool, assembler, pacing, self._stats)
         return self._feed
 
     def _get_pool(self) -> Pool:

@@ -3,25 +3,32 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 from loader.assembly import Assembler, Delivery
 from loader.pacing import Pacing
 from loader.plan import Planner, Position, Run, next_with_steps
 from loader.pool import Pending, Pool
 from loader.prefetch import Prefetcher
-from loader.source import Source
 from loader.stats import Stats
+from workers.columns import Numbers
 from workers.errors import StateError
+from workers.messages import Request
 
 
 class Feed:
     """Gives the batch at any position. It is quick when that follows the last one given."""
 
     def __init__(
-        self, source: Source, planner: Planner, pool: Pool, assembler: Assembler, pacing: Pacing, stats: Stats
+        self,
+        request: Callable[[Numbers], Request],
+        planner: Planner,
+        pool: Pool,
+        assembler: Assembler,
+        pacing: Pacing,
+        stats: Stats,
     ) -> None:
-        self._source = source
+        self._request = request
         self._planner = planner
         self._pool = pool
         self._assembler = assembler
@@ -81,6 +88,6 @@ class Feed:
             )
             parts = self._pacing.parts
             capacity = self._pacing.capacity(math.ceil(len(run.records) / parts))
-            in_flight.append((run, self._pool.submit(self._source.request(run.records), capacity, parts)))
+            in_flight.append((run, self._pool.submit(self._request(run.records), capacity, parts)))
             position = run.steps[-1].after
         return position

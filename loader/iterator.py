@@ -14,7 +14,7 @@ from loader.cursor import Cursor, Loop
 from loader.dataset import Dataset
 from loader.engine import Engine
 from loader.plan import LastBatch, following_epoch
-from loader.settings import Settings, TransportName
+from loader.settings import OnError, Settings, TransportName
 from workers.arguments import explains_misspelling, whole_number
 from workers.errors import ConfigError
 
@@ -30,6 +30,9 @@ class Loader:
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
     workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
     output: "numpy", "torch" or "arrow". None of them copies numbers.
+    on_error: "raise" stops at a bad record. "skip" gives a zeroed, masked row in its place, so that ranks
+        stay in step, and lists it in `stats()`.
+    max_skipped: how many bad records this rank may skip in one epoch before raising.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
@@ -50,6 +53,8 @@ class Loader:
         world_size: int | None = None,
         workers: int | None = None,
         output: Output = "numpy",
+        on_error: OnError = "raise",
+        max_skipped: int = 100,
         prefetch: int | str | None = None,
         timeout: float = 300.0,
         transport: TransportName = "auto",
@@ -65,6 +70,8 @@ class Loader:
             world_size,
             workers,
             output,
+            on_error,
+            max_skipped,
             prefetch,
             timeout,
             transport,
@@ -159,7 +166,7 @@ class Loader:
         return loaders
 
     def stats(self) -> dict[str, Any]:
-        """Counters since this loader was made or unpickled: batches, records, waiting and retries."""
+        """Counters since this loader was made or unpickled: batches, records, waiting, retries and skips."""
         return asdict(self._engine.stats())
 
     def close(self) -> None:

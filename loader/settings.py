@@ -13,8 +13,10 @@ from loader.plan import LastBatch
 from workers.arguments import is_integer, whole_number
 from workers.errors import ConfigError, suggest
 
+OnError: TypeAlias = Literal["raise", "skip"]
 TransportName: TypeAlias = Literal["auto", "object_store"]
 
+_CHOICES = {"last_batch": LastBatch, "output": Output, "on_error": OnError, "transport": TransportName}
 _DEFAULT_PREFETCH = 256 << 20
 
 
@@ -30,16 +32,19 @@ class Settings:
     world_size: int | None
     workers: int | None
     output: Output
+    on_error: OnError
+    max_skipped: int
     prefetch: int | str | None
     timeout: float
     transport: TransportName
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
+        self.max_skipped = whole_number("max_skipped", self.max_skipped)
         for name, least in (("rank", 0), ("world_size", 1), ("workers", 0)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
-        for name, choices in (("last_batch", LastBatch), ("output", Output), ("transport", TransportName)):
+        for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in get_args(choices):
                 raise ConfigError(f"{name} is {value!r}. {suggest(value, get_args(choices))}")
         if not isinstance(self.shuffle, bool | np.bool_):

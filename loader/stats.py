@@ -1,6 +1,7 @@
 """A loader's counters. docs/reference.md says what each means."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from workers.messages import Piece
 
@@ -13,6 +14,7 @@ class Stats:
     worker_seconds: float = 0.0
     workers: int = 0
     retries: int = 0
+    skipped: list[dict[str, Any]] = field(default_factory=list)
     pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
 
     def count_pieces(self, pieces: list[Piece]) -> None:

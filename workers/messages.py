@@ -1,6 +1,6 @@
 """What trainers and workers say to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workers.columns import Array, Column, Numbers
 from workers.errors import DataError
@@ -80,6 +80,7 @@ class Request:
     catalog_key: str
     schema: Schema
     records: Array
+    skips_bad: bool = False
 
 
 @dataclass
@@ -88,12 +89,14 @@ class Piece:
 
     `error` is the first record that could not be read, and the rows end just before it. `positions`
     are the places in the run of the rows asked for; None stands for the whole run, in order.
+    `skipped` has the rows that are blank in place of a bad record.
     """
 
     columns: dict[str, Column]
     rows: int
     error: DataError | None = None
     positions: Numbers | None = None
+    skipped: dict[int, DataError] = field(default_factory=dict)
     seconds: float = 0.0
     transport: str = "inline"
 

@@ -12,6 +12,7 @@ from workers.formats import CONTAINERS
 from workers.formats.base import Reader
 from workers.indexes import Indexes
 from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection, UnknownCatalogError
+from workers.skipping import read_skipping
 
 
 class Worker:
@@ -63,7 +64,11 @@ class Worker:
     def read(self, request: Request, allocate: Allocate) -> Piece:
         started = time.perf_counter()
         records = request.records.astype(np.int64, copy=False)
-        piece = self._reader(request.catalog_key).read(request.schema, records, allocate)
+        reader = self._reader(request.catalog_key)
+        if request.skips_bad:
+            piece = read_skipping(reader, request.schema, records, allocate)
+        else:
+            piece = reader.read(request.schema, records, allocate)
         piece.seconds = time.perf_counter() - started
         return piece
 
