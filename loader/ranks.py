@@ -18,6 +18,8 @@ class Seat:
 
 
 def find_seat(rank: int | None, world_size: int | None) -> Seat:
+    if rank is None:
+        _refuse_data_loader_workers()
     if world_size == 1 and rank is None:
         rank = 0
     if rank is not None and world_size is not None:
@@ -36,6 +38,16 @@ def find_seat(rank: int | None, world_size: int | None) -> Seat:
             f"There is no {seat}. Give a rank from 0 to world_size - 1, and world_size with it."
         )
     return seat
+
+
+def _refuse_data_loader_workers() -> None:
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    if worker is not None and worker.num_workers > 1:
+        raise ConfigError(
+            f"Each of this DataLoader's {worker.num_workers} workers would deliver the same batches. Loop over "
+            "the Loader itself, which has workers of its own, or give the DataLoader num_workers=0."
+        )
 
 
 def _from_ray_train() -> Seat | None:

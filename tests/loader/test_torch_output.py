@@ -67,6 +67,25 @@ def test_arrow_batches_do_not_move(torch, mixed):
         next(iter(Loader(mixed, 4, output="arrow", workers=0))).to("cpu")
 
 
+def test_a_data_loader_with_several_workers_is_refused_rather_than_repeat_records(torch, mixed_folder):
+    script = """
+        import sys, torch
+        from loader import ConfigError, Dataset, Loader
+
+        class Wrapper(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return (batch["id"] for batch in Loader(Dataset(sys.argv[1], fields=["id"]), 554, workers=0))
+
+        for count in (1, 2):
+            options = {"num_workers": count, "multiprocessing_context": "fork"}
+            try:
+                print(len(list(torch.utils.data.DataLoader(Wrapper(), None, **options))))
+            except ConfigError as error:
+                print("num_workers=0" in str(error))
+    """
+    assert run(python_command(script, mixed_folder)) == "2\nTrue\n"
+
+
 def test_without_torch_the_error_says_how_to_get_it(mixed_folder):
     script = """
         import sys
