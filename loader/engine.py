@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from loader.assembly import Assembler, Delivery
 from loader.feed import Feed
+from loader.machine import memory_limit
 from loader.order import Order
 from loader.pacing import Pacing
 from loader.plan import PlainPlanner, Planner, Position
@@ -13,12 +14,14 @@ from loader.ranks import Seat, find_seat
 from loader.service.connection import connect
 from loader.settings import Settings
 from loader.skips import Skips
-from loader.source import Source
+from loader.source import GetPool, Source
 from loader.state import Identity
 from loader.stats import Stats
 from workers.columns import Numbers
 from workers.errors import ConfigError, DataError, StateError
 from workers.messages import Request
+
+_PLAN_BYTES_PER_ROW = 32
 
 
 class Engine:
@@ -40,7 +43,7 @@ class Engine:
 
     def planner(self) -> Planner:
         settings, seat = self._settings, self._check_seat()
-        count = self._source.count(None if self._is_closed or settings.workers == 0 else self._get_pool)
+        count = self._source.count(self._scanning_pool())
         order = Order(count, settings.shuffle, settings.seed)
         return PlainPlanner(order, settings.batch_size, settings.last_batch, seat.rank, seat.world_size)
 
@@ -48,7 +51,13 @@ class Engine:
         """Raise whatever is wrong with the settings or the schema, before a loop moves the cursor."""
         self._check_open()
         self._check_seat()
-        self._source.schema(None if self._settings.workers == 0 else self._get_pool)
+        schema = self._source.schema(self._scanning_pool())
+        needed = int(self._settings.batch_size * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
+        if needed > memory_limit():
+            raise ConfigError(
+                f"batch_size is {self._settings.batch_size:,}, so a batch needs about {needed:,} bytes, and "
+                f"this machine has {memory_limit():,}. Lower it, or read fewer fields."
+            )
 
     def require_steps(self) -> None:
         count, settings = self._source.count(), self._settings
@@ -100,6 +109,9 @@ class Engine:
 
         self._feed = Feed(request, planner, pool, assembler, pacing, self._stats)
         return self._feed
+
+    def _scanning_pool(self) -> GetPool:
+        return None if self._is_closed or self._settings.workers == 0 else self._get_pool
 
     def _get_pool(self) -> Pool:
         settings = self._settings

@@ -45,8 +45,8 @@ def _refuse_data_loader_workers() -> None:
     worker = data.get_worker_info() if data else None
     if worker is not None and worker.num_workers > 1:
         raise ConfigError(
-            f"Each of this DataLoader's {worker.num_workers} workers would deliver the same batches. Loop over "
-            "the Loader itself, which has workers of its own, or give the DataLoader num_workers=0."
+            f"Each of this DataLoader's {worker.num_workers} workers would deliver the same batches. "
+            "Loop over the Loader itself, which has workers of its own, or give the DataLoader num_workers=0."
         )
 
 

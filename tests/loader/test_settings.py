@@ -36,6 +36,11 @@ def test_misspelt_options_of_datasets_and_fields_are_explained():
         Field(type="uint8")
 
 
+def test_a_batch_that_cannot_fit_in_memory_is_refused_before_it_is_allocated(numbered):
+    with pytest.raises(ConfigError, match=r"needs about [\d,]+ bytes"):
+        next(iter(Loader(numbered(10), 10**13, workers=0)))
+
+
 def test_signatures_show_the_real_options():
     assert list(inspect.signature(Dataset).parameters) == ["files", "fields", "format"]
 
