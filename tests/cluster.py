@@ -22,11 +22,13 @@ QUIET = {
 
 
 @contextmanager
-def running_cluster(*cpus):
+def running_cluster(*cpus, network=()):
     """Gives the environment of a trainer on the first node."""
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="ray-", ignore_cleanup_errors=True) as folder:
         variables = QUIET | {"RAY_TMPDIR": folder}
-        process = start([sys.executable, "-m", "tests.cluster", folder, *map(str, cpus)], **variables)
+        process = start(
+            [*network, sys.executable, "-m", "tests.cluster", folder, *map(str, cpus)], **variables
+        )
         try:
             address = process.stdout.readline().strip()
             assert address, process.stderr.read()

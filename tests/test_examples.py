@@ -12,10 +12,20 @@ from loader import Dataset, Field, Loader
 from loader.cli.shapes import write_pictures
 from tests.cluster import running_cluster
 from tests.helpers import ROOT, eventually, run, start
+from tests.network import loopback_only, needs_network_namespace
 
 torch = pytest.importorskip("torch")
 
-ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
+pytestmark = needs_network_namespace
+
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def network():
+    """PyTorch's rendezvous asks the name server about its peers, even those on loopback."""
+    with loopback_only() as prefix:
+        yield prefix
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +49,9 @@ def trained_alone(pictures, epochs, momentum):
     return network.state_dict()
 
 
-def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(pictures, tmp_path):
+def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(pictures, network, tmp_path):
     def torchrun(ranks, epochs):
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        launcher = [*network, sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         return [
             *launcher,
@@ -64,7 +74,7 @@ def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(
     torch.testing.assert_close(torch.load(saved)["network"], trained_alone(pictures, epochs, momentum=0.5))
 
 
-def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, tmp_path):
+def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, network, tmp_path):
     pytest.importorskip("pandas")
 
     def trainers():
@@ -76,7 +86,7 @@ def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, tmp_pat
                     found.append(process)
         return found
 
-    with running_cluster(2) as cluster:
+    with running_cluster(2, network=network) as cluster:
         command = [
             sys.executable,
             ROOT / "examples/ray_train.py",
@@ -84,7 +94,7 @@ def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, tmp_pat
             f"--storage={tmp_path}",
             "--epochs=3",
         ]
-        job = start(command, RAY_TRAIN_HEALTH_CHECK_INTERVAL_S=0.3, **cluster, **ON_LOOPBACK)
+        job = start([*network, *command], RAY_TRAIN_HEALTH_CHECK_INTERVAL_S=0.3, **cluster, **ON_LOOPBACK)
         try:
             eventually(lambda: len(list(tmp_path.rglob("state.pt"))) >= 2 or job.poll() is not None, 120)
             originals = trainers()

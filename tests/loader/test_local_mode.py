@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import psutil
 import pytest
 
 from tests.helpers import eventually, is_gone, python_command, run, start, supervised
+from tests.network import needs_network_namespace
 
 TRAINER = """
     import sys
@@ -154,12 +153,7 @@ def test_a_fork_or_a_shutdown_of_ray_gives_an_error_and_no_hang(launch, mixed_fo
     assert output.splitlines() == ["2", "StateError StateError 2", "WorkerError 2"], errors
 
 
-def can_make_network():
-    probe = ["unshare", "--net", "ip", "link", "add", "out", "type", "veth", "peer", "name", "far"]
-    return bool(shutil.which("unshare") and shutil.which("ip")) and not subprocess.run(probe).returncode
-
-
-@pytest.mark.skipif(not can_make_network(), reason="needs the privilege to make a network namespace")
+@needs_network_namespace
 def test_it_listens_on_loopback_only_and_sends_nothing_out(mixed_folder, tmp_path):
     # A network of its own, whose way out leads nowhere and counts what takes it.
     network = """
