@@ -22,7 +22,7 @@ def array(value: Any, is_text: bool = False) -> pa.Array:
     flat = pa.array(value.reshape(-1))
     if value.ndim == 1:
         return flat
-    # Built by hand, because FixedShapeTensorArray.from_numpy_ndarray refuses booleans and empty axes.
+    # Built by hand, because FixedShapeTensorArray.from_numpy_ndarray refuses an empty axis.
     rows, *shape = value.shape
     storage = pa.Array.from_buffers(pa.list_(flat.type, math.prod(shape)), rows, [None], children=[flat])
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), storage)

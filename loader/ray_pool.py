@@ -1,5 +1,6 @@
 """The pool of Ray actors: what to ask of which worker."""
 
+import functools
 import hashlib
 import os
 import threading
@@ -50,10 +51,11 @@ class RayPool:
             call = Call("index", (group, container), needs_catalog=False, owner=owner, allowance=allowance)
             calls.append((group, self._dispatcher.add(call)))
         places = {path: (call, place) for group, call in calls for place, path in enumerate(group)}
+        answer_to = functools.cache(self._dispatcher.wait)  # once per call, not once per file
 
         def result(path: str) -> FileSummary | DataError:
             call, place = places[path]
-            found: FileSummary | DataError = self._dispatcher.wait(call)[place]
+            found: FileSummary | DataError = answer_to(call)[place]
             return found
 
         try:
@@ -103,6 +105,9 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
         _INDEX_BYTES_PER_CALL,
     )
 
+    def send(method: str, arguments: tuple[Any, ...], **options: Any) -> None:
+        dispatcher.add(Call(method, arguments, needs_catalog=False, **options))
+
     def fetch_next(_: Any = None) -> None:
         if (upcoming := next(groups, None)) is None:
             peer.indexes_sent()
@@ -114,9 +119,9 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
             if isinstance(indexes, LoaderError):  # reading those files will raise it in its place
                 fetch_next()
             else:
-                dispatcher.add(Call("adopt_indexes", (group, indexes), False, peer.number, then=fetch_next))
+                send("adopt_indexes", (group, indexes), owner=peer.number, then=fetch_next)
 
-        dispatcher.add(Call("export_indexes", (group,), False, owner, allowance=allowance, then=hand_over))
+        send("export_indexes", (group,), owner=owner, allowance=allowance, then=hand_over)
 
     fetch_next()
 

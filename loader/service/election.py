@@ -40,9 +40,9 @@ class Membership:
         self._connection = self._join()
 
     def await_address(self, timeout: float) -> str:
+        if self._address is not None:
+            return self._address
         for _ in range(3):
-            if self._address is not None:
-                return self._address
             self._connection.settimeout(timeout)
             try:
                 with self._connection.makefile("rb") as lines:
@@ -53,11 +53,9 @@ class Membership:
                 line = b""
             if line:
                 self._address = _accept(json.loads(line))
-            else:  # that supervisor was just leaving
-                self._connection.close()
-                self._connection = self._join()
-        if self._address is not None:
-            return self._address
+                return self._address
+            self._connection.close()  # that supervisor was just leaving
+            self._connection = self._join()
         log = ""
         with suppress(OSError):
             log = (self._folder / LOG_NAME).read_text(errors="replace")[-2000:]
