@@ -1,6 +1,7 @@
 """Shardloader: exact, fast batches for distributed training. Importing it starts nothing."""
 
 from loader.batch import Batch
+from loader.client import connect
 from loader.dataset import Dataset
 from loader.iterator import Loader
 from workers.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
@@ -18,4 +19,5 @@ __all__ = [
     "StateError",
     "WorkerError",
     "__version__",
+    "connect",
 ]

@@ -35,15 +35,26 @@ def build(
     make_loader: Callable[..., Built], path: str | os.PathLike[str], overrides: Mapping[str, Any]
 ) -> Built:
     document = Document(Path(path))
-    options = _arguments(document, (), document.content, make_loader, overrides)
-    if "dataset" not in overrides:
-        options["dataset"] = _dataset(document, options["dataset"], Path(path).absolute().parent)
-    return _construct(document, (), make_loader, options, overrides)
+    if isinstance(document.content, dict) and {"name", "loaders"} & document.content.keys():
+        raise document.error(
+            (), "is a service's config. Start it with `loader serve`, and get its loaders by loader.connect."
+        )
+    options = loader_options(document, (), document.content, make_loader, overrides)
+    return construct(document, (), make_loader, options, overrides)
 
 
-def _dataset(document: Document, content: Any, folder: Path) -> Dataset:
-    place = ("dataset",)
-    options = _arguments(document, place, content, Dataset, {})
+def loader_options(
+    document: Document, place: Place, content: Any, make_loader: Callable[..., Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    options = arguments(document, place, content, make_loader, given)
+    if "dataset" not in given:
+        options["dataset"] = _dataset(document, (*place, "dataset"), options["dataset"])
+    return options
+
+
+def _dataset(document: Document, place: Place, content: Any) -> Dataset:
+    folder = document.path.absolute().parent
+    options = arguments(document, place, content, Dataset, {})
     files = options["files"]
     options["files"] = [
         _beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)
@@ -52,7 +63,7 @@ def _dataset(document: Document, content: Any, folder: Path) -> Dataset:
         options["fields"] = {
             name: _field(document, (*place, "fields", name), fields[name]) for name in fields
         }
-    return _construct(document, place, Dataset, options, {})
+    return construct(document, place, Dataset, options, {})
 
 
 def _beside(folder: Path, pattern: str) -> str:
@@ -68,10 +79,10 @@ def _beside(folder: Path, pattern: str) -> str:
 def _field(document: Document, place: Place, content: Any) -> Field:
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
-    options = _arguments(document, place, content, Field, {})
+    options = arguments(document, place, content, Field, {})
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
-    return _construct(document, place, Field, options, {})
+    return construct(document, place, Field, options, {})
 
 
 def _value(content: Any, dtype: str | None) -> Any:
@@ -89,7 +100,7 @@ def _value(content: Any, dtype: str | None) -> Any:
     return str(content) if isinstance(content, str) else content
 
 
-def _arguments(
+def arguments(
     document: Document, place: Place, content: Any, constructor: Callable[..., Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A section's values, typed as the constructor's arguments. `given` are supplied elsewhere."""
@@ -114,7 +125,7 @@ def _arguments(
     return options
 
 
-def _construct(
+def construct(
     document: Document,
     place: Place,
     constructor: Callable[..., Built],

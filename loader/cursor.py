@@ -38,6 +38,12 @@ class Cursor:
         return self._standing.position
 
     @property
+    def has_moved(self) -> bool:
+        """Whether anything but a peek has happened."""
+        peek = self._peek()
+        return (peek.before if peek else self._standing) != Standing(Position(0))
+
+    @property
     def position_to_save(self) -> Position:
         return self._standing.finished or self.position
 
@@ -100,6 +106,9 @@ class Cursor:
             self._move(Standing(get_planner().next_epoch(position)))
         else:
             self._move(Standing(Position(epoch)))
+
+    def start_at(self, position: Position) -> None:
+        self._move(Standing(position))
 
     def restore(self, position: Position, next_epoch: Position) -> None:
         """`next_epoch` is where to go on from if `position` is an epoch's last batch."""

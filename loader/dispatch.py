@@ -1,71 +1,49 @@
 """Gets calls answered by workers that may be starting, slow, frozen or dead.
 
-Any worker gives the same answer to a call, so one that fails or is overdue is simply made again
+Any worker gives the same answer to a call, so one that fails or is late is simply made again
 elsewhere. All of this happens in the thread that is waiting for an answer.
 """
 
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from loader.backoff import Backoff, is_unreadable
+from loader.calls import Attempt, Call
+from loader.diagnosis import diagnosis, lack_of_workers
 from loader.pool import StoppedError
 from loader.roster import Peer, Roster
+from loader.routing import Router
 from loader.service.crew import Crew
-from loader.transport import Loan, Transport, Transports
-from workers.errors import LoaderError, WorkerError
-from workers.messages import FileSummary, Parcel, UnknownCatalogError
+from loader.service.ticket import Ticket
+from loader.transport import Transports
+from workers.errors import LoaderError
+from workers.messages import FileSummary, Parcel, Piece, UnknownCatalogError
 
 Supply: TypeAlias = Callable[["Dispatcher", Peer, list[FileSummary]], None]
 
-_MOST_OUTSTANDING = 3  # per worker, so that one trainer can't bury the others' calls
-_MOST_FAILURES = 5
+_SUSPECT_DEATHS = 2  # after which a read is done in a child process, where it can harm no worker
+_SUSPECT_ALLOWANCE = 20.0
+_MOST_DEATHS = 8  # besides one for each worker, since a node's workers are lost together
 _LEAST_PATIENCE = 2.0
-_OWNER_START_SECONDS = 15.0
 _POLL_SECONDS = 0.02
-
-
-@dataclass(eq=False)
-class Call:
-    method: str
-    arguments: tuple[Any, ...]
-    needs_catalog: bool = True
-    owner: int | None = None  # the worker that should answer, unless it is unwell
-    capacity: int | None = None  # for a read: the bytes to lend
-    allowance: float = 0.0  # seconds beyond the usual, for a long job
-    then: Callable[[Any], None] | None = None  # given the answer
-    failures: int = 0
-    is_done: bool = False
-    answer: Any = None
-
-
-@dataclass(eq=False)
-class _Attempt:
-    """Kept until the worker replies, even if the call has moved on, so that its loan is not reused."""
-
-    call: Call
-    peer: Peer
-    future: "Future[Any]"
-    lent: tuple[Transport, Loan] | None
-    started: float
 
 
 class Dispatcher:
     """`supply` gets a worker the indexes that it lacks; see `Roster.refresh`."""
 
-    def __init__(self, crew: Crew, size: int, timeout: float, may_share: bool, supply: Supply) -> None:
+    def __init__(self, crew: Crew, ticket: Ticket, may_share: bool, supply: Supply) -> None:
         answered = self._answered = threading.Event()
         self._wake: Callable[[Any], None] = lambda _: answered.set()
-        self.roster = Roster(crew, size, self._wake)
+        self.roster = Roster(crew, ticket, self._wake)
         self._supply = supply
         self.retries = 0
         self._crew = crew
-        self._timeout = timeout
-        self._transports = Transports(may_share, size)
+        self._ticket = ticket
+        self._transports = Transports(may_share, ticket.workers)
         self._calls: list[Call] = []
-        self._attempts: list[_Attempt] = []
+        self._attempts: list[Attempt] = []
         self._usual_seconds = 0.0
 
     def add(self, call: Call) -> Call:
@@ -83,91 +61,103 @@ class Dispatcher:
             self._attempts.remove(attempt)
             self._settle(attempt)
         self.roster.refresh(lambda peer, files: self._supply(self, peer, files))
-        now = time.monotonic()
-        overdue = {attempt for attempt in self._attempts if self._is_overdue(attempt, now)}
-        in_hand = {attempt.call for attempt in self._attempts if attempt not in overdue}
+        patience = min(max(_LEAST_PATIENCE, 8 * self._usual_seconds), self._ticket.timeout / 4)
+        router = Router(self.roster, self._attempts, patience)
         for call in self._calls:
-            if call not in in_hand and (peer := self._choose(call, overdue, now)):
+            if peer := router.choose(call):
                 self._send(call, peer)
 
     def wait(self, call: Call, stop: threading.Event | None = None) -> Any:
-        waited, last = 0.0, time.monotonic()
+        self._advance_until(lambda: call.is_done, stop)
+        if isinstance(call.answer, LoaderError):
+            raise call.answer
+        return call.answer
+
+    def await_all(self) -> None:
+        """Until every worker is ready for reads. Raises the reason of one that refuses."""
+        peers = self.roster.peers
+        self._advance_until(lambda: all(peer.refusal or peer in self.roster.ready(True) for peer in peers))
+        for peer in peers:
+            if peer.refusal:
+                raise peer.refusal
+
+    def _advance_until(self, is_done: Callable[[], bool], stop: threading.Event | None = None) -> None:
+        waited = unserved = 0.0
+        last = time.monotonic()
         while True:
             self._answered.clear()
             self.advance()
-            if call.is_done:
-                break
+            if is_done():
+                return
             if stop is not None and stop.is_set():
                 raise StoppedError
-            if all(peer.is_lost for peer in self.roster.peers):
-                raise self._diagnosis("The workers don't start. Check that every node has shardloader.")
-            if waited > self._timeout + max(other.allowance for other in self._calls):
+            if unserved and (error := lack_of_workers(self._crew, self.roster, self._ticket, unserved)):
+                raise error
+            if waited > self._ticket.timeout + max((call.allowance for call in self._calls), default=0):
                 raise self._diagnosis(
                     f"No worker answered in {waited:.0f} s. If reading takes that long, raise timeout=."
                 )
             self._answered.wait(_POLL_SECONDS)
             # Time that this process spent suspended is not the workers' fault.
             now = time.monotonic()
-            waited, last = waited + min(now - last, 1.0), now
-        if isinstance(call.answer, LoaderError):
-            raise call.answer
-        return call.answer
-
-    def _is_overdue(self, attempt: _Attempt, now: float) -> bool:
-        patience = min(max(_LEAST_PATIENCE, 8 * self._usual_seconds), self._timeout / 4)
-        return now - attempt.started > patience + attempt.call.allowance
-
-    def _choose(self, call: Call, overdue: set[_Attempt], now: float) -> Peer | None:
-        loads = dict.fromkeys(self.roster.ready(call.needs_catalog), 0)
-        for attempt in self._attempts:
-            if attempt.peer in loads:
-                loads[attempt.peer] += 1
-        stuck = {attempt.peer for attempt in overdue}
-        peers = [peer for peer, load in loads.items() if load < _MOST_OUTSTANDING and peer not in stuck]
-        if any(attempt.call is call for attempt in overdue):
-            peers = [peer for peer in peers if loads[peer] == 0]  # a second try delays no first one
-        elif call.owner is not None:
-            owner = self.roster.peers[call.owner]
-            is_absent = owner not in loads and (
-                owner.trouble or now > owner.silent_since + _OWNER_START_SECONDS
-            )
-            if not is_absent and owner not in stuck:
-                return owner if owner in peers else None
-        return min(peers, key=lambda peer: (loads[peer], not self._is_near(peer)), default=None)
-
-    def _is_near(self, peer: Peer) -> bool:
-        return peer.greeting is not None and peer.greeting.node_id == self._crew.node_id
+            elapsed, last = min(now - last, 1.0), now
+            waited += elapsed
+            unserved = 0.0 if self.roster.ready(needs_catalog=False) else unserved + elapsed
 
     def _send(self, call: Call, peer: Peer) -> None:
-        arguments, lent = call.arguments, None
+        arguments, loan = call.arguments, None
         if call.capacity is not None:
-            transport = self._transports.near if self._is_near(peer) else self._transports.far
-            lent = (transport, transport.lend(call.capacity))
-            arguments += (call.capacity, lent[1].address)
-        self.retries += bool(call.failures or any(attempt.call is call for attempt in self._attempts))
-        future = self._crew.call(peer.actor, call.method, *arguments)
-        self._attempts.append(_Attempt(call, peer, future, lent, time.monotonic()))
+            loan = self._transports.lend(call.capacity, self.roster.is_near(peer))
+            arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
+        self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
+        future = self._crew.call(peer.actor, self._ticket, call.method, *arguments)
+        self._attempts.append(Attempt(call, peer, future, loan))
         future.add_done_callback(self._wake)
 
-    def _settle(self, attempt: _Attempt) -> None:
+    def _settle(self, attempt: Attempt) -> None:
         call, peer = attempt.call, attempt.peer
         if error := attempt.future.exception():
-            if attempt.lent:
-                attempt.lent[0].retire(attempt.lent[1])
-            peer.forget(str(error))
-            call.failures += 1
-            if call.failures == _MOST_FAILURES:
-                headline = f"Workers failed {call.failures} times on one request. workers=0 may show why."
-                self._finish(call, self._diagnosis(headline))
+            self._settle_death(attempt, error)
             return
         answer = attempt.future.result()
         if isinstance(answer, UnknownCatalogError):
             peer.forget("")
+        elif attempt.is_overtaken:
+            peer.form.lost(attempt.seconds, time.monotonic())
         elif call in self._calls:
-            if isinstance(answer, Parcel) and attempt.lent:
-                answer = attempt.lent[1].receive(answer)
-                self._usual_seconds = max(answer.seconds, 0.9 * self._usual_seconds)
-            self._finish(call, answer)
+            if isinstance(answer, Parcel) and attempt.loan:
+                answer = attempt.loan.receive(answer)
+            if not (is_unreadable(answer) and self._put_off(call, peer)):
+                self._credit(attempt, answer)
+                self._finish(call, answer)
+
+    def _settle_death(self, attempt: Attempt, error: BaseException) -> None:
+        call = attempt.call
+        if attempt.loan:
+            self._transports.retire(attempt.loan)
+        attempt.peer.forget(str(error))
+        call.deaths += 1
+        if call.rows and call.deaths == _SUSPECT_DEATHS:
+            call.allowance += _SUSPECT_ALLOWANCE
+        if call in self._calls and call.deaths >= _MOST_DEATHS + self._ticket.workers:
+            headline = f"Workers failed {call.deaths} times on one request. workers=0 may show why."
+            self._finish(call, self._diagnosis(headline))
+
+    def _put_off(self, call: Call, peer: Peer) -> bool:
+        """Arrange to try later, and elsewhere if possible. False when it has been tried enough."""
+        call.backoff = call.backoff or Backoff(self._ticket.timeout)
+        call.unreadable_on.add(peer)
+        pause = call.backoff.next_pause()
+        call.not_before = time.monotonic() + pause
+        return pause > 0
+
+    def _credit(self, winner: Attempt, answer: Any) -> None:
+        if not isinstance(answer, Piece) or winner.call.deaths >= _SUSPECT_DEATHS:
+            return
+        self._usual_seconds = max(answer.seconds, 0.9 * self._usual_seconds)
+        winner.peer.form.won(winner.seconds, winner.call.rows)
+        for attempt in self._attempts:
+            attempt.is_overtaken |= attempt.call is winner.call and attempt.started < winner.started
 
     def _finish(self, call: Call, answer: Any) -> None:
         self.cancel(call)
@@ -175,16 +165,5 @@ class Dispatcher:
         if call.then:
             call.then(answer)
 
-    def _diagnosis(self, headline: str) -> WorkerError:
-        lines, now = [headline], time.monotonic()
-        for peer in self.roster.peers:
-            if attempts := [attempt for attempt in self._attempts if attempt.peer is peer]:
-                state = f"has not answered a {attempts[0].call.method} in {now - attempts[0].started:.0f} s"
-            elif peer.trouble:
-                state = f"failed: {peer.trouble.strip()}"
-            elif peer.asked:
-                state = "has not started, or does not answer"
-            else:
-                state = "is idle"
-            lines.append(f"  {peer} {state}")
-        return WorkerError("\n".join(lines))
+    def _diagnosis(self, headline: str) -> LoaderError:
+        return diagnosis(headline, self._crew, self.roster, self._attempts)

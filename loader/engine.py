@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from loader.assembly import Assembler, Delivery
 from loader.feed import Feed
+from loader.hookup import Hookup
 from loader.machine import memory_limit
 from loader.order import Order
-from loader.pacing import Pacing
+from loader.pacing import LEAST_RUNS_HELD, Pacing
 from loader.plan import PlainPlanner, Planner, Position
-from loader.pool import InlinePool, Pool
 from loader.ranks import Seat, find_seat
-from loader.service.connection import connect
 from loader.settings import Settings
 from loader.skips import Skips
 from loader.source import GetPool, Source
@@ -29,17 +28,16 @@ class Engine:
         self._source = source
         self._settings = settings
         self._seat: Seat | None = None
-        self._pool: Pool | None = None
         self._feed: Feed | None = None
         self._stats = Stats()
+        self._hookup = Hookup(str(source), settings, self._stats)
         self._skips = Skips(settings.max_skipped)
         self._is_closed = False
 
-    def identity(self) -> Identity:
+    def identity(self, may_use_workers: bool = False) -> Identity:
         source, settings = self._source, self._settings
-        return Identity(
-            source.count(), source.fingerprint(), settings.shuffle, settings.seed, settings.last_batch
-        )
+        count = source.count(self._scanning_pool() if may_use_workers and self._hookup.is_at_hand else None)
+        return Identity(count, source.fingerprint(), settings.shuffle, settings.seed, settings.last_batch)
 
     def planner(self) -> Planner:
         settings, seat = self._settings, self._check_seat()
@@ -53,11 +51,24 @@ class Engine:
         self._check_seat()
         schema = self._source.schema(self._scanning_pool())
         needed = int(self._settings.batch_size * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
-        if needed > memory_limit():
+        held = 1 if self._settings.workers == 0 else LEAST_RUNS_HELD
+        if held * needed > memory_limit():
+            ahead = f", or {held * needed:,} with those fetched ahead" if held > 1 else ""
             raise ConfigError(
-                f"batch_size is {self._settings.batch_size:,}, so a batch needs about {needed:,} bytes, and "
-                f"this machine has {memory_limit():,}. Lower it, or read fewer fields."
+                f"batch_size is {self._settings.batch_size:,}, so a batch needs about {needed:,} "
+                f"bytes{ahead}, and this machine has {memory_limit():,}. Lower it, or read fewer fields."
             )
+
+    def try_workers(self) -> None:
+        """Have every worker open the files, and raise what the first that can't would."""
+        self.prepare()
+        pool = self._hookup.get_pool()
+        self._source.open_on(pool)
+        pool.await_all()
+
+    def compare_ranks(self) -> None:
+        """For a loop that has proved more than a peek, which one rank may take alone."""
+        self._hookup.compare_ranks(self.identity())
 
     def require_steps(self) -> None:
         count, settings = self._source.count(), self._settings
@@ -70,6 +81,7 @@ class Engine:
 
     def take(self, position: Position) -> Delivery:
         started = time.perf_counter()
+        self._hookup.check_ranks()
         try:
             delivery = (self._feed or self._start_feed()).take(position)
             if delivery.skipped:
@@ -84,8 +96,8 @@ class Engine:
         return delivery
 
     def stats(self) -> Stats:
-        if self._pool is not None:
-            self._stats.workers, self._stats.retries = self._pool.size, self._pool.retries
+        if (pool := self._hookup.pool) is not None:
+            self._stats.workers, self._stats.retries = pool.size, pool.retries
         self._stats.skipped = list(self._skips.listed)
         return self._stats
 
@@ -94,11 +106,13 @@ class Engine:
         if self._feed is not None:
             self._feed.close()
         self.stats()
-        self._feed = self._pool = None
+        self._feed = None
+        self._hookup.close()
 
     def _start_feed(self) -> Feed:
         self._check_open()
-        planner, schema, pool = self.planner(), self._source.schema(), self._get_pool()
+        planner, schema, pool = self.planner(), self._source.schema(), self._hookup.get_pool()
+        self._hookup.take_seat(self._check_seat())
         self._source.open_on(pool)
         pacing = Pacing(self._settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes)
         assembler = Assembler(schema, self._settings.output)
@@ -111,18 +125,7 @@ class Engine:
         return self._feed
 
     def _scanning_pool(self) -> GetPool:
-        return None if self._is_closed or self._settings.workers == 0 else self._get_pool
-
-    def _get_pool(self) -> Pool:
-        settings = self._settings
-        if self._pool is None and settings.workers == 0:
-            self._pool = InlinePool()
-        if self._pool is None:
-            crew = connect(settings.workers, settings.timeout)
-            from loader.ray_pool import RayPool  # after connect, which imports Ray while Ray starts
-
-            self._pool = RayPool(crew, settings.workers, settings.timeout, settings.transport == "auto")
-        return self._pool
+        return None if self._is_closed else self._hookup.get_pool
 
     def _check_seat(self) -> Seat:
         found = find_seat(self._settings.rank, self._settings.world_size)

@@ -81,6 +81,7 @@ class Feed:
                 pending.cancel()
 
     def _top_up(self, in_flight: deque[tuple[Run, Pending]], position: Position) -> Position:
+        self._pacing.workers = self._pool.size
         while len(in_flight) < self._pacing.depth:
             position = next_with_steps(self._planner, position)
             run = self._planner.run(

@@ -14,7 +14,8 @@ from loader.cursor import Cursor, Loop
 from loader.dataset import Dataset
 from loader.engine import Engine
 from loader.plan import LastBatch, following_epoch
-from loader.settings import OnError, Settings, TransportName
+from loader.sampler import Sampler
+from loader.settings import DEFAULT_TIMEOUT, OnError, Settings, TransportName
 from workers.arguments import explains_misspelling, whole_number
 from workers.errors import ConfigError
 
@@ -29,6 +30,9 @@ class Loader:
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
     workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
+    service: the name of a running service, whose workers to use: up to `workers` of them, or 32.
+    job: a name that this job's ranks share; by default found from Ray Train, or MASTER_ADDR and
+        MASTER_PORT. Jobs get equal shares of the workers, and a job's ranks are checked to agree.
     output: "numpy", "torch" or "arrow". None of them copies numbers.
     on_error: "raise" stops at a bad record. "skip" gives a zeroed, masked row in its place, so that ranks
         stay in step, and lists it in `stats()`.
@@ -52,11 +56,13 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
+        service: str | None = None,
+        job: str | None = None,
         output: Output = "numpy",
         on_error: OnError = "raise",
         max_skipped: int = 100,
         prefetch: int | str | None = None,
-        timeout: float = 300.0,
+        timeout: float = DEFAULT_TIMEOUT,
         transport: TransportName = "auto",
     ) -> None:
         if not isinstance(dataset, Dataset):
@@ -75,6 +81,8 @@ class Loader:
             prefetch,
             timeout,
             transport,
+            service,
+            job,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -91,6 +99,7 @@ class Loader:
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
         self._engine = Engine(self._dataset._source, self._settings)
+        self._sampler = Sampler(self._cursor, self._engine.planner, self._settings.last_batch == "roll_over")
         weakref.finalize(self, self._engine.close)
 
     def __repr__(self) -> str:
@@ -114,9 +123,14 @@ class Loader:
         """The steps of `epoch` that are still to come."""
         return self._engine.planner().steps_left(self._cursor.position)
 
+    @property
+    def sampler(self) -> Sampler:
+        """For frameworks, such as Lightning, that announce epochs by `loader.sampler.set_epoch`."""
+        return self._sampler
+
     def __len__(self) -> int:
         """All the steps of `epoch`: the same on every rank, and fixed during a loop."""
-        return self._engine.planner().steps_done(self._cursor.position) + self.remaining
+        return self._sampler.steps_in_epoch()
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
@@ -148,7 +162,7 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, at any batch size, world size or workers."""
-        identity = self._engine.identity()
+        identity = self._engine.identity(may_use_workers=True)
         position = saved_state.load(identity, state)
         self._cursor.restore(position, following_epoch(position, identity.records, identity.last_batch))
 
@@ -195,6 +209,8 @@ class _Batches(Iterator[Batch]):
         if loop.ended:
             raise StopIteration
         cursor.check_current(loop)
+        if loop.delivered == 1:
+            engine.compare_ranks()
         while self._planner.steps_left(cursor.position) == 0:
             if self._endless:
                 engine.require_steps()

@@ -29,11 +29,13 @@ def core_count() -> int:
 
 def _settings(name: str) -> Iterator[str]:
     """A setting of this process's cgroup and of each one above it."""
-    folders = [_CGROUPS]
+    controller, _, name = name.rpartition("/")  # only version 1 has a tree for each controller
+    folders = [_CGROUPS / controller]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::"):
-                for part in Path(line[3:]).parts[1:]:
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                for part in Path(path).parts[1:]:
                     folders.append(folders[-1] / part)
     for folder in folders:
         with suppress(OSError):

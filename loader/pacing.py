@@ -13,28 +13,32 @@ _RUNS_PER_WORKER = 2
 
 # Besides those in flight: one being assembled, the batches that are ready, and the trainer's.
 _RUNS_IN_TRAINER = 3
+LEAST_RUNS_HELD = _RUNS_IN_TRAINER + 1
 
 
 class Pacing:
     def __init__(self, budget: int, workers: int, step_rows: int, row_bytes: float) -> None:
         self._budget = budget
-        self._workers = workers
+        self.workers = workers  # which may join and leave
         self._step_rows = step_rows
         self._row_bytes = max(row_bytes, 1.0)
         self._row_seconds = 0.0
         self._ramp = 1
-        self.run_bytes = min(_RUN_BYTES, budget // (_RUNS_PER_WORKER * workers + _RUNS_IN_TRAINER))
+
+    @property
+    def run_bytes(self) -> int:
+        return min(_RUN_BYTES, self._budget // (_RUNS_PER_WORKER * self.workers + _RUNS_IN_TRAINER))
 
     @property
     def depth(self) -> int:
         """How many runs may be in flight. There is always one, even if a step exceeds the budget."""
         affordable = int(self._budget / max(self.run_bytes, self._step_rows * self._row_bytes))
-        return max(1, min(_RUNS_PER_WORKER * self._workers, affordable - _RUNS_IN_TRAINER))
+        return max(1, min(_RUNS_PER_WORKER * self.workers, affordable - _RUNS_IN_TRAINER))
 
     @property
     def parts(self) -> int:
         """Steps too large for every worker to have its own are shared out, at the cost of a copy."""
-        return max(1, min(self._workers // self.depth, self._step_rows))
+        return max(1, min(self.workers // self.depth, self._step_rows))
 
     def restart(self) -> None:
         self._ramp = 1

@@ -65,7 +65,10 @@ class Planner(Protocol):
     def total_steps(self, epochs: int) -> int: ...
 
     def next_epoch(self, position: Position) -> Position:
-        """The start of the next epoch, from a position with no steps left."""
+        """The start of the next epoch. Under roll_over, all that was not consumed is carried."""
+
+    def start_of(self, epoch: int) -> Position:
+        """Where an epoch starts if all before it ran to their ends."""
 
     def run(self, position: Position, steps: int) -> Run:
         """The next `steps` steps, which must be left in the epoch."""
@@ -114,6 +117,10 @@ class PlainPlanner:
 
     def next_epoch(self, position: Position) -> Position:
         return following_epoch(position, self.order.size, self.last_batch)
+
+    def start_of(self, epoch: int) -> Position:
+        carry = epoch * self.order.size % self._global_batch
+        return Position(epoch, carry if self.last_batch == "roll_over" else 0)
 
     def run(self, position: Position, steps: int) -> Run:
         epoch, carry, consumed, _ = position

@@ -1,16 +1,20 @@
 """The seam between a trainer and whatever decodes for it, and the pool that is the trainer itself."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from loader.backoff import Backoff, is_unreadable
 from loader.machine import core_count
 from workers.buffers import Arena, Block, Recycler
-from workers.errors import DataError
+from workers.errors import DataError, UnreadableError
 from workers.indexes import Indexes
 from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
 from workers.worker import Worker
+
+Answer = TypeVar("Answer")
 
 LOCAL_INDEXES = Indexes()
 
@@ -41,6 +45,9 @@ class Pool(Protocol):
 
     def open(self, catalog: Catalog) -> None: ...
 
+    def await_all(self) -> None:
+        """Wait until every worker has the catalog open. Raises if one can't."""
+
     def describe(self, catalog_key: str, selection: Selection) -> Schema: ...
 
     def submit(self, request: Request, capacity: int, parts: int) -> Pending:
@@ -62,7 +69,8 @@ class InlinePool:
     size = 0
     retries = 0
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = 0.0) -> None:
+        self._timeout = timeout
         self.worker = Worker(LOCAL_INDEXES)
         self._memory = Recycler(Block, keep=8)
 
@@ -70,7 +78,9 @@ class InlinePool:
         threads = ThreadPoolExecutor(min(core_count(), 16))  # scans release the GIL
         try:
             return summaries_or_raise(
-                threads.map(lambda path: self.worker.index([path], container)[0], paths)
+                threads.map(
+                    lambda path: self._retrying(lambda: self.worker.index([path], container)[0]), paths
+                )
             )
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
@@ -78,11 +88,30 @@ class InlinePool:
     def open(self, catalog: Catalog) -> None:
         self.worker.open(catalog)
 
+    def await_all(self) -> None:
+        """The only worker opened it at once."""
+
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
-        return self.worker.describe(catalog_key, selection)
+        return self._retrying(lambda: self.worker.describe(catalog_key, selection))
 
     def submit(self, request: Request, capacity: int, parts: int) -> Pending:
-        return _Deferred(lambda: self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate))
+        def read() -> Piece:
+            return self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate)
+
+        return _Deferred(lambda: self._retrying(read))
+
+    def _retrying(self, work: Callable[[], Answer]) -> Answer:
+        backoff = Backoff(self._timeout)
+        while True:
+            pause = backoff.next_pause()
+            try:
+                answer = work()
+                if not (pause and is_unreadable(answer)):
+                    return answer
+            except UnreadableError:
+                if not pause:
+                    raise
+            time.sleep(pause)
 
 
 class _Deferred:

@@ -1,6 +1,7 @@
 """Finds which trainer this process is. It looks only at frameworks that are already imported."""
 
 import os
+import socket
 import sys
 from dataclasses import dataclass, field
 
@@ -38,6 +39,24 @@ def find_seat(rank: int | None, world_size: int | None) -> Seat:
             f"There is no {seat}. Give a rank from 0 to world_size - 1, and world_size with it."
         )
     return seat
+
+
+def find_job() -> str | None:
+    """A name that this process's launcher gave all its ranks, and no other job running now."""
+    if _from_ray_train():
+        ray = sys.modules["ray"]
+        return f"{ray.train.get_context().get_experiment_name()}/{ray.get_runtime_context().get_job_id()}"
+    host, port = (os.environ.get(name, "").strip() for name in ("MASTER_ADDR", "MASTER_PORT"))
+    if not host or port in ("", "0"):
+        return None
+    is_this_host = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
+    return f"{socket.gethostname() if is_this_host else host}:{port}"
+
+
+def spans_job(seat: Seat) -> bool:
+    """False for a group within the launcher's ranks, which may well read other data than the next group."""
+    launched = _from_ray_train() or _from_torch()
+    return str(seat.world_size) == (str(launched.world_size) if launched else os.environ.get("WORLD_SIZE"))
 
 
 def _refuse_data_loader_workers() -> None:

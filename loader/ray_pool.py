@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from loader.dispatch import Call, Dispatcher
+from loader.calls import Call
+from loader.dispatch import Dispatcher
 from loader.pool import Pending, summaries_or_raise
 from loader.roster import Peer
 from loader.service.crew import Crew
+from loader.service.ticket import Ticket
 from workers.columns import Numbers
 from workers.errors import DataError, LoaderError
 from workers.files import current_stamp
@@ -25,6 +27,7 @@ Item = TypeVar("Item")
 _FILES_PER_CALL = 256
 _SCANNED_BYTES_PER_CALL = 1 << 30
 _INDEX_BYTES_PER_CALL = 32 << 20
+_UNSEEN_BYTES = 1 << 30  # the size assumed for a file that only the workers can see
 _SLOWEST_SCAN = 10e6  # bytes per second that storage is given before a scan counts as stuck
 
 
@@ -35,18 +38,22 @@ def owner_of(path: str, workers: int) -> int:
 
 
 class RayPool:
-    def __init__(self, crew: Crew, size: int | None, timeout: float, may_share: bool) -> None:
-        self.size = size or crew.default_size()
-        self._dispatcher = Dispatcher(crew, self.size, timeout, may_share, _supply_indexes)
+    def __init__(self, crew: Crew, ticket: Ticket, may_share: bool) -> None:
+        self._dispatcher = Dispatcher(crew, ticket, may_share, _supply_indexes)
+        self._crashers: dict[int, str] = {}
+
+    @property
+    def size(self) -> int:
+        return max(len(self._dispatcher.roster.peers), 1)
 
     @property
     def retries(self) -> int:
         return self._dispatcher.retries
 
     def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
-        sizes = {path: stamp.size if (stamp := current_stamp(path)) else 0 for path in paths}
-        calls = []
-        for owner, group in _by_owner(paths, str, self.size, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
+        sizes = {path: stamp.size if (stamp := current_stamp(path)) else _UNSEEN_BYTES for path in paths}
+        peers, calls = self._dispatcher.roster.peers, []
+        for owner, group in _by_owner(paths, str, peers, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
             allowance = sum(sizes[path] for path in group) / _SLOWEST_SCAN + 0.05 * len(group)
             call = Call("index", (group, container), needs_catalog=False, owner=owner, allowance=allowance)
             calls.append((group, self._dispatcher.add(call)))
@@ -67,6 +74,9 @@ class RayPool:
     def open(self, catalog: Catalog) -> None:
         self._dispatcher.roster.catalog = catalog
 
+    def await_all(self) -> None:
+        self._dispatcher.await_all()
+
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
         schema: Schema = self._dispatcher.wait(
             self._dispatcher.add(Call("describe", (catalog_key, selection)))
@@ -75,9 +85,13 @@ class RayPool:
 
     def submit(self, request: Request, capacity: int, parts: int) -> Pending:
         calls: list[tuple[Call, Numbers | None]] = []
+        learn = functools.partial(_learn_crashers, self._crashers)
+        if self._crashers:
+            request = replace(request, crashers=self._crashers)
         for positions in np.array_split(np.arange(len(request.records)), parts) if parts > 1 else [None]:
             part = request if positions is None else replace(request, records=request.records[positions])
-            calls.append((self._dispatcher.add(Call("read", (part,), capacity=capacity)), positions))
+            call = Call("read", (part,), capacity=capacity, rows=len(part.records), then=learn)
+            calls.append((self._dispatcher.add(call), positions))
         self._dispatcher.advance()
         return _PendingRun(self._dispatcher, calls)
 
@@ -95,12 +109,18 @@ class _PendingRun:
             self._dispatcher.cancel(call)
 
 
+def _learn_crashers(crashers: dict[int, str], answer: Piece | LoaderError) -> None:
+    """So that later epochs cost no more workers."""
+    if isinstance(answer, Piece):
+        crashers.update(answer.crashers)
+
+
 def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]) -> None:
     """Relay indexes from their owners to a worker on another node, one bounded group at a time."""
     groups = _by_owner(
         dict.fromkeys(files),
         lambda file: file.path,
-        len(dispatcher.roster.peers),
+        dispatcher.roster.peers,
         lambda file: 8 * file.count,
         _INDEX_BYTES_PER_CALL,
     )
@@ -119,7 +139,7 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
             if isinstance(indexes, LoaderError):  # reading those files will raise it in its place
                 fetch_next()
             else:
-                send("adopt_indexes", (group, indexes), owner=peer.number, then=fetch_next)
+                send("adopt_indexes", (group, indexes), owner=peer, then=fetch_next)
 
         send("export_indexes", (group,), owner=owner, allowance=allowance, then=hand_over)
 
@@ -129,15 +149,15 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
 def _by_owner(
     items: Iterable[Item],
     path: Callable[[Item], str],
-    workers: int,
+    peers: list[Peer],
     size: Callable[[Item], int],
     most_bytes: int,
-) -> Iterator[tuple[int, list[Item]]]:
+) -> Iterator[tuple[Peer | None, list[Item]]]:
     """Groups of one owner's items, each small enough for one call."""
-    groups: dict[int, list[Item]] = defaultdict(list)
-    totals: dict[int, int] = defaultdict(int)
+    groups: dict[Peer | None, list[Item]] = defaultdict(list)
+    totals: dict[Peer | None, int] = defaultdict(int)
     for item in items:
-        owner = owner_of(path(item), workers)
+        owner = peers[owner_of(path(item), len(peers))] if peers else None
         groups[owner].append(item)
         totals[owner] += size(item)
         if len(groups[owner]) == _FILES_PER_CALL or totals[owner] >= most_bytes:

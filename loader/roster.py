@@ -1,19 +1,24 @@
-"""Which of a pool's workers are ready, and getting the others there."""
+"""Which workers one loader uses, which of them are ready, and getting the others there."""
 
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from ray.exceptions import ActorDiedError, ActorUnschedulableError
-
+from loader.form import Form
 from loader.service.crew import Crew
+from loader.service.reports import Roll
+from loader.service.spec import UNNAMED
+from loader.service.ticket import Ticket
 from workers.errors import LoaderError
 from workers.messages import Catalog, FileSummary, Greeting
 
-_REGREET_SECONDS = 0.1
-_MOST_DEATHS = 3  # in a row, without ever answering
+_REGREET_SECONDS = 0.2
+_REFUSED_SECONDS = 2.0
+
+_log = logging.getLogger("shardloader")
 
 
 @dataclass(eq=False)
@@ -21,75 +26,106 @@ class Peer:
     """One worker, as one pool knows it."""
 
     number: int
-    actor: Any
+    actor: Any | None = None
     greeting: Greeting | None = None  # None until it answers, and again after a failure
     catalog: Catalog | None = None  # that it has open
     silent_since: float = field(default_factory=time.monotonic)
     asked: "tuple[Future[Any], Catalog | None] | None" = None
     awaits_indexes: bool = False
     may_scan: bool = False
-    deaths: int = 0
     trouble: str = ""
-
-    @property
-    def is_lost(self) -> bool:
-        return self.deaths >= _MOST_DEATHS
+    refusal: LoaderError | None = None  # why it can't take the catalog
+    form: Form = field(default_factory=Form)
 
     def forget(self, trouble: str) -> None:
-        """It may have restarted, with empty caches and on another node."""
-        self.greeting = self.catalog = None
+        """It may have restarted, with empty caches and on another node, or been hired anew."""
+        self.actor = self.greeting = self.catalog = None
         self.silent_since = time.monotonic()
         self.may_scan = False
         self.trouble = trouble
+        self.form = Form()
 
     def indexes_sent(self) -> None:
         # Any that did not get through, it can make itself.
         self.awaits_indexes, self.may_scan = False, True
 
+    @property
+    def is_resting(self) -> bool:
+        pause = _REFUSED_SECONDS if self.refusal else _REGREET_SECONDS
+        return bool(self.trouble) and time.monotonic() < self.silent_since + pause
+
     def __str__(self) -> str:
-        where = f" (pid {self.greeting.pid} on {self.greeting.host})" if self.greeting else ""
-        return f"worker {self.number}{where}"
+        return f"worker {self.number}" + (f" ({self.greeting.where})" if self.greeting else "")
 
 
 class Roster:
-    def __init__(self, crew: Crew, size: int, wake: Callable[[Any], None]) -> None:
-        self.peers = [Peer(number, actor) for number, actor in enumerate(crew.hire(size))]
+    def __init__(self, crew: Crew, ticket: Ticket, wake: Callable[[Any], None]) -> None:
+        self.peers: list[Peer] = []
         self.catalog: Catalog | None = None
+        self.has_had_workers = False
         self._crew = crew
+        self._ticket = ticket
         self._wake = wake
+        self._roll: Roll | None = None
+        self._has_warned = False
+        self._follow_roll()
 
     def ready(self, needs_catalog: bool) -> list[Peer]:
         return [p for p in self.peers if p.greeting and (not needs_catalog or p.catalog is self.catalog)]
 
+    def is_near(self, peer: Peer) -> bool:
+        return peer.greeting is not None and peer.greeting.where.node_id == self._crew.where.node_id
+
     def refresh(self, supply: Callable[[Peer, list[FileSummary]], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
+        self._follow_roll()
         for peer in self.peers:
             if peer.asked and peer.asked[0].done():
                 (future, catalog), peer.asked = peer.asked, None
                 if unindexed := self._hear(peer, future, catalog):
                     peer.awaits_indexes = True
                     supply(peer, unindexed)
-            if peer.asked or peer.awaits_indexes or peer.is_lost:
-                continue
-            is_resting = peer.trouble and time.monotonic() < peer.silent_since + _REGREET_SECONDS
-            if (peer.greeting is None or peer.catalog is not self.catalog) and not is_resting:
-                future = self._crew.call(peer.actor, "greet", self.catalog, peer.may_scan)
-                peer.asked = (future, self.catalog)
-                future.add_done_callback(self._wake)
+            is_ready = peer.greeting is not None and peer.catalog is self.catalog
+            if not (is_ready or peer.asked or peer.awaits_indexes or peer.is_resting):
+                self._greet(peer)
+
+    def _follow_roll(self) -> None:
+        roll = self._crew.roll
+        if roll is None or roll is self._roll:
+            return
+        self._roll, known = roll, {peer.number: peer for peer in self.peers}
+        numbers = list(range(len(roll.nodes)))
+        if self._crew.desk.service != UNNAMED:
+            # A manager that has just restarted has heard from none, so those in use are kept.
+            numbers = [number for number in numbers if roll.nodes[number] or number in known]
+            # The nearest first. Each loader has its own order for the rest, which spreads the load.
+            here, key = self._crew.where.node_id, self._ticket.key
+            numbers.sort(key=lambda n: (not roll.nodes[n], roll.nodes[n] != here, hash(f"{key} {n}")))
+        self.peers = [known.get(number) or Peer(number) for number in sorted(numbers[: self._ticket.workers])]
+
+    def _greet(self, peer: Peer) -> None:
+        peer.actor = peer.actor or self._crew.desk.worker(peer.number)
+        if peer.actor is None:
+            peer.forget("it has been removed")
+            return
+        future = self._crew.call(peer.actor, self._ticket, "greet", self.catalog, peer.may_scan)
+        peer.asked = (future, self.catalog)
+        future.add_done_callback(self._wake)
 
     def _hear(self, peer: Peer, future: "Future[Any]", catalog: Catalog | None) -> list[FileSummary]:
-        if error := future.exception():
-            peer.forget(str(error))
-            # Ray restarts a worker that crashes. This one was removed, lost its node or never started.
-            if isinstance(error, ActorDiedError | ActorUnschedulableError):
-                peer.deaths += 1
-                peer.actor = self._crew.replace(peer.number, peer.actor)
+        answer = future.exception() or future.result()
+        peer.refusal = answer if isinstance(answer, LoaderError) else None
+        if not isinstance(answer, Greeting):
+            peer.forget(str(answer))
+            self._warn_of_refusal(peer)
             return []
-        greeting = future.result()
-        if isinstance(greeting, LoaderError):
-            raise greeting
-        peer.greeting, peer.deaths, peer.trouble = greeting, 0, ""
-        if catalog is not None and greeting.unindexed:
-            return [catalog.files[number] for number in greeting.unindexed]
+        peer.greeting, peer.trouble, self.has_had_workers = answer, "", True
+        if catalog is not None and answer.unindexed:
+            return [catalog.files[number] for number in answer.unindexed]
         peer.catalog = catalog
         return []
+
+    def _warn_of_refusal(self, peer: Peer) -> None:
+        if peer.refusal and not self._has_warned and self.ready(needs_catalog=True):
+            self._has_warned = True
+            _log.warning("%s is left out, and the others go on: %s", peer, peer.refusal)

@@ -10,11 +10,14 @@ import numpy as np
 from loader.assembly import Output
 from loader.machine import memory_limit
 from loader.plan import LastBatch
+from loader.service.spec import service_name
 from workers.arguments import is_integer, whole_number
 from workers.errors import ConfigError, suggest
 
 OnError: TypeAlias = Literal["raise", "skip"]
 TransportName: TypeAlias = Literal["auto", "object_store"]
+
+DEFAULT_TIMEOUT = 300.0
 
 _CHOICES = {"last_batch": LastBatch, "output": Output, "on_error": OnError, "transport": TransportName}
 _DEFAULT_PREFETCH = 256 << 20
@@ -37,6 +40,8 @@ class Settings:
     prefetch: int | str | None
     timeout: float
     transport: TransportName
+    service: str | None = None
+    job: str | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -56,6 +61,10 @@ class Settings:
         self.shuffle, self.seed = bool(self.shuffle), int(self.seed)
         if not isinstance(self.timeout, numbers.Real) or not 0 < self.timeout < math.inf:
             raise ConfigError(f"timeout is {self.timeout!r}. Give a number of seconds above 0.")
+        if self.service is not None:
+            self.service = service_name("service", self.service)
+        if self.job is not None and not (isinstance(self.job, str) and self.job):
+            raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
         if self.prefetch is not None:
             self.prefetch = _byte_size("prefetch", self.prefetch)
 

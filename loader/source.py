@@ -4,13 +4,14 @@ import hashlib
 import struct
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from loader.pool import LOCAL_INDEXES, InlinePool, Pool
 from workers.columns import Column, Numbers
-from workers.errors import DataError
+from workers.errors import DataError, UnreadableError
 from workers.messages import Catalog, FileSummary, Request, Schema, Selection
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
@@ -94,9 +95,12 @@ class FileSource:
 
     def _get_catalog(self, get_pool: GetPool = None) -> Catalog:
         if self._catalog is None:
-            known = {path: LOCAL_INDEXES.cached_summary(path, self._container) for path in self._paths}
-            found = {path: summary for path, summary in known.items() if summary}
-            if unknown := [path for path in known if path not in found]:
+            found: dict[str, FileSummary] = {}
+            for path in self._paths:
+                with suppress(UnreadableError):  # the workers may see what this process can't
+                    if summary := LOCAL_INDEXES.cached_summary(path, self._container):
+                        found[path] = summary
+            if unknown := [path for path in dict.fromkeys(self._paths) if path not in found]:
                 pool = self._local if get_pool is None else get_pool()
                 found.update(zip(unknown, pool.index(unknown, self._container), strict=True))
                 self._is_indexed_here = pool is self._local

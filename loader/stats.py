@@ -5,6 +5,8 @@ from typing import Any
 
 from workers.messages import Piece
 
+_MOST_REPLACED = 100
+
 
 @dataclass
 class Stats:
@@ -15,7 +17,11 @@ class Stats:
     workers: int = 0
     retries: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
+    replaced: list[dict[str, Any]] = field(default_factory=list)
     pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
+
+    def note_replaced(self, replacement: dict[str, Any]) -> None:
+        self.replaced = [*self.replaced, replacement][-_MOST_REPLACED:]
 
     def count_pieces(self, pieces: list[Piece]) -> None:
         for piece in pieces:

@@ -1,5 +1,6 @@
 """How a piece's buffers get from a worker to the trainer."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -78,9 +79,18 @@ class ObjectStoreTransport:
 
 
 class Transports:
-    """For workers on the trainer's node, and for those on others."""
+    """Segments for workers on the trainer's node where they can be had, and otherwise the object store."""
 
     def __init__(self, may_share: bool, workers: int) -> None:
         keep = 4 * workers + 16  # well over the runs in flight and in the trainer
-        self.far: Transport = ObjectStoreTransport(keep)
-        self.near = SegmentTransport(keep) if may_share and segments.SUPPORTED else self.far
+        self._far: Transport = ObjectStoreTransport(keep)
+        self._near = SegmentTransport(keep) if may_share and segments.SUPPORTED else self._far
+
+    def lend(self, capacity: int, is_near: bool) -> Loan:
+        if is_near:
+            with suppress(OSError, MemoryError):  # a sandbox or a limit may forbid a segment
+                return self._near.lend(capacity)
+        return self._far.lend(capacity)
+
+    def retire(self, loan: Loan) -> None:
+        self._near.retire(loan)

@@ -25,7 +25,7 @@ class Unquoted(str):
 
 class Document:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._lines: dict[Place, int] = {}
         self._values = 0
         root = self._compose()
@@ -35,11 +35,11 @@ class Document:
         while place and place not in self._lines:
             place = place[:-1]
         line = f", line {self._lines[place]}" if place else ""
-        return ConfigError(f"{self._path}{line}: {problem}")
+        return ConfigError(f"{self.path}{line}: {problem}")
 
     def _compose(self) -> yaml.Node | None:
         try:
-            with open(self._path, "rb") as file:
+            with open(self.path, "rb") as file:
                 text = file.read(_MOST_BYTES + 1)
             if len(text) > _MOST_BYTES:
                 raise self.error((), "is too large for a config. List files with a glob or a brace range.")
@@ -52,7 +52,7 @@ class Document:
             if "\N{NO-BREAK SPACE}".encode() in text:
                 advice = "The file has no-break spaces, as pasted text may; replace them with plain ones."
             problem = f"is not valid YAML: {error.problem}. {advice}"
-            raise ConfigError(f"{self._path}, line {line}: {problem}") from None
+            raise ConfigError(f"{self.path}, line {line}: {problem}") from None
         except yaml.YAMLError:
             raise self.error((), "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
         except RecursionError:

@@ -31,9 +31,9 @@ def test_workers_never_import_loader():
     assert {path.split("/")[0] for path in importers_of("loader")} == {"loader"}
 
 
-def test_only_the_pool_the_service_and_the_actor_know_ray():
+def test_only_the_service_and_the_actor_know_ray():
     others = {path for path in importers_of("ray") if not path.startswith("loader/service/")}
-    assert others == {"loader/roster.py", "workers/actor.py"}
+    assert others == {"workers/actor.py"}
 
 
 def test_only_the_torch_output_imports_torch():

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import ray
 
+from workers.activity import long_activity
+from workers.apart import read_apart
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Array, Numbers
 from workers.errors import DataError, LoaderError, WorkerError
@@ -21,46 +23,68 @@ from workers.messages import (
     FileSummary,
     Greeting,
     Parcel,
+    Pulse,
     Request,
     Schema,
     Selection,
     UnknownCatalogError,
+    Whereabouts,
 )
 from workers.segments import BorrowedSegments, SegmentAddress
-from workers.version import __version__
+from workers.turns import Turns
+from workers.version import require_version
 from workers.worker import Worker
+
+# Workers reserve no CPUs unless a service says so, and so start even where trainers hold them all. Only
+# the pool retries a call, since only it knows that the lent segment must not be used again.
+OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_task_retries": 0,
+    "enable_task_events": False,
+    "max_concurrency": 64,  # the calls among which turns are fair; more wait their turn to be one of them
+    "concurrency_groups": {"pulse": 1},
+}
 
 _TIDY_SECONDS = 0.5
 _IDLE_CATALOG_SECONDS = 600.0
 
 
 class Actor:
+    """Ray's threads only wait here. The work is done in one thread, in the order that `Turns` chooses."""
+
     def __init__(self) -> None:
         self._worker = Worker(Indexes())
         self._segments = BorrowedSegments()
-        self._scratch = Recycler(Block, keep=2)
+        self._scratch = Recycler(Block, keep=4)
+        self._turns = Turns()
+        self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
     def call(self, version: str, message: bytes) -> Any:
         """Run one of the methods below. Errors return as values, so they reach users unwrapped."""
         try:
-            if version != __version__:
-                raise WorkerError(
-                    f"The trainer has shardloader {version}, but host {os.uname().nodename} has "
-                    f"{__version__}. Install the same version on every node."
-                )
-            method, arguments = pickle.loads(message)
-            return getattr(self, f"_{method}")(*arguments)
+            require_version(version)
+            caller, method, arguments = pickle.loads(message)
+            return self._turns.take(caller, method, lambda: getattr(self, f"_{method}")(*arguments))
         except (LoaderError, UnknownCatalogError) as error:
             return error.with_traceback(None)
         except Exception:
-            return WorkerError(f"A worker on host {os.uname().nodename} failed:\n{traceback.format_exc()}")
+            return WorkerError(f"A worker on host {self._where.host} failed:\n{traceback.format_exc()}")
+
+    @ray.method(concurrency_group="pulse")
+    def pulse(self, version: str) -> Pulse | WorkerError:
+        try:
+            require_version(version)
+        except WorkerError as error:
+            return error
+        return Pulse(self._where, self._turns.finished, self._turns.waiting, long_activity(self._turns))
 
     def _greet(self, catalog: Catalog | None, may_scan: bool) -> Greeting:
         unindexed = [] if catalog is None or may_scan else self._worker.unindexed(catalog)
         if catalog is not None and not unindexed:
             self._worker.open(catalog)
-        return Greeting(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid(), unindexed)
+        return Greeting(self._where, unindexed)
 
     def _index(self, paths: list[str], container: str | None) -> list[FileSummary | DataError]:
         return self._worker.index(paths, container)
@@ -74,10 +98,15 @@ class Actor:
     def _describe(self, catalog_key: str, selection: Selection) -> Schema:
         return self._worker.describe(catalog_key, selection)
 
-    def _read(self, request: Request, capacity: int, address: SegmentAddress | None) -> Parcel:
+    def _read(
+        self, request: Request, is_suspect: bool, capacity: int, address: SegmentAddress | None
+    ) -> Parcel:
         segment = self._segments.open(address) if address else None
         arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
-        piece = self._worker.read(request, arena.allocate)
+        if is_suspect:
+            piece = read_apart(self._worker.catalog(request.catalog_key), request)
+        else:
+            piece = self._worker.read(request, arena.allocate)
         arrays: dict[str, list[Extent | Array | None]] = {
             name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
             for name, column in piece.columns.items()

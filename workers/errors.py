@@ -55,6 +55,10 @@ class DataError(LoaderError):
         return f"{place}: {self.args[0]}" if place else str(self.args[0])
 
 
+class UnreadableError(DataError):
+    """The system refused or failed to read a file. Unlike a fault in its bytes, that may pass."""
+
+
 class RecordIndexError(LoaderError, IndexError):
     """A record number is out of range. Being an IndexError, it also ends iteration over a dataset."""
 

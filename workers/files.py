@@ -3,17 +3,20 @@
 import hashlib
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from workers.buffers import Memory, fresh
-from workers.errors import DataError
+from workers.errors import DataError, UnreadableError
 from workers.native import kernels
 
 # Saved states identify data by these samples, so their places and size never change.
 _SAMPLE_BYTES = 4096
+
+_paths_by_thread: dict[int, str] = {}
 
 
 class Stamp(NamedTuple):
@@ -42,6 +45,7 @@ class OpenFile:
 
 @contextmanager
 def open_file(path: str) -> Iterator[OpenFile]:
+    _paths_by_thread[threading.get_ident()] = path
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would otherwise wait
         try:
@@ -49,11 +53,18 @@ def open_file(path: str) -> Iterator[OpenFile]:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise DataError(
+        raise UnreadableError(
             f"can't be read on host {os.uname().nodename}: {error.strerror}. Check that the file is there "
             "and readable, under the same path on every node.",
             path=path,
         ) from None
+    finally:
+        _paths_by_thread.pop(threading.get_ident(), None)
+
+
+def path_open_in(thread: int) -> str | None:
+    """For saying where a thread is stuck."""
+    return _paths_by_thread.get(thread)
 
 
 def current_stamp(path: str) -> Stamp | None:

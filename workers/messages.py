@@ -1,6 +1,7 @@
 """What trainers and workers say to each other."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from workers.columns import Array, Column, Numbers
 from workers.errors import DataError
@@ -77,10 +78,13 @@ class Schema:
 
 @dataclass(frozen=True)
 class Request:
+    """`crashers` are records not to touch, each with the problem to report in its place."""
+
     catalog_key: str
     schema: Schema
     records: Array
     skips_bad: bool = False
+    crashers: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -89,7 +93,7 @@ class Piece:
 
     `error` is the first record that could not be read, and the rows end just before it. `positions`
     are the places in the run of the rows asked for; None stands for the whole run, in order.
-    `skipped` has the rows that are blank in place of a bad record.
+    `skipped` has the rows that are blank in place of a bad record. `crashers` are those newly found.
     """
 
     columns: dict[str, Column]
@@ -97,6 +101,7 @@ class Piece:
     error: DataError | None = None
     positions: Numbers | None = None
     skipped: dict[int, DataError] = field(default_factory=dict)
+    crashers: dict[int, str] = field(default_factory=dict)
     seconds: float = 0.0
     transport: str = "inline"
 
@@ -123,14 +128,48 @@ class Parcel:
     arrays: dict[str, list[Extent | Array | None]]
 
 
+class Caller(NamedTuple):
+    """Whose share of a worker's time a call comes out of."""
+
+    job: str
+    loader: str
+
+
+class Whereabouts(NamedTuple):
+    node_id: str
+    host: str
+    pid: int
+
+    def __str__(self) -> str:
+        return f"pid {self.pid} on {self.host}"
+
+
 @dataclass(frozen=True)
 class Greeting:
     """A worker's answer to being given a catalog. `unindexed` numbers the files whose index it lacks."""
 
-    node_id: str
-    host: str
-    pid: int
+    where: Whereabouts
     unindexed: list[int]
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A call that has been running for a while. `path` is the file that it is opening or scanning."""
+
+    method: str
+    path: str | None
+    stack: str
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """A worker's sign of life, which it gives even in the middle of a call."""
+
+    where: Whereabouts
+    calls_finished: int
+    calls_waiting: int
+    activity: Activity | None
 
 
 class UnknownCatalogError(Exception):

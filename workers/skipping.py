@@ -1,6 +1,8 @@
 """Reads past bad records, leaving a blank row in the place of each."""
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,17 +12,33 @@ from workers.errors import DataError
 from workers.formats.base import Reader
 from workers.messages import FieldSpec, Piece, Schema
 
+Read: TypeAlias = Callable[[Schema, Numbers, Allocate], Piece]
+
 # Finding a fault can cost a decode of all the rows asked for, so after one, few are asked for.
 _ROWS_AFTER_FAULT = 32
 
 
-def read_skipping(reader: Reader, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+def avoiding(crashers: dict[int, str], reader: Reader) -> Read:
+    """The reader's `read`, which takes these records for bad without touching them."""
+
+    def read(schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+        rows = np.flatnonzero(np.isin(records, list(crashers)))
+        piece = reader.read(schema, records[: rows[0]] if len(rows) else records, allocate)
+        if len(rows) and piece.error is None:
+            record = int(records[rows[0]])
+            piece.error = reader.blame(record, crashers[record])
+        return piece
+
+    return read if crashers else reader.read
+
+
+def read_skipping(read: Read, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
     """Only a record's own fault is skipped. That of a whole file may pass, and still ends the piece."""
     parts: list[Piece] = []
     skipped: dict[int, DataError] = {}
     done, window, error = 0, len(records), None
     while done < len(records) and error is None:
-        part = reader.read(schema, records[done : done + window], fresh if parts else allocate)
+        part = read(schema, records[done : done + window], fresh if parts else allocate)
         if not parts and part.error is None:
             return part
         parts.append(part)

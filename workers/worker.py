@@ -12,7 +12,7 @@ from workers.formats import CONTAINERS
 from workers.formats.base import Reader
 from workers.indexes import Indexes
 from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection, UnknownCatalogError
-from workers.skipping import read_skipping
+from workers.skipping import avoiding, read_skipping
 
 
 class Worker:
@@ -21,6 +21,7 @@ class Worker:
     def __init__(self, indexes: Indexes) -> None:
         self.indexes = indexes
         self._readers: dict[str, Reader] = {}
+        self._catalogs: dict[str, Catalog] = {}
         self._used_at: dict[str, float] = {}
 
     def index(self, paths: list[str], container: str | None) -> list[FileSummary | DataError]:
@@ -56,6 +57,7 @@ class Worker:
     def open(self, catalog: Catalog) -> None:
         self._used_at[catalog.key] = time.monotonic()
         if catalog.key not in self._readers:
+            self._catalogs[catalog.key] = catalog
             self._readers[catalog.key] = CONTAINERS[catalog.container].reader(catalog, self.indexes.offsets)
 
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
@@ -64,22 +66,27 @@ class Worker:
     def read(self, request: Request, allocate: Allocate) -> Piece:
         started = time.perf_counter()
         records = request.records.astype(np.int64, copy=False)
-        reader = self._reader(request.catalog_key)
+        read = avoiding(request.crashers, self._reader(request.catalog_key))
         if request.skips_bad:
-            piece = read_skipping(reader, request.schema, records, allocate)
+            piece = read_skipping(read, request.schema, records, allocate)
         else:
-            piece = reader.read(request.schema, records, allocate)
+            piece = read(request.schema, records, allocate)
         piece.seconds = time.perf_counter() - started
         return piece
 
     def read_one(self, catalog_key: str, schema: Schema, record: int) -> dict[str, Column | None]:
         return self._reader(catalog_key).read_one(schema, record)
 
+    def catalog(self, key: str) -> Catalog:
+        self._reader(key)
+        return self._catalogs[key]
+
     def drop_idle(self, seconds: float) -> None:
         """Close the catalogs unused for that long, since a trainer that dies can't say it has finished."""
         for key, used_at in list(self._used_at.items()):
             if used_at < time.monotonic() - seconds:
                 self._readers.pop(key, None)
+                self._catalogs.pop(key, None)
                 del self._used_at[key]
 
     def _reader(self, catalog_key: str) -> Reader:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from loader import ConfigError, Dataset, Loader, LoaderError, __version__
+from loader.cli import service
 from loader.cli.demo import run_demo
 from loader.cli.run import feed_trainers
 
@@ -76,6 +77,10 @@ def run(
 def demo(workers: Workers = None) -> None:
     """Make a small image set, and train a classifier on it with two trainers."""
     run_demo(workers)
+
+
+for command in (service.serve, service.status, service.scale, service.stop):
+    app.command()(command)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from loader import Loader
 from loader.cli.tally import Tally
 from loader.cli.trainers import Trainers
+from loader.cli.wording import some
 from workers.columns import Numbers
 
 _REPORT_SECONDS = 0.1
@@ -52,10 +53,10 @@ def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     assert tally is not None
 
     rows, seconds = sum(tally.rows), max(last_at - first_at, 1e-6)
-    print(f"{_some(trainers, 'trainer')}, {_some(epochs, 'epoch')}: {_some(tally.steps[0], 'step')} each")
+    print(f"{some(trainers, 'trainer')}, {some(epochs, 'epoch')}: {some(tally.steps[0], 'step')} each")
     if rows:
         print(
-            f"{_some(rows, 'record')} in {seconds:.2f} s, after {first_at - started:.1f} s of start-up: "
+            f"{some(rows, 'record')} in {seconds:.2f} s, after {first_at - started:.1f} s of start-up: "
             f"{rows / seconds:,.0f} records/s"
         )
     problems = tally.problems()
@@ -67,10 +68,6 @@ def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
         else f"OK: every record arrived exactly once per epoch{but}"
     )
     return not problems
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:

@@ -1,1 +1,1 @@
-"""Who runs the workers: a private Ray on this machine, or the user's cluster."""
+"""Who runs the workers: a named service, local mode's unnamed one, or a trainer on the user's cluster."""

@@ -2,17 +2,21 @@
 
 import atexit
 import faulthandler
+import importlib
 import logging
 import os
 import sys
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loader import prefetch
+from loader.service import local_services
 from loader.service.election import Membership
 from loader.service.sizing import default_local_workers
+from loader.service.spec import UNNAMED
 from workers.errors import ConfigError, StateError, WorkerError
 
 if TYPE_CHECKING:
@@ -25,61 +29,90 @@ class _Connection:
     """Once made, it lasts as long as the process, so that later loaders start at once."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._crew: Crew | None = None
-        self._membership: Membership | None = None
+        self._lock = threading.RLock()
+        self._crews: dict[str, Crew] = {}
+        self.membership: Membership | None = None
         self._attaching: threading.Thread | None = None
         self._is_forked = False
 
-    def connect(self, workers: int | None, timeout: float) -> "Crew":
+    def crew(self, service: str, workers: int | None, timeout: float) -> "Crew":
+        with self._lock:
+            self._refuse_fork()
+            if service not in self._crews or not self._crews[service].is_connected:
+                if service == UNNAMED:
+                    self.attach(workers=workers or default_local_workers(), timeout=timeout)
+                else:
+                    self.attach_for(service)
+                from loader.service.crew import Crew
+                from loader.service.desk import OwnDesk, ServiceDesk
+
+                is_served = service != UNNAMED or self.is_local
+                self._crews[service] = Crew(ServiceDesk(service) if is_served else OwnDesk())
+            return self._crews[service]
+
+    @property
+    def is_local(self) -> bool:
+        return self.membership is not None and self.membership.is_attached()
+
+    def attach_for(self, service: str, address: str | None = None) -> None:
+        """Attach to the Ray where a service should be. Starts none."""
+        with self._lock:
+            folder = local_services.find(service) if not cluster_address(address) else None
+            if not uses_ray() and not cluster_address(address) and folder is None:
+                raise local_services.no_such_service(service)
+            self.attach(address, folder=folder)
+            if folder and self.is_local and self.membership and self.membership.folder != folder:
+                raise ConfigError(
+                    f"Service {service!r} runs on another local Ray than this process has joined. Use the "
+                    "service before any loader that has no service=, and only one local Ray's services."
+                )
+
+    def attach(
+        self, address: str | None = None, workers: int = 0, folder: Path | None = None, timeout: float = 0.0
+    ) -> None:
+        """`workers` and `folder` are for local mode; see `Membership`."""
+        with self._lock:
+            self._refuse_fork()
+            if self._attaching and self._attaching.is_alive():
+                raise WorkerError("An earlier attempt to reach Ray is still waiting. Restart this process.")
+            client = sys.modules.get("ray.util.client")
+            address = "" if uses_ray() else cluster_address(address)
+            if "://" in address or (client is not None and client.ray.is_connected()):
+                raise ConfigError(
+                    "Ray Client (ray://) and dashboard addresses can't carry batches. Join this host to the "
+                    "cluster with `ray start --address=HEAD:6379`, and use that HEAD:6379 as the address."
+                )
+            if address:
+                self._attach(address, is_local=False)
+            elif not uses_ray():
+                self._attach_locally(workers, folder, timeout)
+            # Registered after Ray's own hook, so that it runs first.
+            atexit.unregister(self._at_exit)
+            atexit.register(self._at_exit)
+
+    def after_fork(self) -> None:
+        self._is_forked = self._is_forked or uses_ray()
+        self._lock = threading.RLock()
+        self._crews, self._attaching = {}, None
+        self._leave_local()
+
+    def _refuse_fork(self) -> None:
         if self._is_forked:
             raise StateError(
                 "This process was forked from one that uses Ray, which does not survive a fork. Start it "
                 "with multiprocessing's 'spawn' method, or use workers=0."
             )
-        with self._lock:
-            if self._crew is None or not self._crew.is_connected:
-                self._crew = self._new_crew(workers, timeout)
-                # Registered after Ray's own hook, so that it runs first.
-                atexit.unregister(self._at_exit)
-                atexit.register(self._at_exit)
-            return self._crew
 
-    def after_fork(self) -> None:
-        self._is_forked = self._is_forked or _uses_ray()
-        self._lock = threading.Lock()
-        self._crew = self._attaching = None
-        self._leave_local()
-
-    def _new_crew(self, workers: int | None, timeout: float) -> "Crew":
-        if self._attaching and self._attaching.is_alive():
-            raise WorkerError("An earlier attempt to reach Ray is still waiting. Restart this process.")
-        client = sys.modules.get("ray.util.client")
-        is_connected = _uses_ray()
-        address = "" if is_connected else os.environ.get("RAY_ADDRESS", "").strip()
-        if "://" in address or (client is not None and client.ray.is_connected()):
-            raise ConfigError(
-                "Ray Client (ray://) and dashboard addresses can't carry batches. Join this host to the "
-                "cluster with `ray start --address=HEAD:6379`, and use that HEAD:6379 as the address."
-            )
-        if not is_connected and address in ("", "local"):
-            return self._local_crew(workers, timeout)
-        if not is_connected:
-            self._attach(address, is_local=False)
-        from loader.service.crew import ClusterCrew, LocalCrew
-
-        return LocalCrew() if self._membership and self._membership.is_attached() else ClusterCrew()
-
-    def _local_crew(self, workers: int | None, timeout: float) -> "Crew":
-        self._membership = self._membership or Membership(workers or default_local_workers())
+    def _attach_locally(self, workers: int, folder: Path | None, timeout: float) -> None:
+        if folder and self.membership and self.membership.folder != folder:
+            self._leave_local()
+        self.membership = self.membership or Membership(workers, folder)
         try:
-            from loader.service.crew import LocalCrew  # imports Ray, while the supervisor starts it
-
-            self._attach(self._membership.await_address(max(timeout, 60.0)), is_local=True)
+            importlib.import_module("loader.service.crew")  # and so Ray, while the supervisor starts it
+            self._attach(self.membership.await_address(max(timeout, 60.0)), is_local=True)
         except WorkerError:
             self._leave_local()
             raise
-        return LocalCrew()
 
     def _attach(self, address: str, is_local: bool) -> None:
         outcome: Future[None] = Future()
@@ -98,27 +131,35 @@ class _Connection:
         problem = outcome.exception() if outcome.done() else f"no answer in {_ATTACH_SECONDS:g} s"
         if problem is not None:
             remedy = (
-                "workers=0 runs without Ray."
+                "If the token differs from a running service's, use the same. workers=0 runs without Ray."
                 if is_local
-                else "Check RAY_ADDRESS and the token, and that this host has joined the cluster; or unset "
-                "RAY_ADDRESS to run on this machine."
+                else "Check the address and the token, and that this host has joined the cluster. With no "
+                "address and no RAY_ADDRESS, this machine is used."
             )
             raise WorkerError(f"Can't attach to Ray at {address}: {str(problem).rstrip('. ')}. {remedy}")
 
     def _at_exit(self) -> None:
         prefetch.close_all()
+        for crew in self._crews.values():
+            crew.dismiss_all()
         # Ray ends a process that it loses, so detach before the supervisor can notice us leave.
-        if self._attaching is not None and self._crew is not None and self._crew.is_connected:
+        if self._attaching is not None and uses_ray():
             sys.modules["ray"].shutdown()
         self._leave_local()
 
     def _leave_local(self) -> None:
-        if self._membership is not None:
-            self._membership.leave()
-            self._membership = None
+        if self.membership is not None:
+            self.membership.leave()
+            self.membership = None
 
 
-def _uses_ray() -> bool:
+def cluster_address(given: str | None = None) -> str:
+    """Empty for local mode."""
+    address = (given or os.environ.get("RAY_ADDRESS", "")).strip()
+    return "" if address == "local" else address
+
+
+def uses_ray() -> bool:
     is_initialised = getattr(sys.modules.get("ray"), "is_initialized", None)
     return bool(is_initialised and is_initialised())
 
@@ -146,6 +187,5 @@ def _init_quietly(address: str, is_local: bool) -> None:
         os.environ["PYTHONBREAKPOINT"] = debugger
 
 
-_CONNECTION = _Connection()
-os.register_at_fork(after_in_child=_CONNECTION.after_fork)
-connect = _CONNECTION.connect
+CONNECTION = _Connection()
+os.register_at_fork(after_in_child=CONNECTION.after_fork)

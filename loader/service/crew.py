@@ -1,120 +1,156 @@
-"""A set of worker actors, shared by all the loaders of a process."""
+"""A trainer process's view of some workers, shared by its loaders and kept fresh by checking in."""
 
+import logging
 import os
 import pickle
-import secrets
 import threading
-from abc import ABC, abstractmethod
+import time
+import weakref
 from concurrent.futures import Future
+from dataclasses import asdict
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from loader.ranks import ranks_on_this_host
-from loader.service.sizing import MOST_DEFAULT_WORKERS, default_local_workers
-from workers.actor import Actor
-from workers.errors import WorkerError
+from loader.service.desk import Desk, UnansweredError
+from loader.service.reports import CheckIn, Reply, Roll, Terms
+from loader.service.spec import UNNAMED
+from loader.service.ticket import Ticket
+from workers.errors import LoaderError, WorkerError
+from workers.messages import Caller, Whereabouts
 from workers.version import __version__
 
-NAMESPACE = "shardloader"
+_ANSWER_SECONDS = 5.0
+_ADMISSION_SECONDS = 20.0
+_MOST_DOUBT_SECONDS = 10.0
+_PAUSE_SECONDS = 0.1
+_MOST_TERMS = 64  # a job that makes new loaders for ever is checked on its first ones
 
-# Workers reserve no CPUs, so that they start even where the trainers hold them all. Only the pool
-# retries a call, since only it knows that the lent segment must not be used again.
-_OPTIONS: dict[str, Any] = {
-    "num_cpus": 0,
-    "max_restarts": -1,
-    "max_task_retries": 0,
-    "enable_task_events": False,
-}
+_log = logging.getLogger("shardloader")
 
 
-class Crew(ABC):
-    def __init__(self) -> None:
-        self._job = self._current_job()
-        self.node_id: str = ray.get_runtime_context().get_node_id()
-        self._actor_class: Any = ray.remote(**_OPTIONS)(Actor)
-        self._actors: list[Any] = []
-        self._lock = threading.Lock()
+class Crew:
+    """`roll` is the latest that the manager gave, and `trouble` is why there is no later one."""
 
-    @abstractmethod
-    def default_size(self) -> int: ...
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.roll: Roll | None = None
+        self.trouble: LoaderError | None = None
+        self.where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self._ray_job = _current_ray_job()
+        self._tickets: weakref.WeakValueDictionary[str, Ticket] = weakref.WeakValueDictionary()
+        self._known_terms: frozenset[Terms] = frozenset()
+        self._reply = Reply(None, {}, False, 1.0)
+        self._checking_in = threading.RLock()
+        threading.Thread(target=self._keep_in_touch, name="shardloader-check-in", daemon=True).start()
 
-    @abstractmethod
-    def _start(self, number: int) -> Any: ...
+    def admit(self, ticket: Ticket) -> None:
+        """Waits for the manager only if the last roll won't do."""
+        self._tickets[ticket.key] = ticket
+        is_named = self.desk.service != UNNAMED
+        deadline = time.monotonic() + (_ADMISSION_SECONDS if is_named else max(ticket.timeout, 60.0))
+        while self.roll is None or (self.trouble if is_named else len(self.roll.nodes) < ticket.workers):
+            self._check_in()
+            if isinstance(self.trouble, UnansweredError) and time.monotonic() < deadline:
+                if is_named and self.roll:
+                    return
+                time.sleep(_PAUSE_SECONDS)
+            elif self.trouble:
+                self.dismiss(ticket)
+                raise self.trouble
 
-    def hire(self, count: int) -> list[Any]:
-        """The first `count` workers, started if they don't exist."""
-        with self._lock:
-            self._actors += map(self._start, range(len(self._actors), count))
-            return self._actors[:count]
+    def dismiss(self, ticket: Ticket) -> None:
+        self._tickets.pop(ticket.key, None)
+        self._await_quiet()
 
-    def replace(self, number: int, dead: Any) -> Any:
-        with self._lock:
-            if self._actors[number] is dead:
-                self._actors[number] = self._start(number)
-            return self._actors[number]
+    def dismiss_all(self) -> None:
+        self._tickets.clear()
+        self._await_quiet()
 
-    def call(self, actor: Any, method: str, *arguments: Any) -> "Future[Any]":
+    def compare(self, ticket: Ticket, terms: Terms) -> None:
+        """Have the manager hold these against the other ranks'. Any conflict goes on the ticket."""
+        if terms in self._known_terms:
+            ticket.terms, ticket.conflict = terms, self._reply.conflicts.get(terms, "")
+        elif len(self._known_terms) < _MOST_TERMS:
+            with self._checking_in:
+                ticket.terms = terms
+                self._known_terms |= {terms}
+            deadline = time.monotonic() + _MOST_DOUBT_SECONDS
+            while not self.trouble and time.monotonic() < deadline:
+                self._check_in()
+                if ticket.conflict or not self._reply.is_in_doubt:
+                    break
+                time.sleep(_PAUSE_SECONDS)
+
+    def call(self, actor: Any, ticket: Ticket, method: str, *arguments: Any) -> "Future[Any]":
+        caller = Caller(ticket.job or str(self.where), ticket.key)
         # Ray's own pickling takes several times as long, and would fail before versions are compared.
-        message = pickle.dumps((method, arguments), protocol=5)
+        message = pickle.dumps((caller, method, arguments), protocol=5)
         future: Future[Any] = actor.call.remote(__version__, message).future()
         return future
 
     @property
     def is_connected(self) -> bool:
-        return self._current_job() == self._job
+        return _current_ray_job() == self._ray_job
 
     def check_connected(self) -> None:
         # Called while it is down, Ray would start a new instance with none of our settings.
         if not self.is_connected:
             raise WorkerError("Ray was shut down under this loader. Make a new Loader, or close it first.")
 
-    @staticmethod
-    def _current_job() -> tuple[int, str, str] | None:
-        if not ray.is_initialized():
-            return None
-        context = ray.get_runtime_context()
-        return os.getpid(), context.get_node_id(), context.get_job_id()
+    def _await_quiet(self) -> None:
+        """Ray must not be shut down under a thread that is calling it."""
+        if os.getpid() == self.where.pid and self._checking_in.acquire(timeout=1.0):
+            self._checking_in.release()
+
+    def _keep_in_touch(self) -> None:
+        while True:
+            time.sleep(self._reply.seconds_to_next)
+            with self._checking_in:
+                if self._tickets and not self.is_connected:
+                    return
+                self._check_in()
+
+    def _check_in(self) -> None:
+        with self._checking_in:
+            # From a snapshot, since another thread may be adding one.
+            if not (tickets := [ticket for ref in self._tickets.valuerefs() if (ticket := ref())]):
+                return
+            check_in = CheckIn(
+                self.where,
+                [ticket.report() for ticket in tickets],
+                self._known_terms,
+                workers=max(ticket.workers for ticket in tickets),
+                timeout=max(ticket.timeout for ticket in tickets),
+                revision=self.roll.revision if self.roll else None,
+            )
+            try:
+                self.check_connected()
+                self._reply = self.desk.ask("check_in", check_in, seconds=_ANSWER_SECONDS)
+            except LoaderError as error:
+                self.trouble = error.with_traceback(None)
+            except Exception as error:  # from Ray, in a thread that must outlast it
+                self.trouble = UnansweredError(f"Ray failed to reach the workers' manager: {error!r}")
+            else:
+                self.trouble = None
+                self._pass_on(self._reply, tickets)
+
+    def _pass_on(self, reply: Reply, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            if ticket.terms in reply.conflicts:
+                ticket.conflict = reply.conflicts[ticket.terms]
+        if reply.roll is None:
+            return
+        known, self.roll = (self.roll or reply.roll).replaced, reply.roll
+        for replacement in reply.roll.replaced:
+            if replacement not in known:
+                _log.warning("%s", replacement)
+                for ticket in tickets:
+                    ticket.stats.note_replaced(asdict(replacement))
 
 
-class LocalCrew(Crew):
-    """The workers of local mode. They belong to no trainer, and end when the supervisor ends Ray."""
-
-    def default_size(self) -> int:
-        return default_local_workers()
-
-    def _start(self, number: int) -> Any:
-        options = {"name": f"worker-{number}", "namespace": NAMESPACE, "lifetime": "detached"}
-        return self._actor_class.options(**options, get_if_exists=True).remote()
-
-
-class ClusterCrew(Crew):
-    """Workers on the user's cluster, which end with this process.
-
-    They fill the trainer's node, one for each of its share of the CPUs, and then the other nodes.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._salt = secrets.token_hex(8)
-
-    def default_size(self) -> int:
-        places = self._places()
-        return min(places.count(places[0]), MOST_DEFAULT_WORKERS)
-
-    def _start(self, number: int) -> Any:
-        places = self._places()
-        # Ray may ignore a soft preference. If the node is lost, the pool has this worker replaced.
-        strategy = NodeAffinitySchedulingStrategy(places[number % len(places)], soft=False)
-        return self._actor_class.options(scheduling_strategy=strategy).remote()
-
-    def _places(self) -> list[str]:
-        nodes = ray.nodes()  # type: ignore[no-untyped-call]
-        cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]}
-        places: list[str] = []
-        # Each trainer has its own order for the other nodes, so that they don't all choose the same.
-        for node in sorted(cpus, key=lambda node: (node != self.node_id, hash(self._salt + node))):
-            if cpus[node]:
-                places += [node] * max(cpus[node] // ranks_on_this_host(), 1)
-        return places or [self.node_id]
+def _current_ray_job() -> tuple[int, str, str] | None:
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return os.getpid(), context.get_node_id(), context.get_job_id()

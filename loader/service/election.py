@@ -31,11 +31,15 @@ _LONGEST_TEMP_PATH = 12  # sockets lie 90 bytes deeper, and a socket's path has 
 
 
 class Membership:
-    """Keeps local mode's Ray alive. Making one starts it if need be, and does not wait for it."""
+    """Keeps local mode's Ray alive. Making one starts it if need be, and does not wait for it.
 
-    def __init__(self, workers: int) -> None:
+    `workers` are started along with a new Ray. Given a `folder`, it joins the Ray there or fails.
+    """
+
+    def __init__(self, workers: int, folder: Path | None = None) -> None:
         self._workers = workers
-        self._folder = runtime_folder()
+        self._may_start = folder is None
+        self.folder = folder or runtime_folder()
         self._address: str | None = None
         self._connection = self._join()
 
@@ -58,7 +62,7 @@ class Membership:
             self._connection = self._join()
         log = ""
         with suppress(OSError):
-            log = (self._folder / LOG_NAME).read_text(errors="replace")[-2000:]
+            log = (self.folder / LOG_NAME).read_text(errors="replace")[-2000:]
         raise WorkerError(f"The local Ray did not start. workers=0 runs without it. Its log ends:\n{log}")
 
     def is_attached(self) -> bool:
@@ -69,23 +73,27 @@ class Membership:
         self._connection.close()
 
     def _join(self) -> socket.socket:
+        if not self._may_start:
+            if connection := _connect(self.folder):
+                return connection
+            raise WorkerError("The local service has just ended. `loader serve` starts it again.")
         deadline = time.monotonic() + _ELECTION_SECONDS
         while time.monotonic() < deadline:
             try:
-                _make_private(self._folder)
-                if connection := _connect(self._folder) or self._stand_for_election():
+                _make_private(self.folder)
+                if connection := _connect(self.folder) or self._stand_for_election():
                     return connection
             except FileNotFoundError:  # a supervisor that was leaving has just removed the folder
                 pass
             except OSError as error:
                 raise WorkerError(
-                    f"Local mode can't use {self._folder}: {error}. Set TMPDIR to a short, writable path."
+                    f"Local mode can't use {self.folder}: {error}. Set TMPDIR to a short, writable path."
                 ) from None
             time.sleep(0.02)
-        raise WorkerError(f"The holder of {self._folder / LOCK_NAME} does not answer. End that process.")
+        raise WorkerError(f"The holder of {self.folder / LOCK_NAME} does not answer. End that process.")
 
     def _stand_for_election(self) -> socket.socket | None:
-        lock_path = self._folder / LOCK_NAME
+        lock_path = self.folder / LOCK_NAME
         with open(lock_path, "a") as lock, socket.socket(socket.AF_UNIX) as listener:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -93,15 +101,15 @@ class Membership:
                 return None
             if not os.path.samestat(os.fstat(lock.fileno()), lock_path.stat()):
                 return None
-            (self._folder / SOCKET_NAME).unlink(missing_ok=True)
-            listener.bind(str(self._folder / SOCKET_NAME))
+            (self.folder / SOCKET_NAME).unlink(missing_ok=True)
+            listener.bind(str(self.folder / SOCKET_NAME))
             listener.listen(1024)
-            connection = _connect(self._folder)  # first, so that it sees us leave even if we die now
+            connection = _connect(self.folder)  # first, so that it sees us leave even if we die now
             descriptors = (listener.fileno(), lock.fileno())
             command = [sys.executable, "-P", "-c", _LAUNCH]
-            with open(self._folder / LOG_NAME, "wb") as log:
+            with open(self.folder / LOG_NAME, "wb") as log:
                 subprocess.run(
-                    [*command, str(self._folder), str(self._workers), *map(str, descriptors)],
+                    [*command, str(self.folder), str(self._workers), *map(str, descriptors)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -116,20 +124,48 @@ class Membership:
 def runtime_folder() -> Path:
     """One for all the processes that can share workers: same code, user, cache, container and job."""
     traits = [os.getuid(), socket.gethostname(), sys.prefix, _PACKAGE_ROOT, __version__, cache_folder()]
-    traits += [os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN_PATH")]
+    traits += [
+        os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+    ]
+    traits += _namespaces("net", "pid", "mnt")
     with suppress(OSError):
-        traits += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("net", "pid", "mnt")]
         traits.append(Path("/proc/self/cgroup").read_text())
     key = hashlib.blake2b(repr(traits).encode(), digest_size=5).hexdigest()
+    return temp_folder() / f"shardloader-{key}"
+
+
+def temp_folder() -> Path:
     parent = tempfile.gettempdir()
-    return Path(parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_PATH else "/tmp", f"shardloader-{key}")
+    return Path(parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_PATH else "/tmp")
+
+
+def reach() -> str:
+    """Equal for processes that can attach to each other's Ray."""
+    return " ".join([socket.gethostname(), *_namespaces("net", "pid")])
+
+
+def is_private(folder: Path) -> bool:
+    status = folder.lstat()
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
+
+
+def is_supervised(folder: Path) -> bool:
+    if connection := _connect(folder):
+        connection.close()
+    return connection is not None
+
+
+def _namespaces(*kinds: str) -> list[str]:
+    try:
+        return [os.readlink(f"/proc/self/ns/{kind}") for kind in kinds]
+    except OSError:
+        return []
 
 
 def _make_private(folder: Path) -> None:
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+    if not is_private(folder):
         raise PermissionError("it is not a private folder of this user")
 
 

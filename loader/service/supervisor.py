@@ -25,6 +25,7 @@ import psutil
 
 from loader.machine import memory_limit
 from loader.service.election import LOCK_NAME, LOG_NAME, SOCKET_NAME
+from loader.service.spec import UNNAMED, ServiceSpec
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_STORE_BYTES = 2 << 30
@@ -103,13 +104,23 @@ def _run_ray(folder: Path, workers: int, doorman: Doorman) -> None:
     try:
         welcome = _ensure_token()
         welcome["address"] = _start_ray(folder, workers)
+        if workers:
+            _start_unnamed_service(workers)
         doorman.announce(welcome)
-        from loader.service.crew import LocalCrew
-
-        LocalCrew().hire(workers)
     except Exception:
         doorman.announce({"error": traceback.format_exc()})
     threading.Event().wait()
+
+
+def _start_unnamed_service(workers: int) -> None:
+    from loader.service.desk import start_service
+    from loader.service.hiring import ServiceHiring
+
+    spec = ServiceSpec(UNNAMED)
+    hiring = ServiceHiring(spec)
+    for number in range(workers):  # here, so that they start alongside their manager rather than after it
+        hiring.start(number)
+    start_service(spec)
 
 
 def _ensure_token() -> dict[str, str]:
@@ -134,7 +145,7 @@ def _start_ray(folder: Path, workers: int) -> str:
     with mock.patch.multiple(Node, **unwanted):
         ray.init(
             address="local",
-            num_cpus=workers,
+            num_cpus=workers + 1,  # Ray starts a process for each, and the manager needs one too
             num_gpus=0,
             resources={"TPU": 0},  # finding a TPU would also send it to a metadata address
             object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),

@@ -51,7 +51,7 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
         ways = ("segment", "object_store")
         eventually(lambda: list(loader) and all(loader.stats()["pieces"][way] for way in ways), 90)
-        peers = loader._engine._pool._dispatcher.roster.peers
+        peers = loader._engine._hookup.pool._dispatcher.roster.peers
         scans = ray.get([peer.actor.__ray_call__.remote(lambda a: a._worker.indexes.scans) for peer in peers])
         print(json.dumps([LOCAL_INDEXES.scans, sum(scans)]))
     """

@@ -27,8 +27,8 @@ OPTIONS = {"batch_size": 37, "shuffle": True, "last_batch": "roll_over"}
 def worker_pids(loader):
     def all_greeted():
         next(batches)
-        peers = loader._engine._pool._dispatcher.roster.peers
-        return all(peer.greeting for peer in peers) and [peer.greeting.pid for peer in peers]
+        peers = loader._engine._hookup.pool._dispatcher.roster.peers
+        return all(peer.greeting for peer in peers) and [peer.greeting.where.pid for peer in peers]
 
     state, batches = loader.state_dict(), loader.forever()
     pids = eventually(all_greeted, seconds=60)

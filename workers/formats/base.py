@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 from workers.buffers import Allocate
 from workers.columns import Column, Numbers
+from workers.errors import DataError
 from workers.files import OpenFile
 from workers.messages import Catalog, FileSummary, Piece, Schema, Selection
 
@@ -23,6 +24,9 @@ class Reader(Protocol):
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         """Decode one record, with None for a value that is missing and has no default."""
+
+    def blame(self, record: int, problem: str) -> DataError:
+        """An error that gives a record's place, made without reading the record."""
 
 
 class Container(Protocol):

@@ -10,7 +10,7 @@ from workers.columns import Column, Numbers
 from workers.conform import MissingValueError, Stored, conform, conform_all
 from workers.decoders import DECODERS
 from workers.decoders.base import Program
-from workers.errors import RowError
+from workers.errors import DataError, RowError
 from workers.files import OpenFile
 from workers.formats.base import FindIndex, Reader
 from workers.formats.faults import scan_error
@@ -76,6 +76,9 @@ class FramedReader:
         except RowError as fault:
             raise self._files.place(fault, record) from None
         return values
+
+    def blame(self, record: int, problem: str) -> DataError:
+        return self._files.place(RowError(0, problem), record)
 
     def _decoding(self, schema: Schema) -> "_Decoding":
         if schema.key not in self._decodings:

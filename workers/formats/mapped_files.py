@@ -55,6 +55,11 @@ class MappedFiles:
         if isinstance(error, _UnreadableFileError):
             return error.cause
         number = int(np.searchsorted(self._starts, record, side="right")) - 1
+        if number not in self._mapped:
+            try:
+                self._map(number)
+            except DataError as cause:
+                return cause
         within = int(record - self._starts[number])
         return DataError(
             error.problem,

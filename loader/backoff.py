@@ -1,0 +1,32 @@
+"""When to try again after the system failed to read a file."""
+
+from workers.errors import UnreadableError
+from workers.messages import Piece
+
+_SHARE_OF_TIMEOUT = 1 / 30
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 5.0
+
+
+def retry_seconds(timeout: float) -> float:
+    return _SHARE_OF_TIMEOUT * timeout
+
+
+def is_unreadable(answer: object) -> bool:
+    """Whether an error, a piece or a list of results tells of such a failure."""
+    if isinstance(answer, list):
+        return any(map(is_unreadable, answer))
+    return isinstance(answer.error if isinstance(answer, Piece) else answer, UnreadableError)
+
+
+class Backoff:
+    def __init__(self, timeout: float) -> None:
+        self._left = retry_seconds(timeout)
+        self._pause = _FIRST_PAUSE
+
+    def next_pause(self) -> float:
+        """In seconds. 0 when it is time to give up."""
+        pause = min(self._pause, self._left)
+        self._left -= pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        return pause

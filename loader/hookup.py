@@ -1,0 +1,79 @@
+"""A loader's tie to whatever decodes for it: its pool, and its standing with the workers' manager."""
+
+from typing import TYPE_CHECKING
+
+from loader.pool import InlinePool, Pool
+from loader.ranks import Seat, find_job, spans_job
+from loader.service.connection import CONNECTION, uses_ray
+from loader.service.reports import Terms
+from loader.service.spec import UNNAMED
+from loader.service.ticket import Ticket
+from loader.settings import Settings
+from loader.state import Identity
+from loader.stats import Stats
+from workers.errors import ConfigError
+
+if TYPE_CHECKING:
+    from loader.service.crew import Crew
+
+
+class Hookup:
+    def __init__(self, files: str, settings: Settings, stats: Stats) -> None:
+        self.pool: Pool | None = None
+        self._settings = settings
+        self._ticket = Ticket(files, settings.workers or 0, settings.timeout, stats, settings.job)
+        self._crew: Crew | None = None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the pool can be had without starting a Ray, which would forestall the user's own."""
+        return self._settings.service is not None or uses_ray()
+
+    def get_pool(self) -> Pool:
+        if self.pool is None:
+            self.pool = (
+                InlinePool(self._settings.timeout) if self._settings.workers == 0 else self._ray_pool()
+            )
+        return self.pool
+
+    def take_seat(self, seat: Seat) -> None:
+        self._ticket.seat, self._ticket.job = seat, self._settings.job or find_job()
+
+    def compare_ranks(self, identity: Identity) -> None:
+        settings, ticket, seat = self._settings, self._ticket, self._ticket.seat
+        may_compare = seat and seat.world_size > 1 and (settings.job or spans_job(seat))
+        if self._crew and seat and ticket.job and may_compare and not ticket.terms:
+            # Unshuffled, ranks with seeds of their own have always got the right batches.
+            seed = settings.seed if settings.shuffle or settings.service else None
+            self._crew.compare(
+                ticket,
+                Terms(
+                    ticket.job,
+                    identity.data,
+                    settings.shuffle,
+                    seed,
+                    settings.batch_size,
+                    settings.last_batch,
+                    seat.world_size,
+                ),
+            )
+        self.check_ranks()
+
+    def check_ranks(self) -> None:
+        if self._ticket.conflict:
+            raise ConfigError(self._ticket.conflict)
+
+    def close(self) -> None:
+        crew, self._crew, self.pool = self._crew, None, None
+        if crew:
+            crew.dismiss(self._ticket)
+
+    def _ray_pool(self) -> Pool:
+        settings = self._settings
+        crew = CONNECTION.crew(settings.service or UNNAMED, settings.workers, settings.timeout)
+        from loader.ray_pool import RayPool  # not before, since that imports Ray while Ray starts
+
+        self._ticket.workers = settings.workers or crew.desk.default_size()
+        crew.admit(self._ticket)
+        self._crew = crew
+        return RayPool(crew, self._ticket, settings.transport == "auto")

@@ -1,0 +1,83 @@
+"""Where workers are started, and whom they belong to."""
+
+import secrets
+from typing import Any, Protocol
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from loader.ranks import ranks_on_this_host
+from loader.service import names
+from loader.service.sizing import MOST_DEFAULT_WORKERS
+from loader.service.spec import ServiceSpec
+from workers.actor import OPTIONS, Actor
+
+
+class Hiring(Protocol):
+    def inherited(self) -> int:
+        """How many workers an earlier manager left."""
+
+    def start(self, number: int) -> Any: ...
+
+
+def live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+
+def cpus_of(node: dict[str, Any]) -> int:
+    return int(node["Resources"].get("CPU", 0))
+
+
+class ServiceHiring:
+    """Workers that belong to no process. Ray restarts each wherever there is room."""
+
+    def __init__(self, spec: ServiceSpec) -> None:
+        self._service = spec.name
+        self._class: Any = ray.remote(**OPTIONS)(Actor)
+        self._placement = {
+            "num_cpus": spec.workers.cpus,
+            "label_selector": spec.workers.labels,
+            "scheduling_strategy": "SPREAD",
+        }
+
+    def inherited(self) -> int:
+        numbers = names.services().get(self._service, set())
+        return max((number + 1 for number in numbers if number is not None), default=0)
+
+    def start(self, number: int) -> Any:
+        lasting = names.lasting(names.actor_name(self._service, number))
+        return self._class.options(**lasting, **self._placement).remote()
+
+
+class TrainerHiring:
+    """Workers on the user's cluster, which end with this process.
+
+    They fill the trainer's node, one for each of its share of the CPUs, and then the other nodes.
+    """
+
+    def __init__(self) -> None:
+        self._class: Any = ray.remote(**OPTIONS)(Actor)
+        self._node_id = ray.get_runtime_context().get_node_id()
+        self._salt = secrets.token_hex(8)
+
+    def default_size(self) -> int:
+        places = self._places()
+        return min(places.count(places[0]), MOST_DEFAULT_WORKERS)
+
+    def inherited(self) -> int:
+        return 0
+
+    def start(self, number: int) -> Any:
+        places = self._places()
+        # Ray may ignore a soft preference. If the node is lost, the worker dies and is hired anew.
+        strategy = NodeAffinitySchedulingStrategy(places[number % len(places)], soft=False)
+        return self._class.options(scheduling_strategy=strategy).remote()
+
+    def _places(self) -> list[str]:
+        cpus = {node["NodeID"]: cpus_of(node) for node in live_nodes()}
+        places: list[str] = []
+        # Each trainer has its own order for the other nodes, so that they don't all choose the same.
+        for node in sorted(cpus, key=lambda node: (node != self._node_id, hash(self._salt + node))):
+            if cpus[node]:
+                places += [node] * max(cpus[node] // ranks_on_this_host(), 1)
+        return places or [self._node_id]

@@ -1,0 +1,27 @@
+"""One loader's standing with those who run its workers."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from loader.ranks import Seat
+from loader.service.reports import LoaderReport, Terms
+from loader.stats import Stats
+
+
+@dataclass(eq=False)
+class Ticket:
+    """The loader fills in `job`, `seat` and `terms` as it learns them, and its crew fills in `conflict`."""
+
+    files: str
+    workers: int
+    timeout: float
+    stats: Stats
+    job: str | None = None
+    seat: Seat | None = None
+    terms: Terms | None = None
+    conflict: str = ""
+    key: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def report(self) -> LoaderReport:
+        rank, world_size = (self.seat.rank, self.seat.world_size) if self.seat else (None, None)
+        return LoaderReport(self.job, rank, world_size, self.files, self.stats.batches, self.terms)

@@ -1,0 +1,83 @@
+"""Shares one worker's time among its callers."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from workers.messages import Caller
+
+_HALF_LIFE_SECONDS = 2.0
+_FORGOTTEN_SECONDS = 1e-4
+
+
+@dataclass(eq=False)
+class Turn:
+    caller: Caller
+    method: str
+    work: Callable[[], Any]
+    outcome: "Future[Any]" = field(default_factory=Future)
+    started: float = 0.0
+
+
+class Turns:
+    """Runs calls one at a time, all in one thread.
+
+    Next is the job that has had the least time lately, and within it the loader that has. Taking calls
+    as they come would favour the job with the most ranks, or with the longest calls.
+    """
+
+    def __init__(self) -> None:
+        self.current: Turn | None = None
+        self.finished = 0
+        self._waiting: list[Turn] = []
+        self._used: dict[str | Caller, float] = {}  # seconds, by job and by caller
+        self._used_at = time.monotonic()
+        self._arrived = threading.Condition()
+        self.thread = threading.Thread(target=self._serve, name="shardloader-work", daemon=True)
+        self.thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def take(self, caller: Caller, method: str, work: Callable[[], Any]) -> Any:
+        """The result of `work`, once its turn has come."""
+        turn = Turn(caller, method, work)
+        with self._arrived:
+            self._waiting.append(turn)
+            self._arrived.notify()
+        return turn.outcome.result()
+
+    def _serve(self) -> None:
+        while True:
+            self._run(self._next())
+
+    def _next(self) -> Turn:
+        used = self._used
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._waiting)
+            turn = min(self._waiting, key=lambda t: (used.get(t.caller.job, 0), used.get(t.caller, 0)))
+            self._waiting.remove(turn)
+        return turn
+
+    def _run(self, turn: Turn) -> None:
+        turn.started = time.monotonic()
+        self.current = turn
+        try:
+            turn.outcome.set_result(turn.work())
+        except BaseException as error:
+            turn.outcome.set_exception(error)
+        self.current = None
+        self.finished += 1
+        self._charge(turn)
+
+    def _charge(self, turn: Turn) -> None:
+        now = time.monotonic()
+        kept = 0.5 ** ((now - self._used_at) / _HALF_LIFE_SECONDS)
+        self._used = {key: used * kept for key, used in self._used.items() if used > _FORGOTTEN_SECONDS}
+        self._used_at = now
+        for key in (turn.caller.job, turn.caller):
+            self._used[key] = self._used.get(key, 0) + now - turn.started
