@@ -67,9 +67,9 @@ class InlinePool:
     """Runs the workers' code in the calling thread, when the result is asked for."""
 
     size = 0
-    retries = 0
 
     def __init__(self, timeout: float = 0.0) -> None:
+        self.retries = 0
         self._timeout = timeout
         self.worker = Worker(LOCAL_INDEXES)
         self._memory = Recycler(Block, keep=8)
@@ -111,6 +111,7 @@ class InlinePool:
             except UnreadableError:
                 if not pause:
                     raise
+            self.retries += 1
             time.sleep(pause)
 
 

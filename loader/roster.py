@@ -39,7 +39,7 @@ class Peer:
 
     def forget(self, trouble: str) -> None:
         """It may have restarted, with empty caches and on another node, or been hired anew."""
-        self.actor = self.greeting = self.catalog = None
+        self.actor = self.greeting = self.catalog = self.asked = None
         self.silent_since = time.monotonic()
         self.may_scan = False
         self.trouble = trouble
@@ -128,4 +128,4 @@ class Roster:
     def _warn_of_refusal(self, peer: Peer) -> None:
         if peer.refusal and not self._has_warned and self.ready(needs_catalog=True):
             self._has_warned = True
-            _log.warning("%s is left out, and the others go on: %s", peer, peer.refusal)
+            _log.warning("Shardloader's %s is left out, and the others go on: %s", peer, peer.refusal)

@@ -1,6 +1,7 @@
 """A real Ray cluster of several nodes on loopback, as a process: python -m tests.cluster FOLDER CPUS...
 
-It prints its address, and runs until its input closes. Each node has a cache folder of its own.
+It prints its address, and runs until its input closes. Each node has a cache folder of its own, and
+the label number=N. The first is the head.
 """
 
 import os
@@ -22,10 +23,10 @@ QUIET = {
 
 
 @contextmanager
-def running_cluster(*cpus, network=()):
-    """Gives the environment of a trainer on the first node."""
+def running_cluster(*cpus, network=(), **settings):
+    """Gives the environment of a trainer on the first node. `settings` are further variables."""
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="ray-", ignore_cleanup_errors=True) as folder:
-        variables = QUIET | {"RAY_TMPDIR": folder}
+        variables = QUIET | {"RAY_TMPDIR": folder} | settings
         process = start(
             [*network, sys.executable, "-m", "tests.cluster", folder, *map(str, cpus)], **variables
         )
@@ -40,6 +41,16 @@ def running_cluster(*cpus, network=()):
             process.communicate()
 
 
+def processes_of_node(cluster, number):
+    """All that Ray runs on a node, known by a variable that they inherit."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TEST_NODE") == f"{cluster['RAY_TMPDIR']}/{number}":
+                found.append(process)
+    return found
+
+
 def main():
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
@@ -50,7 +61,15 @@ def main():
         cluster = Cluster()
         for number, count in enumerate(cpus):
             os.environ["SHARDLOADER_CACHE_DIR"] = str(Path(folder, f"cache-{number}"))
-            cluster.add_node(num_cpus=int(count), num_gpus=0, resources={"TPU": 0}, include_dashboard=False)
+            os.environ["TEST_NODE"] = f"{folder}/{number}"
+            cluster.add_node(
+                num_cpus=int(count),
+                num_gpus=0,
+                resources={"TPU": 0},
+                labels={"number": str(number)},
+                node_ip_address=os.environ.get("TEST_HEAD_IP"),
+                include_dashboard=False,
+            )
     print(cluster.address, flush=True)
     sys.stdin.read()
 

@@ -22,6 +22,8 @@ def own_environment():
         "RANK",
         "WORLD_SIZE",
         "LOCAL_WORLD_SIZE",
+        "MASTER_ADDR",
+        "MASTER_PORT",
         "RAY_ADDRESS",
         "RAY_AUTH_TOKEN",
         "RAY_AUTH_TOKEN_PATH",

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.helpers import start
+from tests.helpers import run, start
 
 
 def _can_make_network():
@@ -29,3 +29,15 @@ def loopback_only():
         yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
     finally:
         holder.communicate()
+
+
+@contextmanager
+def two_hosts(*addresses):
+    """Gives such words for two networks, joined by one cable called "wire" and to nothing else."""
+    with loopback_only() as first, loopback_only() as second:
+        far_end = second[1].split("/")[2]
+        run([*first, "ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", far_end])
+        for host, address in zip((first, second), addresses, strict=True):
+            run([*host, "ip", "address", "add", f"{address}/24", "dev", "wire"])
+            run([*host, "ip", "link", "set", "wire", "up"])
+        yield first, second

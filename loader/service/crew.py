@@ -144,7 +144,7 @@ class Crew:
         known, self.roll = (self.roll or reply.roll).replaced, reply.roll
         for replacement in reply.roll.replaced:
             if replacement not in known:
-                _log.warning("%s", replacement)
+                _log.warning("Shardloader's %s", replacement)
                 for ticket in tickets:
                     ticket.stats.note_replaced(asdict(replacement))
 

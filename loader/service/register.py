@@ -62,12 +62,15 @@ class Register:
         if min(one.heard_at, other.heard_at) < max(one.changed_at, other.changed_at) + _SETTLING_SECONDS:
             return False
         ours, theirs = min(pairs, key=lambda pair: len(_differences(*pair)))
+        stances = [_stance(one, ours, theirs), _stance(other, theirs, ours)]
+        if (ours.rank or 0) > (theirs.rank or 0):
+            stances.reverse()
         for trainer, report in ((one, ours), (other, theirs)):
             assert report.terms
             trainer.conflicts[report.terms] = (
                 f"The ranks of job {ours.job!r} disagree, so records would be repeated or missed. "
-                f"{_stance(one, ours, theirs)} {_stance(other, theirs, ours)} Give all ranks the same files "
-                "and settings. If these are separate jobs, give each its own job=."
+                f"{' '.join(stances)} Give all ranks the same files and settings. If these are separate "
+                "jobs, give each its own job=."
             )
         return True
 

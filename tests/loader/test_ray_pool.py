@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -16,7 +15,7 @@ import pytest
 from loader import DataError, Dataset, Field, Loader, WorkerError
 from loader.pool import LOCAL_INDEXES
 from loader.ray_pool import owner_of
-from tests.helpers import assert_is_mixed, digest, digests, eventually, segments_mapped_by
+from tests.helpers import assert_is_mixed, digest, digests, eventually, frozen, segments_mapped_by
 from tests.writers import example, write_tfrecord
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="segments need Linux")
@@ -34,17 +33,6 @@ def worker_pids(loader):
     pids = eventually(all_greeted, seconds=60)
     loader.load_state_dict(state)
     return pids
-
-
-@contextmanager
-def frozen(*pids):
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in pids:
-            os.kill(pid, signal.SIGCONT)
 
 
 @pytest.fixture

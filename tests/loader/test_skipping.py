@@ -88,7 +88,7 @@ def test_a_batch_of_nothing_but_bad_records_is_all_masked(tmp_path):
 
 def test_a_missing_file_is_not_skipped(tmp_path):
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])] * 4) for i in range(3)]
-    batches = iter(Loader(Dataset(paths), 4, on_error="skip", workers=0))
+    batches = iter(Loader(Dataset(paths), 4, on_error="skip", workers=0, timeout=3))
     next(batches)
     os.remove(paths[2])
     assert next(batches)["id"].tolist() == [1] * 4
