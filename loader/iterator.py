@@ -44,6 +44,8 @@ class Loader:
     Nothing starts before first use. One thread at a time may use a loader.
     """
 
+    batch_sampler = None  # Lightning reads this from whatever has a `sampler`
+
     @explains_misspelling
     def __init__(
         self,

@@ -6,6 +6,8 @@ from loader.cursor import Cursor, GetPlanner
 from loader.plan import Position
 from workers.arguments import whole_number
 
+_RELOAD = "In Lightning, set reload_dataloaders_every_n_epochs=1 and return the same Loader each time."
+
 
 class Sampler:
     """Stands where frameworks look for a PyTorch sampler. Only `set_epoch` is for them."""
@@ -16,7 +18,7 @@ class Sampler:
         self._rolls_over = rolls_over
         self._is_in_use = False
         self._steps_told: int | None = None
-        self._has_warned_of_length = False
+        self._warned_of: set[str] = set()
 
     def set_epoch(self, epoch: int) -> None:
         """As `Loader.set_epoch`, but under roll_over, steps that the framework left out are carried too."""
@@ -24,7 +26,7 @@ class Sampler:
         if self._rolls_over and epoch and not (self._is_in_use or cursor.has_moved):
             self._assume_earlier_epochs(epoch)
         elif self._rolls_over and epoch == cursor.position.epoch + 1:
-            cursor.start_at(self._get_planner().next_epoch(cursor.position))
+            self._carry_the_rest()
         else:
             cursor.set_epoch(epoch, self._get_planner)
         self._is_in_use = True
@@ -45,21 +47,34 @@ class Sampler:
 
     def _assume_earlier_epochs(self, epoch: int) -> None:
         self._cursor.start_at(self._get_planner().start_of(epoch))
-        warnings.warn(
+        self._warn_once(
+            "no state",
             "This loader was told to begin at a later epoch, with no saved state to say which records were "
             "rolled over. It assumes that every earlier epoch ran to its end at this batch size; if not, "
             "some are missed or repeated. Keep one Loader for the whole run, and save its state_dict() "
             "with the checkpoint, as from a LightningDataModule's state_dict.",
-            stacklevel=3,
         )
+
+    def _carry_the_rest(self) -> None:
+        planner, position = self._get_planner(), self._cursor.position
+        self._cursor.start_at(planner.next_epoch(position))
+        if left := planner.steps_left(position):
+            self._warn_once(
+                "length",
+                f"Under roll_over epoch {position.epoch} was stopped with {left} of its steps left. Their "
+                f"records open the next epoch. {_RELOAD}",
+            )
 
     def _check_length(self, epoch: int) -> None:
         told, steps = self._steps_told, self._steps_from(self._cursor.position)
-        if told not in (None, steps) and not self._has_warned_of_length:
-            self._has_warned_of_length = True
-            warnings.warn(
+        if told not in (None, steps):
+            self._warn_once(
+                "length",
                 f"Under roll_over epoch {epoch} has {steps} steps, but len() last gave {told}. Steps left "
-                "out roll over to the next epoch, and a short epoch may miss its validation. In Lightning, "
-                "set reload_dataloaders_every_n_epochs=1 and return the same Loader each time.",
-                stacklevel=3,
+                f"out roll over to the next epoch, and a short epoch may miss its validation. {_RELOAD}",
             )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            warnings.warn(message, stacklevel=4)

@@ -1,10 +1,13 @@
 """The examples, run by their real launchers, against the same training in one process."""
 
+import json
 import os
 import signal
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 
+import numpy as np
 import psutil
 import pytest
 
@@ -35,12 +38,27 @@ def pictures(tmp_path_factory):
     return folder
 
 
-def trained_alone(pictures, epochs, momentum):
+FIELDS = {"image": Field(dtype="uint8"), "label": "label"}
+
+
+def torchrun(network, ranks, *arguments):
+    launcher = [*network, sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    return [
+        *launcher,
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        *arguments,
+    ]
+
+
+def trained_alone(pictures, epochs, momentum, last_batch="pad", scale=1):
     torch.manual_seed(0)
     network = torch.nn.Linear(256, 10)
+    network.load_state_dict({name: scale * weight for name, weight in network.state_dict().items()})
     optimiser = torch.optim.SGD(network.parameters(), lr=0.05, momentum=momentum)
-    data = Dataset(pictures, fields={"image": Field(dtype="uint8"), "label": "label"})
-    loader = Loader(data, 48, shuffle=True, output="torch", workers=0)
+    data = Dataset(pictures, fields=FIELDS)
+    loader = Loader(data, 48, shuffle=True, last_batch=last_batch, output="torch", workers=0)
     for batch in (batch for _ in range(epochs) for batch in loader):
         optimiser.zero_grad()
         scores = network(batch["image"][batch.mask] / 255 - 0.5)
@@ -50,19 +68,9 @@ def trained_alone(pictures, epochs, momentum):
 
 
 def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(pictures, network, tmp_path):
-    def torchrun(ranks, epochs):
-        launcher = [*network, sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return [
-            *launcher,
-            ROOT / "examples/torch_ddp.py",
-            pictures,
-            f"--checkpoint={saved}",
-            f"--epochs={epochs}",
-        ]
-
     saved = tmp_path / "checkpoint.pt"
-    first = start(torchrun(2, 1000), **ON_LOOPBACK)
+    example = [ROOT / "examples/torch_ddp.py", pictures, f"--checkpoint={saved}"]
+    first = start(torchrun(network, 2, *example, "--epochs=1000"), **ON_LOOPBACK)
     try:
         assert any(line.startswith("epoch 0 step 5 ") for line in first.stdout), first.stderr.read()
     finally:
@@ -70,7 +78,7 @@ def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(
         first.communicate(timeout=60)
     epochs = torch.load(saved)["loader"]["epoch"] + 2
 
-    run(torchrun(3, epochs), **ON_LOOPBACK)
+    run(torchrun(network, 3, *example, f"--epochs={epochs}"), **ON_LOOPBACK)
     torch.testing.assert_close(torch.load(saved)["network"], trained_alone(pictures, epochs, momentum=0.5))
 
 
@@ -106,3 +114,69 @@ def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, network
     assert job.returncode == 0, errors
     saved = torch.load(f"{output.split('final checkpoint: ')[1].splitlines()[0]}/state.pt")
     torch.testing.assert_close(saved["network"], trained_alone(pictures, 3, momentum=0))
+
+
+def needs(package):
+    return pytest.mark.skipif(not find_spec(package), reason=f"needs {package}")
+
+
+@needs("lightning")
+def test_lightning_resumed_at_an_epochs_end_keeps_the_carry_and_validates_each_record_once(network, tmp_path):
+    (pictures := tmp_path / "pictures").mkdir()
+    write_pictures(pictures, (1, 7, 100, 160))  # in steps of 48, epochs of 5, 6, 5 and 6 steps
+    example = [*network, sys.executable, ROOT / "examples/lightning_ddp.py", pictures, pictures]
+    output = "".join(
+        run([*example, f"--folder={tmp_path}", f"--epochs={epochs}"], **ON_LOOPBACK) for epochs in (1, 4)
+    )
+
+    (everything,) = Loader(Dataset(pictures, fields=FIELDS), 268, output="torch", workers=0)
+    expected = []
+    for epoch in range(4):
+        weights = trained_alone(pictures, epoch + 1, momentum=0.5, last_batch="roll_over")
+        guesses = torch.nn.functional.linear(everything["image"] / 255 - 0.5, **weights).argmax(1)
+        expected.append(f"epoch {epoch}: {(guesses == everything['label']).sum()} of 268 right")
+    assert [line for line in output.splitlines() if line.startswith("epoch ")] == expected
+    saved = torch.load(tmp_path / "latest.ckpt")["state_dict"]
+    torch.testing.assert_close({name: saved[f"network.{name}"] for name in weights}, weights)
+
+
+@needs("accelerate")
+def test_accelerate_prepared_saved_and_loaded_trains_the_same_model(pictures, network, tmp_path):
+    from safetensors.torch import load_file
+
+    example = [ROOT / "examples/accelerate_ddp.py", pictures, f"--checkpoint={tmp_path}/saved", "--epochs=2"]
+    for stop in (["--steps=10"], []):
+        run(torchrun(network, 2, *example, *stop), ACCELERATE_USE_CPU="true", **ON_LOOPBACK)
+    torch.testing.assert_close(
+        load_file(tmp_path / "saved/model.safetensors"), trained_alone(pictures, 2, 0.5)
+    )
+
+
+@needs("jax")
+def test_jax_on_two_processes_trains_the_same_model(pictures, network, tmp_path):
+    example = [*network, sys.executable, ROOT / "examples/jax_data_parallel.py", pictures, "--epochs=2"]
+    example += ["--coordinator=127.0.0.1:1234", "--processes=2", f"--weights={tmp_path}/weights.npz"]
+    other = start([*example, "--process=1"], JAX_PLATFORMS="cpu")
+    try:
+        run([*example, "--process=0"], JAX_PLATFORMS="cpu")
+        assert other.wait(60) == 0
+    finally:
+        other.kill()
+        other.communicate()
+    saved = np.load(tmp_path / "weights.npz")
+    weights = {"weight": torch.tensor(saved["matrix"].T), "bias": torch.tensor(saved["bias"])}
+    torch.testing.assert_close(weights, trained_alone(pictures, 2, momentum=0, scale=0))
+
+
+def test_ranks_on_uneven_files_stay_in_step_through_collectives(mixed_folder, network, tmp_path):
+    script = ROOT / "tests/collective_ranks.py"
+    run(torchrun(network, 4, script, mixed_folder, tmp_path), **ON_LOOPBACK)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(4)]
+
+    assert sorted(i for rank in ranks for i in rank["found ranks"]) == list(range(1108))
+    for policy, steps in {"pad": [74] * 3, "discard": [73] * 3, "roll_over": [73, 74, 74]}.items():
+        assert [rank[policy] for rank in ranks[:3]] == [[[count, count] for count in steps]] * 3
+    replicas = [rank["replica"] for rank in ranks]
+    assert replicas[0] == replicas[1] and replicas[2] == replicas[3]
+    assert sorted(i for replica in replicas[::2] for _, ids in replica for i in ids) == list(range(1108))
+    assert all("disagree" in rank["own seeds"] for rank in ranks)

@@ -38,6 +38,7 @@ def test_only_the_service_and_the_actor_know_ray():
 
 def test_only_the_torch_output_imports_torch():
     assert importers_of("torch") == {"loader/torch_output.py"}
+    assert not importers_of("lightning") | importers_of("accelerate") | importers_of("jax")
 
 
 def test_importing_and_reading_in_process_start_nothing(mixed_folder):
