@@ -97,7 +97,7 @@ def _only_service(address: str | None) -> str:
         CONNECTION.attach(cluster)
         from loader.service import control
 
-        names, where = control.running(), f"at {cluster}"
+        names, where = control.running(), "on that cluster"
     else:
         names, where = sorted(local_services.running()), "on this machine"
     if not names:

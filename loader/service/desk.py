@@ -16,6 +16,7 @@ from workers.errors import ConfigError, LoaderError, WorkerError, suggest
 from workers.version import __version__
 
 _HEAD = "node:__internal_head__"
+_FROZEN_SECONDS = 30.0
 
 
 class Desk(Protocol):
@@ -71,6 +72,7 @@ class ServiceDesk:
     def __init__(self, service: str) -> None:
         self.service = service
         self._actor: Any | None = None
+        self._silence: float | None = None  # seconds spent waiting in vain since its last answer
 
     def default_size(self) -> int:
         return default_local_workers() if self.service == UNNAMED else MOST_DEFAULT_WORKERS
@@ -83,16 +85,27 @@ class ServiceDesk:
             )
         except (RayError, TimeoutError) as error:
             self._actor = None
+            if isinstance(error, TimeoutError):
+                self._restart_if_frozen(actor, seconds)
             raise UnansweredError(
                 f"The actor of service {self.service or '(local mode)'!r} does not answer. Check that the "
                 f"head node has shardloader {__version__}, or stop the service and start it again. {error}"
             ) from None
+        self._silence = 0.0
         if isinstance(answer, LoaderError):
             raise answer
         return answer
 
     def worker(self, number: int) -> Any | None:
         return names.find(names.actor_name(self.service, number))
+
+    def _restart_if_frozen(self, actor: Any, waited: float) -> None:
+        """Nobody else watches the manager. Once per answer, so that a slow start isn't cut short for ever."""
+        if self._silence is not None:
+            self._silence += waited
+            if self._silence >= _FROZEN_SECONDS:
+                self._silence = None
+                ray.kill(actor, no_restart=False)
 
     def _find(self) -> Any:
         if actor := names.find(names.actor_name(self.service)):

@@ -21,7 +21,7 @@ _MOST_PULSES_PER_SECOND = 200
 _LONGEST_TICK = 2.0  # more than this was time that we were suspended, and is not the workers' fault
 _MOST_FAILED_STARTS = 3
 _FAILED_START_PAUSE = 10.0
-_LEAST_START_SECONDS = 120.0
+_LEAST_START_SECONDS = 60.0
 _MOST_REMEMBERED = 50
 
 
@@ -97,7 +97,9 @@ class Staff:
     def _judge(self, post: Post, elapsed: float, timeout: float) -> None:
         if post.vitals is None:
             post.down_seconds += elapsed
-            if post.down_seconds > max(timeout, _LEAST_START_SECONDS):  # it may have frozen while starting
+            if post.down_seconds > max(
+                timeout / 2, _LEAST_START_SECONDS
+            ):  # it may have frozen while starting
                 post.down_seconds = 0.0
                 ray.kill(post.actor, no_restart=False)
         elif reason := post.vitals.stall(timeout):

@@ -3,6 +3,8 @@
 No built-in decoder is known to crash or hang, so the tests of those cases need one that does. Beside the
 first data file, `.crash` lists record numbers that abort the process, `.slow-PID` has seconds that each
 read takes in that process, and `.hang-PID` is a named pipe that its reads block on.
+
+On a test cluster's node 2, the package is not installed.
 """
 
 import os
@@ -24,6 +26,8 @@ def misbehave(folder, records):
 class Injector:
     @staticmethod
     def find_spec(name, path, target=None):
+        if name == "workers" and os.environ.get("TEST_NODE", "").endswith("/2"):
+            raise ModuleNotFoundError("No module named 'workers'")
         if name != "workers.formats.framed":
             return None
         spec = PathFinder.find_spec(name, path)

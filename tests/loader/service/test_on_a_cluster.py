@@ -1,7 +1,8 @@
-"""A service on the second of two real nodes. Trainers are on the first, which has no CPUs."""
+"""A service on the second of three real nodes. Trainers are on the first, and the third lacks the package."""
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -11,13 +12,13 @@ import pytest
 from loader import ConfigError, DataError, Dataset, Loader, WorkerError
 from tests.cluster import running_cluster
 from tests.helpers import digests, eventually, frozen, is_gone
-from tests.loader.service.conftest import Service, command, write_config
+from tests.loader.service.conftest import WITH_FAULTS, Service, command, write_config
 from tests.writers import example, write_tfrecord
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with running_cluster(0, 3) as variables:
+    with running_cluster(0, 3, 0, **WITH_FAULTS) as variables:
         yield variables
 
 
@@ -119,6 +120,19 @@ def test_training_needs_no_manager_and_a_restarted_one_keeps_the_workers(service
     training.use_all(2)
 
 
+def test_a_frozen_manager_is_restarted_by_a_trainer(service, stream):
+    pids, manager = service.pids(2), psutil.Process(service.manager_pid())
+    training = stream(service)
+    training.trainer.do(
+        "from loader.service import crew, desk; crew._ANSWER_SECONDS = desk._FROZEN_SECONDS = 1"
+    )
+    training.go_on()
+    with frozen(manager.pid):
+        eventually(lambda: is_gone(manager))
+    training.go_on()
+    assert service.pids(2) == pids
+
+
 def test_a_manager_and_a_worker_that_were_removed_come_back(service, config, stream):
     pids = service.pids(2)
     training = stream(service)
@@ -173,18 +187,21 @@ def test_files_that_the_workers_cannot_see_are_named(service, tmp_path, cleanup)
 
 
 @pytest.mark.parametrize(
-    ("workers", "shortfall"),
+    ("workers", "wait", "problem"),
     [
-        ({"count": 2, "cpus": 1}, "no room for 1 of the 2 workers"),
-        ({"count": 1, "labels": {"number": "7"}}, "on a node labelled {'number': '7'}"),
+        ({"count": 2, "cpus": 1}, 6, r"no room for 1 of the 2 workers.*3 CPUs, labels {'number': '1'}"),
+        ({"count": 1, "labels": {"number": "7"}}, 1, "no room .* on a node labelled {'number': '7'}"),
+        (
+            {"count": 1, "labels": {"number": "2"}},
+            60,
+            "every node has shardloader.*No module named 'workers'",
+        ),
     ],
 )
-def test_a_service_with_no_room_says_so_and_leaves_nothing(service, tmp_path, workers, shortfall):
+def test_workers_that_cannot_start_are_explained_and_leave_nothing(service, tmp_path, workers, wait, problem):
     service.pids(2)
-    wait = 6 if "cpus" in workers else 1
     refused = service.command("serve", write_config(tmp_path, name="large", workers=workers), "--wait", wait)
-    assert refused.returncode == 1 and shortfall in refused.stderr
-    assert "3 CPUs, labels {'number': '1'}" in refused.stderr
+    assert refused.returncode == 1 and re.search(problem, refused.stderr, re.DOTALL), refused.stderr
     assert service.admin.get("control.running()") == ["main"]
 
 
@@ -202,6 +219,10 @@ def test_a_trainer_is_told_when_its_service_has_no_room_or_is_stopped(service, t
     training.go_on()
     assert other.command("stop", "other").stdout == "Service 'other' has stopped.\n"
     with pytest.raises(WorkerError, match="as when a service is stopped"):
-        training.trainer.get("take(batches, 1000)")
+        training.trainer.do("seen = []\nwhile True: seen += take(batches, 1)")
     assert is_gone(worker)
+
+    assert service.command("serve", config).returncode == 0
+    training.check(training.trainer.get("seen + take(batches, 100)"))
+    service.admin.do("control.stop('other')")
     service.scale(2)
