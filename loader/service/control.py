@@ -7,7 +7,7 @@ import ray
 
 from loader.service import names
 from loader.service.desk import ServiceDesk, ask_patiently, no_such_service, start_service
-from loader.service.hiring import cpus_of, live_nodes
+from loader.service.hiring import NODE_LABEL, cpus_of, live_nodes
 from loader.service.sizing import MOST_DEFAULT_WORKERS
 from loader.service.spec import UNNAMED, ServiceSpec
 from workers.errors import ConfigError, WorkerError
@@ -90,7 +90,7 @@ def _shortfall(status: dict[str, Any], absent: int) -> str:
         "ask for less. If an autoscaler is adding them, give a longer --wait, or --wait 0."
     ]
     for node in nodes[:_NODES_SHOWN]:
-        labels = {key: value for key, value in node["Labels"].items() if key != "ray.io/node-id"}
+        labels = {key: value for key, value in node["Labels"].items() if key != NODE_LABEL}
         lines.append(f"  node {node['NodeManagerAddress']}: {cpus_of(node)} CPUs, labels {labels}")
     if len(nodes) > _NODES_SHOWN:
         lines.append(f"  and {len(nodes) - _NODES_SHOWN} more nodes")

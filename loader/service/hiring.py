@@ -12,6 +12,8 @@ from loader.service.sizing import MOST_DEFAULT_WORKERS
 from loader.service.spec import ServiceSpec
 from workers.actor import OPTIONS, Actor
 
+NODE_LABEL = "ray.io/node-id"
+
 
 class Hiring(Protocol):
     def inherited(self) -> int:
@@ -28,17 +30,23 @@ def cpus_of(node: dict[str, Any]) -> int:
     return int(node["Resources"].get("CPU", 0))
 
 
+def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    """Each of Ray's conditions is a value or in(a, b), and may have a ! before it."""
+    for key, condition in selector.items():
+        wanted = condition.removeprefix("!")
+        values = wanted.partition("(")[2][:-1].split(",") if wanted.endswith(")") else [wanted]
+        if (labels.get(key) in map(str.strip, values)) == condition.startswith("!"):
+            return False
+    return True
+
+
 class ServiceHiring:
     """Workers that belong to no process. Ray restarts each wherever there is room."""
 
     def __init__(self, spec: ServiceSpec) -> None:
         self._service = spec.name
         self._class: Any = ray.remote(**OPTIONS)(Actor)
-        self._placement = {
-            "num_cpus": spec.workers.cpus,
-            "label_selector": spec.workers.labels,
-            "scheduling_strategy": "SPREAD",
-        }
+        self._workers = spec.workers
 
     def inherited(self) -> int:
         numbers = names.services().get(self._service, set())
@@ -46,7 +54,21 @@ class ServiceHiring:
 
     def start(self, number: int) -> Any:
         lasting = names.lasting(names.actor_name(self._service, number))
-        return self._class.options(**lasting, **self._placement).remote()
+        return self._class.options(**lasting, **self._placement(number)).remote()
+
+    def _placement(self, number: int) -> dict[str, Any]:
+        cpus, labels = self._workers.cpus, self._workers.labels or {}
+        # Ray puts an actor that reserves nothing on any node at all, so those are dealt out by CPUs here.
+        nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
+        places = sorted(
+            ((core + 0.5) / cpus_of(node), node["NodeID"]) for node in nodes for core in range(cpus_of(node))
+        )
+        if not places:
+            return {"num_cpus": cpus, "label_selector": labels, "scheduling_strategy": "SPREAD"}
+        return {
+            "label_selector": labels | {NODE_LABEL: places[number % len(places)][1]},
+            "fallback_strategy": [{"label_selector": labels}],  # for when that node is lost
+        }
 
 
 class TrainerHiring:

@@ -6,6 +6,7 @@ import yaml
 
 from loader import ConfigError, Loader
 from loader.service.config import read_service
+from loader.service.hiring import selects
 from loader.service.spec import WorkerSpec
 from tests.helpers import ROOT
 from tests.writers import example, write_tfrecord
@@ -72,6 +73,13 @@ def test_only_a_name_is_needed_and_workers_may_be_a_count(read):
 def test_a_mistake_is_reported_with_its_line(read, old, new, message):
     with pytest.raises(ConfigError, match=f"service.yaml.*{message}"):
         read(CONFIG.replace(old, new))
+
+
+def test_a_label_selector_chooses_nodes_as_ray_does():
+    nodes = [{"zone": "a"}, {"zone": "b"}, {"zone": "c"}, {}]
+    chosen = {"a": [0], "!a": [1, 2, 3], "in(a, c)": [0, 2], "!in(a,b)": [2, 3]}
+    for condition, numbers in chosen.items():
+        assert [n for n, labels in enumerate(nodes) if selects({"zone": condition}, labels)] == numbers
 
 
 def test_a_services_config_is_not_taken_for_a_loaders():
