@@ -35,7 +35,7 @@ def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
     for key, condition in selector.items():
         wanted = condition.removeprefix("!")
         values = wanted.partition("(")[2][:-1].split(",") if wanted.endswith(")") else [wanted]
-        if (labels.get(key) in map(str.strip, values)) == condition.startswith("!"):
+        if (labels.get(key) in [value.strip() for value in values]) == condition.startswith("!"):
             return False
     return True
 
