@@ -3,7 +3,13 @@
 from loader.batch import Batch
 from loader.client import connect
 from loader.dataset import Dataset
+from loader.descriptions import DataBatch, DataDesc
 from loader.iterator import Loader
+from loader.naming import NameManager, Prefix
+from loader.ndarray_iter import NDArrayIter
+from loader.storage import Storage
+from loader.tensor_proto import TensorProto
+from loader.writing.writer import Writer
 from workers.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.fields import Field
 from workers.version import __version__
@@ -11,13 +17,21 @@ from workers.version import __version__
 __all__ = [
     "Batch",
     "ConfigError",
+    "DataBatch",
+    "DataDesc",
     "DataError",
     "Dataset",
     "Field",
     "Loader",
     "LoaderError",
+    "NDArrayIter",
+    "NameManager",
+    "Prefix",
     "StateError",
+    "Storage",
+    "TensorProto",
     "WorkerError",
+    "Writer",
     "__version__",
     "connect",
 ]

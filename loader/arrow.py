@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from loader.interop import as_numpy
+from workers.dtypes import bit_patterns, is_narrow
+
 if TYPE_CHECKING:
     from loader.batch import Batch
 
@@ -17,8 +20,14 @@ def array(value: Any, is_text: bool = False) -> pa.Array:
         return value
     if isinstance(value, list):
         item = pa.large_string() if is_text else pa.large_binary()
-        return pa.array(value, pa.large_list(item) if value and isinstance(value[0], list) else item)
-    value = np.asarray(value)  # a tensor's memory is shared too
+        for _ in range(_depth(value) - 1):
+            item = pa.large_list(item)
+        return pa.array(value, item)
+    value = as_numpy(value)  # a tensor's memory is shared too
+    if is_narrow(value.dtype):
+        value = bit_patterns(value)
+    elif value.dtype.kind == "c":
+        value = np.ascontiguousarray(value).view(value.real.dtype).reshape(*value.shape, 2)
     flat = pa.array(value.reshape(-1))
     if value.ndim == 1:
         return flat
@@ -32,9 +41,28 @@ def arrays(values: Mapping[str, Any], text_fields: Collection[str]) -> dict[str,
     return {name: array(value, name in text_fields) for name, value in values.items()}
 
 
-def record_batch(values: Mapping[str, Any], text_fields: Collection[str]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_pydict(arrays(values, text_fields))
+def record_batch(
+    values: Mapping[str, Any], text_fields: Collection[str], stand_ins: Mapping[str, str]
+) -> pa.RecordBatch:
+    columns, true_types = arrays(values, text_fields), {**stand_ins, **_stand_ins(values)}
+    fields = [
+        pa.field(name, column.type, metadata={"dtype": true_types[name]} if name in true_types else None)
+        for name, column in columns.items()
+    ]
+    return pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields))
 
 
 def converted(batch: "Batch") -> "Batch":
-    return replace(batch, _fields=arrays(batch, batch._text_fields))._mapped(array)
+    fields = arrays(batch, batch._text_fields)
+    return replace(batch, _fields=fields, _arrow_stand_ins=_stand_ins(batch))._mapped(array)
+
+
+def _stand_ins(values: Mapping[str, Any]) -> dict[str, str]:
+    dtypes = {name: as_numpy(value).dtype for name, value in values.items() if hasattr(value, "dtype")}
+    return {name: dtype.name for name, dtype in dtypes.items() if is_narrow(dtype) or dtype.kind == "c"}
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, list):
+        return 0
+    return 1 + (max(map(_depth, value)) if value and isinstance(value[0], list) else 0)

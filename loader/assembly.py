@@ -125,6 +125,8 @@ def _lengths(spec: FieldSpec, column: Column) -> Array:
 
 def _string_cutter(spec: FieldSpec, column: Column) -> Cutter:
     def cut(start: int, stop: int) -> Any:
+        if len(spec.shape) > 1:
+            return [column.nested_strings(row, spec.shape, spec.dtype is str) for row in range(start, stop)]
         strings = column.strings(start, stop, as_text=spec.dtype is str)
         if not spec.shape:
             return strings

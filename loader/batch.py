@@ -1,9 +1,11 @@
 """`Batch`: one step's rows for one trainer."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from loader.interop import as_numpy
+from loader.storage import Storage
 from workers.errors import ConfigError, MissingFieldError, suggest
 
 if TYPE_CHECKING:
@@ -41,6 +43,9 @@ class Batch(MutableMapping[str, Any]):
     epoch: int
     step: int
     _text_fields: frozenset[str]  # empty lists don't show their type
+    _arrow_stand_ins: dict[str, str] = field(
+        default_factory=dict
+    )  # the true types of fields that Arrow lacks
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -75,7 +80,15 @@ class Batch(MutableMapping[str, Any]):
         """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""
         from loader import arrow
 
-        return arrow.record_batch(self._fields, self._text_fields)
+        return arrow.record_batch(self._fields, self._text_fields, self._arrow_stand_ins)
+
+    def storage(self, name: str) -> Storage:
+        """A field's numbers as a flat `Storage` over the same memory. It is read-only for Arrow output."""
+        if isinstance(self[name], list) or as_numpy(self[name]).dtype == object:
+            raise ConfigError(
+                f"{name!r} holds bytes or text. To read bytes as numbers, give its Field a dtype."
+            )
+        return Storage(self[name])
 
     def to(self, device: Any, non_blocking: bool = True) -> "Batch":
         """A batch with every array, `index`, `mask`, `lengths` and `valid` too, as a tensor on `device`.

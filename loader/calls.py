@@ -15,6 +15,7 @@ from loader.transport import Loan
 class Call:
     method: str
     arguments: tuple[Any, ...]
+    shared: tuple[Any, ...] = ()  # further arguments, from `Crew.share`
     needs_catalog: bool = True
     owner: Peer | None = None  # the worker that should answer, unless it is unwell
     capacity: int | None = None  # for a read: the bytes to lend

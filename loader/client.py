@@ -10,7 +10,7 @@ from loader.service.spec import service_name
 _ANSWER_SECONDS = 20.0
 
 
-def connect(service: str, name: str, **overrides: Any) -> Loader:
+def connect(service: str, name: str, /, **overrides: Any) -> Loader:
     """A new `Loader` with the settings that a running service holds under `name`, on its workers.
 
     `overrides` are `Loader`'s options, and replace the service's. The service is looked for on the Ray
@@ -20,4 +20,4 @@ def connect(service: str, name: str, **overrides: Any) -> Loader:
     from loader.service.desk import ServiceDesk, ask_patiently
 
     options = pickle.loads(ask_patiently(ServiceDesk(service), "loader", str(name), seconds=_ANSWER_SECONDS))
-    return Loader(**options | overrides, service=service)
+    return Loader(**{"name": name} | options | overrides | {"service": service})

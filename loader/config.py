@@ -21,6 +21,8 @@ _TEXT_TYPES: dict[str, Any] = {
     "dataset": dict[str, Any],
     "files": list[str] | str,
     "fields": dict[str, Any] | list[str] | str | None,
+    "message": str | None,
+    "descriptors": str | None,
     "dtype": str | None,
     "shape": list[int | None] | int | None,
     "pad": Any,
@@ -35,12 +37,20 @@ def build(
     make_loader: Callable[..., Built], path: str | os.PathLike[str], overrides: Mapping[str, Any]
 ) -> Built:
     document = Document(Path(path))
-    if isinstance(document.content, dict) and {"name", "loaders"} & document.content.keys():
+    if isinstance(document.content, dict) and "loaders" in document.content:
         raise document.error(
             (), "is a service's config. Start it with `loader serve`, and get its loaders by loader.connect."
         )
     options = loader_options(document, (), document.content, make_loader, overrides)
     return construct(document, (), make_loader, options, overrides)
+
+
+def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """The dataset of a loader's config, whose other keys are passed over."""
+    document = Document(Path(path))
+    if not isinstance(document.content, dict) or "dataset" not in document.content:
+        raise document.error((), "The config has no 'dataset'. Add it.")
+    return _dataset(document, ("dataset",), document.content["dataset"])
 
 
 def loader_options(
@@ -59,6 +69,8 @@ def _dataset(document: Document, place: Place, content: Any) -> Dataset:
     options["files"] = [
         _beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)
     ]
+    if options.get("descriptors"):
+        options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
     if isinstance(fields := options.get("fields"), dict):
         options["fields"] = {
             name: _field(document, (*place, "fields", name), fields[name]) for name in fields

@@ -1,19 +1,23 @@
 """`Dataset`: files, and the fields to read from their records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from loader.array_source import ArraySource
+from loader.message_types import message_type
 from loader.paths import Pattern, expand
 from loader.source import FileSource, Source
 from workers.arguments import explains_misspelling, is_integer
 from workers.columns import Column
-from workers.errors import ConfigError, RecordIndexError
+from workers.errors import ConfigError, RangeError
 from workers.fields import Field
 from workers.formats import parse_format
 from workers.messages import FieldSpec, Selection
+
+_RECORDS_AHEAD, _BYTES_AHEAD = 1024, 4 << 20
 
 
 class Dataset:
@@ -23,6 +27,8 @@ class Dataset:
         pattern's matches are in natural order ("2" before "10").
     fields: the names to keep, or a map from output name to a source name or a `Field`. By default, all.
     format: "container" or "container/payload", such as "recordio/raw". By default, found from the bytes.
+    message: your own protobuf message, as its generated class, or as its full name together with
+        `descriptors`, a descriptor set or the path of one. Nested fields go by dotted names.
 
     Files are listed at once, and indexed when their records are first counted or read.
     """
@@ -34,9 +40,34 @@ class Dataset:
         *,
         fields: Sequence[str] | Mapping[str, str | Field] | None = None,
         format: str | None = None,
+        message: Any = None,
+        descriptors: Any = None,
     ) -> None:
         container, payload = parse_format(format)
-        self._source: Source = FileSource(expand(files), container, Selection(payload, _named_fields(fields)))
+        is_own = message is not None or descriptors is not None
+        if is_own and payload:
+            raise ConfigError(
+                f"format is {format!r}, but message= says what the records hold. Give {container!r}."
+            )
+        selection = Selection(
+            message_type(message, descriptors) if is_own else payload, _named_fields(fields)
+        )
+        self._source: Source = FileSource(expand(files), container, selection)
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Any, *, fields: Sequence[str] | Mapping[str, str | Field] | None = None
+    ) -> Self:
+        """Records that are the rows of arrays in memory: a dict of them by name, or one, named `data`.
+
+        Each is an array or tensor of numbers, or a list of text, of bytes, or of arrays whose shapes vary.
+        Contiguous arrays aren't copied, so leave them unchanged. For a loader's workers they are put in
+        Ray's shared memory, once.
+        """
+        dataset = cls.__new__(cls)
+        named = arrays if isinstance(arrays, Mapping) else {"data": arrays}
+        dataset._source = ArraySource(named, Selection(None, _named_fields(fields)))
+        return dataset
 
     def __repr__(self) -> str:
         return f"<Dataset of {self._source}>"
@@ -58,9 +89,24 @@ class Dataset:
             raise ConfigError(f"A dataset is indexed by record number, not {index!r}. Use data[0]['name'].")
         count = len(self)
         if not -count <= index < count:
-            raise RecordIndexError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
+            raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
         columns = self._source.record(int(index) % count)
         return {spec.name: _single_value(columns[spec.name], spec) for spec in self._source.schema().fields}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Each `data[i]` in order. It reads ahead, and so is much quicker."""
+        schema, done, ahead = self._source.schema(), 0, 1
+        most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(schema.row_bytes, 1))))
+        while done < len(self):
+            piece = self._source.records(np.arange(done, min(done + ahead, len(self))))
+            for row in range(piece.rows):
+                yield {
+                    spec.name: _single_value(piece.columns[spec.name], spec, row) for spec in schema.fields
+                }
+            done, ahead = done + piece.rows, min(2 * ahead, most)
+            if piece.error:  # which may be only a missing value, and that is None here
+                yield self[done]
+                done, ahead = done + 1, piece.rows + 1
 
 
 def _named_fields(fields: object) -> dict[str, Field] | None:
@@ -88,11 +134,10 @@ def _named_fields(fields: object) -> dict[str, Field] | None:
     return named
 
 
-def _single_value(column: Column | None, spec: FieldSpec) -> Any:
+def _single_value(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
     if column is None:
         return None
     if spec.is_string:
-        strings = column.strings(0, 1, as_text=spec.dtype is str)
-        return strings if spec.shape else strings[0]
-    shape: Any = spec.shape if column.shapes is None else column.shapes[0]
-    return np.array(column.values).reshape(shape)[()]
+        return column.nested_strings(row, spec.shape, as_text=spec.dtype is str)
+    shape: Any = spec.shape if column.shapes is None else column.shapes[row]
+    return np.array(column.values[column.offsets[row] : column.offsets[row + 1]]).reshape(shape)[()]

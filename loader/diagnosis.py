@@ -41,8 +41,10 @@ def lack_of_workers(crew: Crew, roster: Roster, ticket: Ticket, seconds: float) 
     return None
 
 
-def diagnosis(headline: str, crew: Crew, roster: Roster, attempts: list[Attempt]) -> WorkerError:
-    lines = [headline]
+def diagnosis(
+    headline: str, crew: Crew, roster: Roster, ticket: Ticket, attempts: list[Attempt]
+) -> WorkerError:
+    lines = [f"{ticket.name}: {headline}"]
     for peer in roster.peers:
         if oldest := next((attempt for attempt in attempts if attempt.peer is peer), None):
             state = f"has not answered a {oldest.call.method} in {oldest.seconds:.0f} s"
@@ -56,5 +58,7 @@ def diagnosis(headline: str, crew: Crew, roster: Roster, attempts: list[Attempt]
     if not roster.peers:
         lines.append(f"  service {crew.desk.service!r} has no running workers")
     if crew.roll:
-        lines += [f"  {replacement}" for replacement in crew.roll.replaced[-_REPLACEMENTS_SHOWN:]]
+        lines += [
+            f"  {each.describe(ticket.worker_name)}" for each in crew.roll.replaced[-_REPLACEMENTS_SHOWN:]
+        ]
     return WorkerError("\n".join(lines))

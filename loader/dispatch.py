@@ -110,7 +110,7 @@ class Dispatcher:
             loan = self._transports.lend(call.capacity, self.roster.is_near(peer))
             arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
         self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
-        future = self._crew.call(peer.actor, self._ticket, call.method, *arguments)
+        future = self._crew.call(peer.actor, self._ticket, call.method, *arguments, shared=call.shared)
         self._attempts.append(Attempt(call, peer, future, loan))
         future.add_done_callback(self._wake)
 
@@ -166,4 +166,4 @@ class Dispatcher:
             call.then(answer)
 
     def _diagnosis(self, headline: str) -> LoaderError:
-        return diagnosis(headline, self._crew, self.roster, self._attempts)
+        return diagnosis(headline, self._crew, self.roster, self._ticket, self._attempts)

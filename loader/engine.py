@@ -18,7 +18,7 @@ from loader.state import Identity
 from loader.stats import Stats
 from workers.columns import Numbers
 from workers.errors import ConfigError, DataError, StateError
-from workers.messages import Request
+from workers.messages import Request, Schema
 
 _PLAN_BYTES_PER_ROW = 32
 
@@ -29,7 +29,7 @@ class Engine:
         self._settings = settings
         self._seat: Seat | None = None
         self._feed: Feed | None = None
-        self._stats = Stats()
+        self._stats = Stats(settings.name)
         self._hookup = Hookup(str(source), settings, self._stats)
         self._skips = Skips(settings.max_skipped)
         self._is_closed = False
@@ -66,6 +66,9 @@ class Engine:
         self._source.open_on(pool)
         pool.await_all()
 
+    def schema(self) -> Schema:
+        return self._source.schema(self._scanning_pool() if self._hookup.is_at_hand else None)
+
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
         self._hookup.compare_ranks(self.identity())
@@ -98,6 +101,7 @@ class Engine:
     def stats(self) -> Stats:
         if (pool := self._hookup.pool) is not None:
             self._stats.workers, self._stats.retries = pool.size, pool.retries
+            self._stats.worker_names = pool.worker_names
         self._stats.skipped = list(self._skips.listed)
         return self._stats
 

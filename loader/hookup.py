@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from loader.naming import NameManager
 from loader.pool import InlinePool, Pool
 from loader.ranks import Seat, find_job, spans_job
 from loader.service.connection import CONNECTION, uses_ray
@@ -21,7 +22,15 @@ class Hookup:
     def __init__(self, files: str, settings: Settings, stats: Stats) -> None:
         self.pool: Pool | None = None
         self._settings = settings
-        self._ticket = Ticket(files, settings.workers or 0, settings.timeout, stats, settings.job)
+        self._ticket = Ticket(
+            settings.name,
+            NameManager.current,
+            files,
+            settings.workers or 0,
+            settings.timeout,
+            stats,
+            settings.job,
+        )
         self._crew: Crew | None = None
 
     @property

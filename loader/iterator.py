@@ -12,7 +12,9 @@ from loader.assembly import Output
 from loader.batch import Batch
 from loader.cursor import Cursor, Loop
 from loader.dataset import Dataset
+from loader.descriptions import DataDesc
 from loader.engine import Engine
+from loader.naming import NameManager
 from loader.plan import LastBatch, following_epoch
 from loader.sampler import Sampler
 from loader.settings import DEFAULT_TIMEOUT, OnError, Settings, TransportName
@@ -33,6 +35,7 @@ class Loader:
     service: the name of a running service, whose workers to use: up to `workers` of them, or 32.
     job: a name that this job's ranks share; by default found from Ray Train, or MASTER_ADDR and
         MASTER_PORT. Jobs get equal shares of the workers, and a job's ranks are checked to agree.
+    name: for stats, logs and `loader status`. It goes through `NameManager.current`, which makes one up.
     output: "numpy", "torch" or "arrow". None of them copies numbers.
     on_error: "raise" stops at a bad record. "skip" gives a zeroed, masked row in its place, so that ranks
         stay in step, and lists it in `stats()`.
@@ -60,6 +63,7 @@ class Loader:
         workers: int | None = None,
         service: str | None = None,
         job: str | None = None,
+        name: str | None = None,
         output: Output = "numpy",
         on_error: OnError = "raise",
         max_skipped: int = 100,
@@ -69,6 +73,8 @@ class Loader:
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ConfigError(f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files).")
+        if not isinstance(name, str | None):
+            raise ConfigError(f"name is {name!r}. Give text, or leave it out.")
         settings = Settings(
             batch_size,
             shuffle,
@@ -85,6 +91,7 @@ class Loader:
             transport,
             service,
             job,
+            NameManager.current.get(name, "loader"),
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -106,6 +113,10 @@ class Loader:
 
     def __repr__(self) -> str:
         return f"<Loader of {self._dataset!r}, batch_size={self.batch_size}, epoch={self.epoch}>"
+
+    @property
+    def name(self) -> str:
+        return self._settings.name
 
     @property
     def dataset(self) -> Dataset:
@@ -133,6 +144,13 @@ class Loader:
     def __len__(self) -> int:
         """All the steps of `epoch`: the same on every rank, and fixed during a loop."""
         return self._sampler.steps_in_epoch()
+
+    def describe(self) -> list[DataDesc]:
+        """Each field's name, shape and type in a batch, without reading one. None is an axis that varies."""
+        return [
+            DataDesc(spec.name, (self.batch_size, *spec.shape), spec.delivered_type, layout=None)
+            for spec in self._engine.schema().fields
+        ]
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""

@@ -38,6 +38,9 @@ class Pool(Protocol):
         """How many requests it works on at once; 0 if only while the caller waits."""
 
     @property
+    def worker_names(self) -> list[str]: ...
+
+    @property
     def retries(self) -> int: ...
 
     def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
@@ -70,6 +73,7 @@ class InlinePool:
 
     def __init__(self, timeout: float = 0.0) -> None:
         self.retries = 0
+        self.worker_names: list[str] = []
         self._timeout = timeout
         self.worker = Worker(LOCAL_INDEXES)
         self._memory = Recycler(Block, keep=8)

@@ -40,11 +40,16 @@ def owner_of(path: str, workers: int) -> int:
 class RayPool:
     def __init__(self, crew: Crew, ticket: Ticket, may_share: bool) -> None:
         self._dispatcher = Dispatcher(crew, ticket, may_share, _supply_indexes)
+        self._crew = crew
         self._crashers: dict[int, str] = {}
 
     @property
     def size(self) -> int:
         return max(len(self._dispatcher.roster.peers), 1)
+
+    @property
+    def worker_names(self) -> list[str]:
+        return [peer.name for peer in self._dispatcher.roster.peers]
 
     @property
     def retries(self) -> int:
@@ -86,11 +91,11 @@ class RayPool:
     def submit(self, request: Request, capacity: int, parts: int) -> Pending:
         calls: list[tuple[Call, Numbers | None]] = []
         learn = functools.partial(_learn_crashers, self._crashers)
-        if self._crashers:
-            request = replace(request, crashers=self._crashers)
+        shared = (self._crew.share(request.arrays),) if request.arrays else ()
+        request = replace(request, arrays=None, crashers=self._crashers)
         for positions in np.array_split(np.arange(len(request.records)), parts) if parts > 1 else [None]:
             part = request if positions is None else replace(request, records=request.records[positions])
-            call = Call("read", (part,), capacity=capacity, rows=len(part.records), then=learn)
+            call = Call("read", (part,), shared, capacity=capacity, rows=len(part.records), then=learn)
             calls.append((self._dispatcher.add(call), positions))
         self._dispatcher.advance()
         return _PendingRun(self._dispatcher, calls)

@@ -26,6 +26,7 @@ class Peer:
     """One worker, as one pool knows it."""
 
     number: int
+    name: str
     actor: Any | None = None
     greeting: Greeting | None = None  # None until it answers, and again after a failure
     catalog: Catalog | None = None  # that it has open
@@ -55,7 +56,7 @@ class Peer:
         return bool(self.trouble) and time.monotonic() < self.silent_since + pause
 
     def __str__(self) -> str:
-        return f"worker {self.number}" + (f" ({self.greeting.where})" if self.greeting else "")
+        return self.name + (f" ({self.greeting.where})" if self.greeting else "")
 
 
 class Roster:
@@ -101,7 +102,10 @@ class Roster:
             # The nearest first. Each loader has its own order for the rest, which spreads the load.
             here, key = self._crew.where.node_id, self._ticket.key
             numbers.sort(key=lambda n: (not roll.nodes[n], roll.nodes[n] != here, hash(f"{key} {n}")))
-        self.peers = [known.get(number) or Peer(number) for number in sorted(numbers[: self._ticket.workers])]
+        self.peers = [
+            known.get(number) or Peer(number, self._ticket.worker_name(number))
+            for number in sorted(numbers[: self._ticket.workers])
+        ]
 
     def _greet(self, peer: Peer) -> None:
         peer.actor = peer.actor or self._crew.desk.worker(peer.number)
@@ -128,4 +132,6 @@ class Roster:
     def _warn_of_refusal(self, peer: Peer) -> None:
         if peer.refusal and not self._has_warned and self.ready(needs_catalog=True):
             self._has_warned = True
-            _log.warning("Shardloader's %s is left out, and the others go on: %s", peer, peer.refusal)
+            _log.warning(
+                "%s: %s is left out, and the others go on: %s", self._ticket.name, peer, peer.refusal
+            )

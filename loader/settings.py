@@ -34,14 +34,15 @@ class Settings:
     rank: int | None
     world_size: int | None
     workers: int | None
-    output: Output
-    on_error: OnError
-    max_skipped: int
-    prefetch: int | str | None
-    timeout: float
-    transport: TransportName
+    output: Output = "numpy"
+    on_error: OnError = "raise"
+    max_skipped: int = 0
+    prefetch: int | str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    transport: TransportName = "auto"
     service: str | None = None
     job: str | None = None
+    name: str = "loader"
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -66,14 +67,14 @@ class Settings:
         if self.job is not None and not (isinstance(self.job, str) and self.job):
             raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
         if self.prefetch is not None:
-            self.prefetch = _byte_size("prefetch", self.prefetch)
+            self.prefetch = byte_size("prefetch", self.prefetch)
 
     @property
     def prefetch_bytes(self) -> int:
         return min(_DEFAULT_PREFETCH, memory_limit() // 16) if self.prefetch is None else int(self.prefetch)
 
 
-def _byte_size(name: str, size: object) -> int:
+def byte_size(name: str, size: object) -> int:
     if isinstance(size, str):
         import pydantic
 

@@ -10,9 +10,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from loader.pool import LOCAL_INDEXES, InlinePool, Pool
+from workers.buffers import fresh
 from workers.columns import Column, Numbers
 from workers.errors import DataError, UnreadableError
-from workers.messages import Catalog, FileSummary, Request, Schema, Selection
+from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
 GetPool: TypeAlias = Callable[[], Pool] | None
@@ -33,6 +34,9 @@ class Source(Protocol):
 
     def record(self, number: int) -> dict[str, Column | None]:
         """Read in this process."""
+
+    def records(self, numbers: Numbers) -> Piece:
+        """Likewise, as a worker would."""
 
 
 class FileSource:
@@ -92,6 +96,12 @@ class FileSource:
         with self._lock:
             self._local.open(catalog)
             return self._local.worker.read_one(catalog.key, schema, number)
+
+    def records(self, numbers: Numbers) -> Piece:
+        catalog, request = self._get_catalog(), self.request(numbers)
+        with self._lock:
+            self._local.open(catalog)
+            return self._local.worker.read(request, fresh)
 
     def _get_catalog(self, get_pool: GetPool = None) -> Catalog:
         if self._catalog is None:

@@ -10,11 +10,13 @@ _MOST_REPLACED = 100
 
 @dataclass
 class Stats:
+    name: str
     batches: int = 0
     records: int = 0
     wait_seconds: float = 0.0
     worker_seconds: float = 0.0
     workers: int = 0
+    worker_names: list[str] = field(default_factory=list)
     retries: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
     replaced: list[dict[str, Any]] = field(default_factory=list)

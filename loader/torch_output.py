@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workers.columns import Array
+from workers.dtypes import is_narrow, parse_dtype, wide_type
 from workers.errors import ConfigError
 
 try:
@@ -14,6 +16,10 @@ except ImportError:
 
 if TYPE_CHECKING:
     from loader.batch import Batch
+
+# The narrow types that it shares with ml_dtypes. It names some under 8 bits too, but can't use them.
+_SHARED_TYPES = ("bfloat16", "float8")
+_BITS = {1: torch.int8, 2: torch.int16}
 
 
 def converted(batch: "Batch") -> "Batch":
@@ -30,8 +36,23 @@ def moved(batch: "Batch", device: Any, non_blocking: bool) -> "Batch":
     return converted(batch)._mapped(lambda value: move(value) if isinstance(value, torch.Tensor) else value)
 
 
+def as_array(tensor: Any) -> Array:
+    """Shares a CPU tensor's memory."""
+    tensor, name = tensor.detach().resolve_conj(), str(tensor.dtype).removeprefix("torch.")
+    is_shared_type = name.startswith(_SHARED_TYPES)
+    array: Array = (tensor.view(_BITS[tensor.itemsize]) if is_shared_type else tensor).numpy()
+    return array.view(parse_dtype(name)) if is_shared_type else array
+
+
 def _as_tensor(value: Any) -> Any:
-    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    if not is_narrow(value.dtype):
+        return torch.from_numpy(value)
+    name = value.dtype.name
+    if not (name.startswith(_SHARED_TYPES) and hasattr(torch, name)):
+        raise ConfigError(f"PyTorch has no {name}. Give the Field dtype={wide_type(value.dtype).name!r}.")
+    return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, name))
 
 
 def _copy_on_side_stream(tensor: Any, device: Any) -> Any:

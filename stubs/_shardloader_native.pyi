@@ -30,6 +30,8 @@ class Framing(enum.Enum):
     RECORDIO = 1
     SINGA_KV = 2
     SINGA_BIN = 3
+    WHOLE_FILE = 4
+    ONNX_SEQUENCE = 5
 
 class Encoding(enum.Enum):
     BOOL = 0
@@ -95,6 +97,11 @@ class FileTable:
         A column's values are the front of its `lent` buffer if they fit there.
         """
 
+def decode_strings(
+    decoder: Decoder, data: _Bytes, offsets: _Numbers, empty: _Bytes, /
+) -> list[tuple[_Bytes, _Numbers, _Numbers | None]]:
+    """As `FileTable.decode`, with a row for each string and no keys. `empty` is the values of no items."""
+
 def map_readable(descriptor: int, size: int, /) -> _Bytes: ...
 def map_writable(descriptor: int, size: int, /) -> _Bytes: ...
 def crc32c(data: _Bytes, /) -> int: ...
@@ -112,5 +119,8 @@ def gather(
 
 def permute(positions: _Numbers, size: int, keys: Sequence[int]) -> None:
     """Replace each position by its image under the permutation of 0..size-1 that eight keys select."""
+
+def dlpack_capsule(memory: _Bytes, code: int, width: int) -> object:
+    """The memory as a flat tensor of the DLPack type with that code and width in bytes."""
 
 def split_strings(data: _Bytes, offsets: _Numbers, as_text: bool, /) -> list[bytes] | list[str]: ...

@@ -47,7 +47,7 @@ def test_importing_and_reading_in_process_start_nothing(mixed_folder):
         import loader
         assert threading.active_count() == 1
         list(loader.Loader(loader.Dataset(sys.argv[1], fields=["id"]), 100, workers=0))
-        print(sorted({"ray", "torch"} & set(sys.modules)), psutil.Process().children())
+        print(sorted({"ray", "torch", "ml_dtypes"} & set(sys.modules)), psutil.Process().children())
     """
     assert run(python_command(script, mixed_folder)) == "[] []\n"
 

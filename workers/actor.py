@@ -13,6 +13,7 @@ import ray
 
 from workers.activity import long_activity
 from workers.apart import read_apart
+from workers.arrays import ArrayTable
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Array, Numbers
 from workers.errors import DataError, LoaderError, WorkerError
@@ -61,12 +62,15 @@ class Actor:
         self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
-    def call(self, version: str, message: bytes) -> Any:
-        """Run one of the methods below. Errors return as values, so they reach users unwrapped."""
+    def call(self, version: str, message: bytes, *shared: Any) -> Any:
+        """Run one of the methods below. Errors return as values, so they reach users unwrapped.
+
+        `shared` are further arguments, which come through the object store.
+        """
         try:
             require_version(version)
             caller, method, arguments = pickle.loads(message)
-            return self._turns.take(caller, method, lambda: getattr(self, f"_{method}")(*arguments))
+            return self._turns.take(caller, method, lambda: getattr(self, f"_{method}")(*arguments, *shared))
         except (LoaderError, UnknownCatalogError) as error:
             return error.with_traceback(None)
         except Exception:
@@ -99,20 +103,25 @@ class Actor:
         return self._worker.describe(catalog_key, selection)
 
     def _read(
-        self, request: Request, is_suspect: bool, capacity: int, address: SegmentAddress | None
+        self,
+        request: Request,
+        is_suspect: bool,
+        capacity: int,
+        address: SegmentAddress | None,
+        arrays: ArrayTable | None = None,
     ) -> Parcel:
         segment = self._segments.open(address) if address else None
         arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
-        if is_suspect:
+        if is_suspect and arrays is None:
             piece = read_apart(self._worker.catalog(request.catalog_key), request)
         else:
-            piece = self._worker.read(request, arena.allocate)
-        arrays: dict[str, list[Extent | Array | None]] = {
+            piece = self._worker.read(replace(request, arrays=arrays), arena.allocate)
+        placed: dict[str, list[Extent | Array | None]] = {
             name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
             for name, column in piece.columns.items()
         }
         transport = "object_store" if segment is None else "segment"
-        return Parcel(replace(piece, columns={}, transport=transport), arrays)
+        return Parcel(replace(piece, columns={}, transport=transport), placed)
 
     def _tidy(self) -> None:
         while True:
@@ -130,4 +139,4 @@ def _placed(array: Array | None, arena: Arena) -> Extent | Array | None:
         np.copyto(copy, array)
         array = copy
     offset = arena.offset_of(array)
-    return array if offset is None else Extent(offset, array.nbytes, array.dtype.str, array.shape)
+    return array if offset is None else Extent(offset, array.nbytes, array.dtype, array.shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from workers.buffers import Allocate
 from workers.columns import Array, Column, Flags, value_offsets
+from workers.dtypes import is_narrow, wide_type, widened
 from workers.errors import RowError
 from workers.fields import ItemType
 
@@ -36,9 +37,34 @@ def convert(column: Column, dtype: ItemType, allocate: Allocate) -> Column:
 def cast_into(out: Array, values: Array) -> int | None:
     """Cast, and return the place of the first value that was changed by more than a float's rounding."""
     with np.errstate(invalid="ignore", over="ignore"):
-        np.copyto(out, values, casting="unsafe")
-        changed = _changed(values, out)
+        changed = _cast(out, widened(values))
     return int(changed.argmax()) if changed is not None and changed.any() else None
+
+
+def _cast(out: Array, values: Array) -> Flags | None:
+    if out.dtype.kind == "c":
+        return _either(_cast(out.real, values.real), _cast(out.imag, values.imag))
+    if values.dtype.kind == "c":
+        return _either(_cast(out, values.real), values.imag != 0)
+    if not is_narrow(out.dtype):
+        np.copyto(out, values, casting="unsafe")
+        return _changed(values, out)
+    before = values.astype(np.float64)
+    np.copyto(out, before, casting="unsafe")
+    after = widened(out).astype(np.float64)
+    if values.dtype.kind != "f" or wide_type(out.dtype).kind != "f":
+        return _either(before != after, _changed(values, after))
+    import ml_dtypes
+
+    # Some narrow floats have no infinity or NaN, and stop at their largest value instead.
+    limits = ml_dtypes.finfo(out.dtype)  # type: ignore[no-untyped-call]
+    is_rounded = np.isfinite(after) & (abs(before) <= float(limits.max) * (1 + float(limits.eps) / 4))
+    changed: Flags = ~(is_rounded | (before == after) | (np.isnan(before) & np.isnan(after)))
+    return changed
+
+
+def _either(one: Flags | None, other: Flags | None) -> Flags | None:
+    return other if one is None else one if other is None else one | other
 
 
 def _changed(before: Array, after: Array) -> Flags | None:

@@ -56,6 +56,11 @@ class Column:
         offsets = self.string_offsets[self.offsets[start] : self.offsets[stop] + 1]
         return kernels.split_strings(self.values, offsets, as_text)
 
+    def nested_strings(self, row: int, shape: Any, as_text: bool) -> Any:
+        """One row's strings in nested lists of its shape, which is `shape` unless that varies."""
+        strings = np.fromiter(self.strings(row, row + 1, as_text), object)
+        return strings.reshape(shape if self.shapes is None else self.shapes[row]).tolist()
+
     def byte_strings(self) -> list[bytes]:
         return cast(list[bytes], self.strings(0, len(self)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.buffers import Allocate
+from workers.buffers import Allocate, fresh
 from workers.casts import convert
 from workers.columns import Column, Flags, Numbers, gather
 from workers.errors import RowError
@@ -20,6 +20,7 @@ class Stored:
 
     column: Column
     dims: Column | None = None
+    is_text: bool = False
 
 
 class MissingValueError(RowError):
@@ -38,6 +39,17 @@ def conform_all(
         columns[spec.name] = column
         used.add(spec.source)
     return columns
+
+
+def conform_one(stored: Mapping[str, Stored], specs: Sequence[FieldSpec]) -> dict[str, Column | None]:
+    """For one record, with None for a value that is missing and has no default."""
+    values: dict[str, Column | None] = {}
+    for spec in specs:
+        try:
+            values[spec.name] = conform(stored[spec.source], spec, fresh)
+        except MissingValueError:
+            values[spec.name] = None
+    return values
 
 
 def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:

@@ -59,14 +59,18 @@ class UnreadableError(DataError):
     """The system refused or failed to read a file. Unlike a fault in its bytes, that may pass."""
 
 
-class RecordIndexError(LoaderError, IndexError):
-    """A record number is out of range. Being an IndexError, it also ends iteration over a dataset."""
+class RangeError(LoaderError, IndexError):
+    """A record number or place is out of range."""
 
 
 class MissingFieldError(LoaderError, KeyError):
     """A batch has no such field. It is a KeyError, as mappings require."""
 
     __str__ = Exception.__str__  # KeyError's would quote the message
+
+
+class NoSuchAttributeError(LoaderError, AttributeError):
+    """An AttributeError too, as Python requires."""
 
 
 class RowError(Exception):
@@ -77,6 +81,14 @@ class RowError(Exception):
         self.row = int(row)
         self.problem = problem
         self.field = field
+
+
+class FileError(RowError):
+    """The fault of a whole file that a row needs, which is never skipped."""
+
+    def __init__(self, row: int, cause: DataError) -> None:
+        super().__init__(row, str(cause))
+        self.cause = cause
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

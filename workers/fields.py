@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from workers.arguments import explains_misspelling, is_integer
+from workers.dtypes import is_number_type, parse_dtype
 from workers.errors import ConfigError
 
 ItemType: TypeAlias = np.dtype[Any] | type[bytes] | type[str]
@@ -84,21 +86,29 @@ def type_name(item_type: ItemType, quoted: bool = False) -> str:
     return item_type.__name__
 
 
+def number_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """In this machine's byte order."""
+    with suppress(TypeError, ValueError, SyntaxError):
+        if is_number_type(parsed := parse_dtype(dtype)):
+            return parsed.newbyteorder("=")
+    raise ConfigError(f"dtype is {dtype!r}. Give a type of number, such as 'int32', 'float32' or 'bfloat16'.")
+
+
 def _item_type(dtype: DTypeLike | None) -> ItemType | None:
     if dtype is None:
         return None
     try:
-        parsed = np.dtype(dtype)
+        parsed = parse_dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         pass
     else:
         if parsed.kind in "SU" and parsed.itemsize == 0:
             return bytes if parsed.kind == "S" else str
-        if parsed.kind in "biuf" and parsed.itemsize <= 8:
+        if is_number_type(parsed):
             return parsed
     raise ConfigError(
-        f"A Field's dtype is {dtype!r}. Give a NumPy integer, float or bool type, such as 'uint8', "
-        "'int32' or 'float32'; or bytes or str."
+        f"A Field's dtype is {dtype!r}. Give a type of number, such as 'uint8', 'int32', 'float32' or "
+        "'bfloat16'; or bytes or str."
     )
 
 

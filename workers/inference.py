@@ -8,11 +8,22 @@ from typing import Any
 import numpy as np
 
 from workers.casts import cast_into
-from workers.columns import Array, Column, offsets_of, value_offsets
+from workers.columns import Array, Column, Numbers, offsets_of, value_offsets
 from workers.conform import Stored
 from workers.errors import ConfigError, closest, suggest
 from workers.fields import MAX_RANK, Field, ItemType, Shape, type_name
-from workers.messages import FieldSpec, Schema
+from workers.messages import FieldSpec, MessageType, Schema
+
+_MOST_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
+
+
+def spread(count: int, total_bytes: int) -> Numbers:
+    """The first and last records, and others at steps of the golden ratio, which fit no period."""
+    size = max(_FEWEST_RECORDS, min(_MOST_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
+    if count <= size:
+        return np.arange(count)
+    fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
+    return np.unique(np.append((fractions * count).astype(np.int64), count - 1))
 
 
 def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: bool) -> None:
@@ -36,7 +47,7 @@ def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: 
 
 
 def infer_schema(
-    payload: str, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
+    payload: str | MessageType, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
 ) -> Schema:
     specs, row_bytes = [], 0.0
     for name, field in fields.items():
@@ -55,14 +66,20 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
     assert field.source is not None
     column = stored.column
     stored_type: ItemType = column.values.dtype if column.string_offsets is None else bytes
-    dtype = stored_type if field.dtype is None else field.dtype
+    dtype = (str if stored.is_text else stored_type) if field.dtype is None else field.dtype
     if isinstance(stored_type, np.dtype) and not isinstance(dtype, np.dtype):
         raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")
 
+    # Shapes count strings, and say nothing of the numbers that their bytes are read as.
+    if stored_type is bytes and isinstance(dtype, np.dtype):
+        stored = replace(stored, dims=None)
     stated = _common_stated_shape(stored.dims)
     shape = field.shape
     if shape is None:
         shape = stated if stated is not None else _common_count(column, dtype)
+    has_stated_shape = stored.dims is not None and (
+        len(stored.dims) == 0 or len(stated or ()) == len(shape) > 0
+    )
     spec = FieldSpec(
         name,
         replace(field, dtype=dtype, shape=shape),
@@ -71,7 +88,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         dtype,
         shape,
         empty_if_absent=None in (field.shape or ()),
-        uses_stored_shape=stated is not None and len(stated) == len(shape),
+        uses_stored_shape=has_stated_shape and shape != (None,),  # which takes any shape, flattened
     )
     _check_shape(spec)
     if field.pad is not None:
@@ -102,7 +119,7 @@ def _common_stated_shape(dims: Column | None) -> Shape | None:
 
 
 def _check_shape(spec: FieldSpec) -> None:
-    if spec.is_string and len(spec.shape) > 1:
+    if spec.is_string and len(spec.shape) > 1 and not spec.uses_stored_shape:
         raise ConfigError(
             f"it holds bytes, so shape {spec.shape} needs a dtype to read them as, such as dtype='uint8'."
         )
@@ -154,7 +171,7 @@ def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
     except ValueError:
         given = np.asarray(None)
     out = np.empty(given.shape, dtype.newbyteorder("="))
-    if given.dtype.kind not in "biuf" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
+    if given.dtype.kind not in "biufc" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
         raise ConfigError(
             f"its {role} is {value!r}, which {dtype} can't hold. Change the {role} or the dtype."
         )

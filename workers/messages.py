@@ -1,11 +1,16 @@
 """What trainers and workers say to each other."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from workers.columns import Array, Column, Numbers
 from workers.errors import DataError
 from workers.fields import Field, ItemType, Shape
+
+if TYPE_CHECKING:
+    from workers.arrays import ArrayTable
 
 
 @dataclass(frozen=True)
@@ -31,10 +36,18 @@ class Catalog:
 
 
 @dataclass(frozen=True)
+class MessageType:
+    """A user's protobuf message: its full name, and a serialised descriptor set that defines it."""
+
+    name: str
+    descriptors: bytes
+
+
+@dataclass(frozen=True)
 class Selection:
     """What the user asked to read: None for `payload` is to detect it, and for `fields` is all."""
 
-    payload: str | None
+    payload: str | MessageType | None
     fields: dict[str, Field] | None
 
 
@@ -61,6 +74,11 @@ class FieldSpec:
         return self.dtype is bytes or self.dtype is str
 
     @property
+    def delivered_type(self) -> ItemType:
+        """`dtype` may give the byte order to read, but batches are in this machine's."""
+        return self.dtype.newbyteorder("=") if isinstance(self.dtype, np.dtype) else self.dtype
+
+    @property
     def is_cast(self) -> bool:
         return self.stored is not bytes and self.stored != self.dtype
 
@@ -69,7 +87,7 @@ class FieldSpec:
 class Schema:
     """How to decode a dataset's records. Workers keep what they derive from it under `key`."""
 
-    payload: str
+    payload: str | MessageType
     fields: tuple[FieldSpec, ...]
     takes_all: bool  # so a value with no field is a loss, and an error
     row_bytes: float  # decoded, on average over the sample
@@ -78,11 +96,15 @@ class Schema:
 
 @dataclass(frozen=True)
 class Request:
-    """`crashers` are records not to touch, each with the problem to report in its place."""
+    """`crashers` are records not to touch, each with the problem to report in its place.
+
+    `arrays` stand in for a catalog when the records are in memory.
+    """
 
     catalog_key: str
     schema: Schema
     records: Array
+    arrays: "ArrayTable | None" = None
     skips_bad: bool = False
     crashers: dict[int, str] = field(default_factory=dict)
 
@@ -116,7 +138,7 @@ class Extent:
 
     offset: int
     nbytes: int
-    dtype: str
+    dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
 

@@ -66,7 +66,7 @@ class Worker:
     def read(self, request: Request, allocate: Allocate) -> Piece:
         started = time.perf_counter()
         records = request.records.astype(np.int64, copy=False)
-        read = avoiding(request.crashers, self._reader(request.catalog_key))
+        read = avoiding(request.crashers, request.arrays or self._reader(request.catalog_key))
         if request.skips_bad:
             piece = read_skipping(read, request.schema, records, allocate)
         else:

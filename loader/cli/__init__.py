@@ -8,6 +8,7 @@ import typer
 from loader import ConfigError, Dataset, Loader, LoaderError, __version__
 from loader.cli import service
 from loader.cli.demo import run_demo
+from loader.cli.pack import pack
 from loader.cli.run import feed_trainers
 
 app = typer.Typer(
@@ -79,7 +80,7 @@ def demo(workers: Workers = None) -> None:
     run_demo(workers)
 
 
-for command in (service.serve, service.status, service.scale, service.stop):
+for command in (pack, service.serve, service.status, service.scale, service.stop):
     app.command()(command)
 
 

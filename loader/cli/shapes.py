@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from loader.cli.examples import write_examples
+from loader import Writer
 from workers.columns import Array
 
 SIDE = 16
@@ -19,10 +19,10 @@ def write_pictures(folder: Path, counts: tuple[int, ...]) -> None:
     random = np.random.default_rng(0)
     for number, count in enumerate(counts):
         labels = random.integers(len(CLASSES), size=count).tolist()
-        write_examples(
-            folder / f"shapes-{number}.tfrecord",
-            ({"image": _draw(CLASSES[label], random).tobytes(), "label": [label]} for label in labels),
-        )
+        with Writer(folder / f"shapes-{number}.tfrecord") as writer:
+            writer.write_all(
+                {"image": _draw(CLASSES[each], random).tobytes(), "label": each} for each in labels
+            )
 
 
 def _draw(shape: str, random: np.random.Generator) -> Array:

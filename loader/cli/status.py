@@ -22,13 +22,14 @@ def print_status(status: dict[str, Any]) -> None:
     _print_table(workers, ("worker", "state", "host", "pid", "calls", "queued"))
     for worker in workers:
         if worker["state"] == "failing":
-            print(f"\nworker {worker['worker']}: {worker['problem']}")
+            print(f"\nworker{worker['worker']}: {worker['problem']}")
             break
-    _print_table(trainers, ("job", "rank", "world_size", "host", "pid", "batches", "files"))
+    _print_table(trainers, ("name", "job", "rank", "world_size", "host", "pid", "batches", "files"))
     if not trainers:
         print("\nNo trainers.")
     for replacement in (Replacement(**entry) for entry in status["replaced"][-_REPLACEMENTS_SHOWN:]):
-        print(f"\n{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(replacement.time))} {replacement}")
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(replacement.time))
+        print(f"\n{when} {replacement.describe()}")
 
 
 def _print_table(rows: list[dict[str, Any]], columns: Sequence[str]) -> None:

@@ -39,6 +39,7 @@ class Crew:
         self.where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._ray_job = _current_ray_job()
         self._tickets: weakref.WeakValueDictionary[str, Ticket] = weakref.WeakValueDictionary()
+        self._shared: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
         self._known_terms: frozenset[Terms] = frozenset()
         self._reply = Reply(None, {}, False, 1.0)
         self._checking_in = threading.RLock()
@@ -82,11 +83,20 @@ class Crew:
                     break
                 time.sleep(_PAUSE_SECONDS)
 
-    def call(self, actor: Any, ticket: Ticket, method: str, *arguments: Any) -> "Future[Any]":
+    def share(self, value: object) -> Any:
+        """A reference to one copy in the object store, which lasts as long as `value` does."""
+        self.check_connected()
+        if value not in self._shared:
+            self._shared[value] = ray.put(value)
+        return self._shared[value]
+
+    def call(
+        self, actor: Any, ticket: Ticket, method: str, *arguments: Any, shared: tuple[Any, ...] = ()
+    ) -> "Future[Any]":
         caller = Caller(ticket.job or str(self.where), ticket.key)
         # Ray's own pickling takes several times as long, and would fail before versions are compared.
         message = pickle.dumps((caller, method, arguments), protocol=5)
-        future: Future[Any] = actor.call.remote(__version__, message).future()
+        future: Future[Any] = actor.call.remote(__version__, message, *shared).future()
         return future
 
     @property
@@ -144,7 +154,7 @@ class Crew:
         known, self.roll = (self.roll or reply.roll).replaced, reply.roll
         for replacement in reply.roll.replaced:
             if replacement not in known:
-                _log.warning("Shardloader's %s", replacement)
+                _log.warning("%s: %s", tickets[0].name, replacement.describe(tickets[0].worker_name))
                 for ticket in tickets:
                     ticket.stats.note_replaced(asdict(replacement))
 

@@ -1,5 +1,6 @@
 """What trainers and a service's manager say to each other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class LoaderReport:
+    name: str
     job: str | None
     rank: int | None
     world_size: int | None
@@ -51,8 +53,10 @@ class Replacement:
     reason: str
     stack: str | None = None
 
-    def __str__(self) -> str:
-        headline = f"worker {self.worker} (pid {self.pid} on {self.host}) was replaced: it {self.reason}"
+    def describe(self, worker_name: Callable[[int], str] = "worker{}".format) -> str:
+        headline = (
+            f"{worker_name(self.worker)} (pid {self.pid} on {self.host}) was replaced: it {self.reason}"
+        )
         return f"{headline}, at:\n{self.stack.rstrip()}" if self.stack else headline
 
 

@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import dataclass, field
 
+from loader.naming import NameManager
 from loader.ranks import Seat
 from loader.service.reports import LoaderReport, Terms
 from loader.stats import Stats
@@ -12,6 +13,8 @@ from loader.stats import Stats
 class Ticket:
     """The loader fills in `job`, `seat` and `terms` as it learns them, and its crew fills in `conflict`."""
 
+    name: str
+    names: NameManager
     files: str
     workers: int
     timeout: float
@@ -22,6 +25,10 @@ class Ticket:
     conflict: str = ""
     key: str = field(default_factory=lambda: secrets.token_hex(8))
 
+    def worker_name(self, number: int) -> str:
+        # By its number rather than a count, so that it can be found in `loader status`.
+        return self.names.get(f"worker{number}", "worker")
+
     def report(self) -> LoaderReport:
         rank, world_size = (self.seat.rank, self.seat.world_size) if self.seat else (None, None)
-        return LoaderReport(self.job, rank, world_size, self.files, self.stats.batches, self.terms)
+        return LoaderReport(self.name, self.job, rank, world_size, self.files, self.stats.batches, self.terms)

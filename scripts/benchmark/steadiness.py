@@ -18,9 +18,8 @@ from pathlib import Path
 import psutil
 
 from benchmark.timing import BATCH_SIZE
-from benchmark.workloads import WORKLOADS
+from benchmark.workloads import WORKLOADS, write_examples
 from loader import Dataset, Loader
-from loader.cli.examples import write_examples
 
 _RECORDS = 1_000_000
 _ROUNDS = 9

@@ -1,12 +1,13 @@
 """The benchmark's data, made from a fixed seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from loader.cli.examples import write_examples
+from loader import Writer
 
 FILES = 16
 
@@ -25,6 +26,11 @@ class Workload:
         return sum(self.write(folder / f"{n}.tfrecord", count, random) for n, count in enumerate(counts))
 
 
+def write_examples(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    with Writer(path) as writer:
+        writer.write_all(records)
+
+
 def _write_pixels(path: Path, count: int, random: np.random.Generator) -> int:
     images = random.integers(0, 256, (count, 3072), dtype=np.uint8)
     labels = random.integers(0, 1000, count).tolist()
@@ -35,7 +41,7 @@ def _write_pixels(path: Path, count: int, random: np.random.Generator) -> int:
 def _write_tokens(path: Path, count: int, random: np.random.Generator) -> int:
     lengths = np.clip(random.lognormal(np.log(100), 0.7, count).astype(int), 1, 512)
     rows = np.split(random.integers(1, 50_000, lengths.sum()), np.cumsum(lengths)[:-1])
-    write_examples(path, ({"tokens": row.tolist()} for row in rows))
+    write_examples(path, ({"tokens": row} for row in rows))
     return sum(int(row[0]) for row in rows)
 
 

@@ -58,3 +58,9 @@ def test_threads_may_read_records_at_once(mixed):
 def test_malformed_fields_are_refused(mixed_folder, fields):
     with pytest.raises(ConfigError, match=r"^fields "):
         Dataset(mixed_folder, fields=fields)
+
+
+@pytest.mark.parametrize("fields", [["id", "tokens", "image"], None], ids=["all there", "some missing"])
+def test_iterating_gives_each_record_as_indexing_does(mixed_folder, fields):
+    data = Dataset(mixed_folder, fields=fields)
+    assert list(map(repr, data)) == [repr(data[i]) for i in range(1108)]

@@ -160,7 +160,7 @@ def test_a_wait_ends_at_its_deadline_with_a_diagnosis_and_can_be_taken_up_again(
         batches = iter(loader)
         with (
             frozen(pid),
-            pytest.raises(WorkerError, match=rf"(?s)timeout=.*worker 0 \(pid {pid} .*has not answered"),
+            pytest.raises(WorkerError, match=rf"(?s)timeout=.*worker0 \(pid {pid} .*has not answered"),
         ):
             next(batches)
         assert [digest(batch) for batch in batches] == expected[:29]

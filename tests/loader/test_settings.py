@@ -42,7 +42,13 @@ def test_a_batch_that_cannot_fit_in_memory_is_refused_before_it_is_allocated(num
 
 
 def test_signatures_show_the_real_options():
-    assert list(inspect.signature(Dataset).parameters) == ["files", "fields", "format"]
+    assert list(inspect.signature(Dataset).parameters) == [
+        "files",
+        "fields",
+        "format",
+        "message",
+        "descriptors",
+    ]
 
 
 def test_numpy_integers_are_accepted_and_saved_as_plain_ones(numbered):

@@ -176,7 +176,7 @@ def test_a_record_of_the_wrong_type_or_shape_is_named(dataset, rows, options, me
         ([[1]], {"source": "X"}, "no field 'X'. Did you mean 'x'"),
         ([[1]], {"source": "others", "dtype": "int64", "default": 0}, "Did you mean 'other'"),
         ([[1]], {"dtype": str}, "holds int64 numbers"),
-        ([[1]], {"dtype": "complex64"}, "dtype is 'complex64'"),
+        ([[1]], {"dtype": "datetime64"}, "dtype is 'datetime64'"),
         ([[1]], {"shape": (-1,)}, "None for an axis that varies"),
         ([[1]], {"shape": (2**30, 2**20), "default": 0}, "at most 2..32 values"),
         ([[1]], {"shape": (None, None)}, "all the axes but one"),

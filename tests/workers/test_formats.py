@@ -13,6 +13,7 @@ from tests.writers import (
     RECORDIO_MAGIC,
     example,
     nested,
+    number,
     recordio_frame,
     singa_frame,
     singa_image,
@@ -188,7 +189,7 @@ def test_random_damage_gives_a_loader_error_or_a_batch_and_nothing_else(path, co
         (b"label,text\n1,hello\n", "no known format.*'tfrecord', 'recordio'"),
         (bytes(100), "no known format"),
         (b"\1", "no known format"),
-        (gzip.compress(b"".join(FRAMES["tfrecord"])), "gzip-compressed"),
+        (gzip.compress(b"".join(FRAMES["tfrecord"]), mtime=0), "gzip-compressed"),
         (zlib.compress(b"".join(FRAMES["tfrecord"])), "zlib-compressed"),
     ],
 )
@@ -225,3 +226,27 @@ def test_an_empty_file_has_no_records(path, fields):
     path.touch()
     data = Dataset(path, fields=fields)
     assert (len(data), list(data.schema), list(Loader(data, 4, workers=0))) == (0, fields or [], [])
+
+
+@pytest.mark.parametrize("opening", [b"", b"sg\1\0"], ids=["DataShard or KVFile", "BinFile"])
+@pytest.mark.parametrize(
+    ("wrap", "dtype", "label"),
+    [
+        (lambda image: image, "uint8", 7),
+        (lambda image: image, "float32", 7),
+        (lambda image: nested(5, image), "uint8", 7),
+        (lambda image: nested(2, image), "float32", 7),
+        (lambda image: image + number(2, 8), "uint8", [7, 8]),
+    ],
+    ids=["bare", "RecordProto", "Record", "early Record", "ImageRecord"],
+)
+def test_every_generation_of_singa_record_is_recognised_in_every_container(
+    tmp_path, opening, wrap, dtype, label
+):
+    image = np.arange(6, dtype=dtype).reshape(2, 3)
+    record = Dataset(write_frames(tmp_path / "data", [opening + singa_frame(wrap(singa_image(image, 7)))]))[0]
+    assert (record["image"].tolist(), record["image"].dtype, record["label"].tolist()) == (
+        image.tolist(),
+        dtype,
+        label,
+    )

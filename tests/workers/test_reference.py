@@ -1,34 +1,21 @@
 """Files written by the real tools, against what their own readers returned."""
 
 import hashlib
-import json
 
 import numpy as np
 import pytest
 
-from loader import DataError, Dataset, Field, Loader
-from tests.helpers import ROOT
-
-REFERENCE = ROOT.parent / "shared" / "reference"
+from loader import DataError, Dataset, Field, Loader, TensorProto
+from tests.reference import REFERENCE, needs_reference, reference_cases
 
 
 def cases(readable):
-    found = []
-    for path in sorted(REFERENCE.rglob("*.expected.json")):
-        expected = json.loads(path.read_text())
-        if expected["format"] in ("tfrecord", "recordio", "singa_kvfile", "singa_binfile"):
-            is_readable = (
-                not expected["extra"].get("compression") and expected["payload"] != "sequence_example"
-            )
-            if is_readable == readable:
-                found.append(
-                    pytest.param(
-                        path.parent / expected["file"], expected, id=str(path.relative_to(REFERENCE))
-                    )
-                )
-    return found or [
-        pytest.param(None, None, marks=pytest.mark.skip(reason="the reference files are absent"))
-    ]
+    def is_wanted(expected):
+        is_framed = expected["format"] in ("tfrecord", "recordio", "singa_kvfile", "singa_binfile")
+        is_readable = not expected["extra"].get("compression") and expected["payload"] != "sequence_example"
+        return is_framed and is_readable == readable
+
+    return reference_cases(is_wanted)
 
 
 def assert_matches(value, expected):
@@ -41,11 +28,15 @@ def assert_matches(value, expected):
                 described.get("hex") == item.hex() or described["sha256"] == hashlib.sha256(item).hexdigest()
             )
         return
+    if expected["dtype"] == "string":
+        assert np.ravel(value).tolist() == expected["values"]
+        return
     assert (value.dtype, value.size) == (expected["dtype"], np.prod(expected["shape"]))
     if "sha256" in expected:
         assert hashlib.sha256(value.tobytes()).hexdigest() == expected["sha256"]
     else:
         numbers = [float(number) if isinstance(number, str) else number for number in expected["values"]]
+        numbers = [complex(*number) if isinstance(number, list) else number for number in numbers]
         assert value.tobytes() == np.array(numbers, value.dtype).tobytes()
 
 
@@ -88,6 +79,12 @@ def test_a_file_reads_as_its_own_reader_read_it(path, expected, tmp_path):
     assert_actors_agree(data)
 
 
+def same(found, value):
+    if isinstance(value, np.ndarray | np.generic):
+        return (found.dtype, found.shape, found.tobytes()) == (value.dtype, value.shape, value.tobytes())
+    return found == value
+
+
 def assert_actors_agree(data):
     with Loader(data, 8, shuffle=True, workers=2) as loader:
         for batch in loader:
@@ -96,10 +93,30 @@ def assert_actors_agree(data):
                     found = batch[name][row]
                     if name in batch.lengths:
                         found = found[: batch.lengths[name][row]]
-                    np.testing.assert_equal(found, value)
+                    assert same(found, value)
 
 
 @pytest.mark.parametrize(("path", "expected"), cases(readable=False))
 def test_what_is_not_supported_is_refused_and_not_misread(path, expected):
     with pytest.raises(DataError, match=r"compressed|SequenceExample"):
         list(Dataset(path))
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"), reference_cases(lambda e: e["format"] == "onnx" and e["records"])
+)
+def test_a_tensor_reads_as_onnx_read_it(path, expected):
+    data = Dataset(path, fields=["name", "data_type", "tensor"])
+    assert len(data) == expected["record_count"] and list(Dataset(path).schema) == ["tensor", "name"]
+    for number, record in enumerate(expected["records"]):
+        assert_record_matches(data[number], record)
+        assert list(np.shape(data[number]["tensor"])) == record["tensor"]["shape"]
+    if expected["payload"] == "tensor":
+        assert_matches(TensorProto.read(path).to_numpy(), expected["records"][0]["tensor"])
+    assert_actors_agree(data)
+
+
+@needs_reference
+def test_the_segment_that_onnx_refuses_reads_as_a_flat_piece():
+    record = Dataset(REFERENCE / "onnx/segment.pb")[0]
+    assert (record["tensor"].tolist(), record["segment"].tolist()) == ([4, 5, 6, 7, 8, 9], [4, 10])

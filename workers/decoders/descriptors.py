@@ -12,13 +12,16 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, un
 from google.protobuf.message import DecodeError, Message
 
 
-@functools.cache
-def _pool() -> Any:
+def pool_of(descriptor_set: bytes) -> Any:
     pool = descriptor_pool.DescriptorPool()
-    serialised = resources.files(__package__).joinpath("messages.binpb").read_bytes()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(serialised).file:
+    for file in descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file:
         pool.Add(file)
     return pool
+
+
+@functools.cache
+def _pool() -> Any:
+    return pool_of(resources.files(__package__).joinpath("messages.binpb").read_bytes())
 
 
 @functools.cache

@@ -1,13 +1,13 @@
 """tf.Example: a map from feature names to lists of bytes, floats or integers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from workers.columns import Array, Column
 from workers.conform import Stored
-from workers.decoders.base import Program, Sampler, typed
+from workers.decoders.base import FolderOf, Program, Sampler, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.message_table import MessageTable
 from workers.errors import RowError
@@ -48,7 +48,7 @@ def _first_key(keys: Column) -> tuple[int, str]:
 class ExampleDecoder:
     has_free_names = True
 
-    def discover(self, sample: Sampler) -> dict[str, ItemType | None]:
+    def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         table = _new_table()
         number = table.other_keys(*_FEATURES)
         keys = sample(table.build())[number]
@@ -72,7 +72,7 @@ class ExampleDecoder:
         if takes_all:
             leftovers = [table.other_keys(*_FEATURES), table.other_keys("feature_lists", "feature_list")]
 
-        def extract(columns: list[Column]) -> dict[str, Stored]:
+        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
             if leftovers:
                 _refuse_leftovers(*(columns[number] for number in leftovers))
             stored = {}

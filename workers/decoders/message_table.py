@@ -5,6 +5,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Type
 
+from workers.errors import ConfigError
 from workers.native import kernels
 
 Encoding = kernels.Encoding
@@ -117,6 +118,8 @@ class _Flattened:
 
     def add(self, node: _Node) -> tuple[int, list[int]]:
         """The node's number, and all the columns at or below it."""
+        for name in node.columns.keys() & (node.children.keys() | node.maps.keys()):
+            raise ConfigError(f"fields reads {name!r} both whole and in part. Keep one of the two ways.")
         number = len(self.nodes)
         self.nodes.append(kernels.Node([], []))
         targets: dict[str, dict[str, int]] = {

@@ -1,14 +1,14 @@
 """Payloads with a fixed layout: raw bytes, and MXNet's image header."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from workers.columns import Column
 from workers.conform import Stored
-from workers.decoders.base import Program, Sampler, typed
+from workers.decoders.base import FolderOf, Program, Sampler, typed
 from workers.fields import ItemType
 from workers.native import kernels
 
@@ -21,13 +21,13 @@ class PlainDecoder:
     types: dict[str, ItemType]  # in the order of the kernel's columns
     has_free_names = False
 
-    def discover(self, sample: Sampler) -> dict[str, ItemType | None]:
+    def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         return dict(self.types)
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
         numbers = {name: number for number, name in enumerate(self.types) if name in types}
 
-        def extract(columns: list[Column]) -> dict[str, Stored]:
+        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
             return {name: Stored(typed(columns[number], types[name])) for name, number in numbers.items()}
 
         return Program(self.kernel, extract, numbers)

@@ -1,13 +1,13 @@
 """SINGA's image records: a shape, a label, and pixel bytes or floats."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from workers.columns import Column
 from workers.conform import Stored
-from workers.decoders.base import KEY_COLUMN, Program, Sampler, typed
+from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, shape_sizes, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.message_table import MessageTable
 from workers.decoders.plain import is_picture
@@ -31,7 +31,7 @@ class SingaDecoder:
         image = message.image if self.wrapper else message
         return bool(image.pixel or (not self.has_label_list and image.data))
 
-    def discover(self, sample: Sampler) -> dict[str, ItemType | None]:
+    def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         table, numbers = self._table()
         columns = sample(table.build())
         pixel = typed(columns[numbers["pixel"]], _UINT8)
@@ -39,7 +39,7 @@ class SingaDecoder:
         if 2 * np.count_nonzero(pixel.counts) < len(pixel) and "data" in numbers:
             image_type = _FLOAT32
         else:
-            misfits = np.flatnonzero(pixel.counts != _sizes(typed(columns[numbers["shape"]], _INT32)))
+            misfits = np.flatnonzero(pixel.counts != shape_sizes(typed(columns[numbers["shape"]], _INT32)))
             starts = (pixel.values[pixel.offsets[row] : pixel.offsets[row + 1]][:8] for row in misfits)
             if 2 * sum(is_picture(start.tobytes()) for start in starts) > len(pixel):
                 image_type = bytes
@@ -50,11 +50,11 @@ class SingaDecoder:
         image_type = types.get("image", _UINT8)
         home, other = ("data", "pixel") if image_type == _FLOAT32 else ("pixel", "data")
 
-        def extract(columns: list[Column]) -> dict[str, Stored]:
+        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
             label = typed(columns[numbers["label"]], _INT32)
             stored = {
                 "key": Stored(columns[KEY_COLUMN]),
-                "label": Stored(label if self.has_label_list else _zero_if_absent(label)),
+                "label": Stored(label if self.has_label_list else or_default(label, 0)),
             }
             if "image" in types:
                 image = typed(columns[numbers[home]], image_type)
@@ -80,25 +80,18 @@ DECODERS = {
 }
 
 
-def _zero_if_absent(label: Column) -> Column:
-    """Protobuf reads an absent number as 0, and SINGA relies on that."""
-    values = np.zeros(len(label), _INT32)
-    values[label.counts > 0] = label.values
-    return Column(values, np.arange(len(label) + 1))
-
-
-def _sizes(dims: Column) -> np.typing.NDArray[np.float64]:
-    """Each shape's product: a float, so that it can't wrap round. NaN if empty or negative."""
-    sizes = np.full(len(dims), np.nan)
-    stated = dims.counts > 0
-    with np.errstate(over="ignore", invalid="ignore"):
-        factors = np.where(dims.values < 0, np.nan, dims.values)
-        sizes[stated] = np.multiply.reduceat(factors, dims.offsets[:-1][stated])
-    return sizes
+def bare_record_shown_by(payloads: list[bytes]) -> str | None:
+    """Only an ImageRecord can have several labels, and only a RecordProto floats."""
+    for payload in payloads:
+        if (image := parse_strictly("ImageRecord", payload)) and image.pixel and len(image.label) > 1:
+            return "image_record"
+        if (record := parse_strictly("SingleLabelImageRecord", payload)) and record.data:
+            return "record_proto"
+    return None
 
 
 def _shaped(image: Column, dims: Column) -> Stored:
-    misfits = (dims.counts > 0) & (_sizes(dims) != image.counts)
+    misfits = (dims.counts > 0) & (shape_sizes(dims) != image.counts)
     if misfits.any():
         row = int(misfits.argmax())
         shape = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]][:8].tolist())

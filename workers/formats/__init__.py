@@ -4,13 +4,14 @@ from workers.decoders import DECODERS
 from workers.errors import ConfigError, DataError, suggest
 from workers.files import OpenFile
 from workers.formats.base import Container
+from workers.formats.onnx import ONNX, ONNX_SEQUENCE
 from workers.formats.recordio import RECORDIO
 from workers.formats.singa import SINGA, SINGA_BINFILE
 from workers.formats.tfrecord import TFRECORD
 
-# Those with the firmest signatures come first. SINGA's shards have none.
+# Those with the firmest signatures come first. SINGA's shards and ONNX's files have none.
 CONTAINERS: dict[str, Container] = {
-    container.name: container for container in (TFRECORD, RECORDIO, SINGA_BINFILE, SINGA)
+    container.name: container for container in (TFRECORD, RECORDIO, SINGA_BINFILE, SINGA, ONNX_SEQUENCE, ONNX)
 }
 
 _COMPRESSION_SIGNATURES = {

@@ -11,6 +11,7 @@ _DAMAGE = {
     Kind.DATA_CRC: "the record's data fails its CRC check",
     Kind.MAGIC: "the magic number that opens a record is not there",
     Kind.PART_ORDER: "the parts of a split record are out of order",
+    Kind.MALFORMED_MESSAGE: "the sequence is cut off or damaged here, or holds other things than tensors",
     Kind.EMPTY_VALUE: "the record's value is empty, which SINGA never writes",
 }
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from workers.buffers import Allocate, fresh
 from workers.columns import Column, Numbers
-from workers.conform import MissingValueError, Stored, conform, conform_all
-from workers.decoders import DECODERS
+from workers.conform import Stored, conform_all, conform_one
+from workers.decoders import decoder_of
 from workers.decoders.base import Program
 from workers.errors import DataError, RowError
 from workers.files import OpenFile
@@ -65,17 +65,11 @@ class FramedReader:
                 return Piece(columns, len(records), error)
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
-        values: dict[str, Column | None] = {}
         try:
             stored = self._decoding(schema).run(self._files, np.array([record], np.int64), fresh)
-            for spec in schema.fields:
-                try:
-                    values[spec.name] = conform(stored[spec.source], spec, fresh)
-                except MissingValueError:
-                    values[spec.name] = None
+            return conform_one(stored, schema.fields)
         except RowError as fault:
             raise self._files.place(fault, record) from None
-        return values
 
     def blame(self, record: int, problem: str) -> DataError:
         return self._files.place(RowError(0, problem), record)
@@ -93,7 +87,7 @@ class _Decoding:
 
     def __init__(self, schema: Schema) -> None:
         types = {spec.source: spec.stored for spec in schema.fields}
-        self._program: Program = DECODERS[schema.payload].program(types, schema.takes_all)
+        self._program: Program = decoder_of(schema.payload).program(types, schema.takes_all)
         # Values that will be cast are decoded to the heap: only their cast form is shipped.
         shipped = {spec.source for spec in schema.fields if not spec.is_cast}
         self._row_bytes = {
@@ -109,4 +103,4 @@ class _Decoding:
         columns = files.decode(self._program.kernel, records, lent)
         if len(records):
             self._row_bytes = {n: columns[n].values.nbytes / len(records) for n in self._row_bytes}
-        return self._program.extract(columns)
+        return self._program.extract(columns, lambda row: files.folder_of(records[row]))

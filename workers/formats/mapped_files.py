@@ -1,5 +1,6 @@
 """A catalog's files, mapped as they are needed, for the native kernels to read."""
 
+import os
 import resource
 import time
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ import numpy as np
 
 from workers.buffers import Memory
 from workers.columns import Column, Numbers, offsets_of
-from workers.errors import DataError, RowError
+from workers.errors import DataError, FileError, RowError
 from workers.files import Stamp, current_stamp, open_file
 from workers.formats.base import FindIndex
 from workers.formats.faults import row_error
@@ -50,11 +51,14 @@ class MappedFiles:
         self._is_cold = _storage_reads() > reads_before
         return [Column(*arrays) for arrays in columns]
 
+    def folder_of(self, record: int) -> str:
+        return os.path.dirname(self._catalog.files[self._file_of(record)].path)
+
     def place(self, error: RowError, record: int) -> DataError:
         """The error as users see it, given the number of the record in its row."""
-        if isinstance(error, _UnreadableFileError):
+        if isinstance(error, FileError):
             return error.cause
-        number = int(np.searchsorted(self._starts, record, side="right")) - 1
+        number = self._file_of(record)
         if number not in self._mapped:
             try:
                 self._map(number)
@@ -69,6 +73,9 @@ class MappedFiles:
             field=error.field,
         )
 
+    def _file_of(self, record: int) -> int:
+        return int(np.searchsorted(self._starts, record, side="right")) - 1
+
     def _prepare(self, files: Numbers) -> None:
         is_needed = np.zeros(len(self._checked_at), bool)
         is_needed[files] = True
@@ -80,7 +87,7 @@ class MappedFiles:
             try:
                 self._map(number)
             except DataError as error:
-                raise _UnreadableFileError(int((files == number).argmax()), error) from None
+                raise FileError(int((files == number).argmax()), error) from None
         self._checked_at[due] = now
         if (excess := len(self._mapped) - _MOST_MAPPED) > 0:
             for number in [number for number in self._mapped if not is_needed[number]][:excess]:
@@ -101,12 +108,6 @@ class MappedFiles:
         self._table.detach(number)
         self._checked_at[number] = -np.inf
         del self._mapped[number]
-
-
-class _UnreadableFileError(RowError):
-    def __init__(self, row: int, cause: DataError) -> None:
-        super().__init__(row, str(cause))
-        self.cause = cause
 
 
 def _storage_reads() -> int:

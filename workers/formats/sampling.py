@@ -7,18 +7,17 @@ import numpy as np
 
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
-from workers.decoders import DECODERS
+from workers.decoders import decoder_of
 from workers.decoders.plain import RAW
+from workers.decoders.tensor import is_tensor
 from workers.errors import DataError, RowError
 from workers.fields import Field, ItemType
 from workers.formats.mapped_files import MappedFiles
-from workers.inference import check_sources, infer_schema
+from workers.inference import check_sources, infer_schema, spread
 from workers.messages import Catalog, Schema, Selection
 from workers.native import kernels
 
 Result = TypeVar("Result")
-
-_MOST_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
 
 
 def describe(
@@ -27,10 +26,11 @@ def describe(
     selection: Selection,
     guess_payloads: Callable[[list[bytes]], list[str]],
 ) -> Schema:
-    sample = _Sample(files, _spread(len(files), sum(file.size for file in catalog.files)))
-    payload = selection.payload or _detect_payload(catalog, sample, guess_payloads)
-    decoder = DECODERS[payload]
-    found = decoder.discover(sample.decode)
+    sample = _Sample(files, spread(len(files), sum(file.size for file in catalog.files)))
+    wanted = [str(field.source) for field in (selection.fields or {}).values()]
+    payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
+    decoder = decoder_of(payload)
+    found = decoder.discover(sample.decode, wanted)
 
     fields = selection.fields
     if fields is None:
@@ -44,7 +44,7 @@ def describe(
         types[field.source] = _assumed_type(field) if stored_type is None else stored_type
 
     program = decoder.program(types, takes_all=False)
-    values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel)))
+    values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel), sample.folder_of))
     return infer_schema(payload, fields, values, takes_all=selection.fields is None)
 
 
@@ -62,6 +62,9 @@ class _Sample:
     def decode(self, kernel: kernels.Decoder) -> list[Column]:
         return self.attempt(lambda: self.decode_all(kernel))
 
+    def folder_of(self, row: int) -> str:
+        return self._files.folder_of(self._records[row])
+
     def attempt(self, read: Callable[[], Result]) -> Result:
         while True:
             try:
@@ -77,20 +80,16 @@ class _Sample:
                     raise self._first_error from None
 
 
-def _spread(count: int, total_bytes: int) -> Numbers:
-    """The first and last records, and others at steps of the golden ratio, which fit no period."""
-    size = max(_FEWEST_RECORDS, min(_MOST_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
-    if count <= size:
-        return np.arange(count)
-    fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
-    return np.unique(np.append((fractions * count).astype(np.int64), count - 1))
-
-
-def _detect_payload(catalog: Catalog, sample: _Sample, guess: Callable[[list[bytes]], list[str]]) -> str:
+def _detect_payload(
+    catalog: Catalog, sample: _Sample, guess: Callable[[list[bytes]], list[str]], wanted: list[str]
+) -> str:
     payloads = sample.decode(RAW.kernel)[0].byte_strings()
     if not payloads:
         return "example"  # which has no fields of its own, and accepts any
     candidates = guess([payload for payload in payloads if payload])
+    # A tensor may be in any container. Whoever asks for `data` wants the bytes all the same.
+    if "raw" in candidates and "data" not in wanted and 2 * sum(map(is_tensor, payloads)) > len(payloads):
+        return "tensor"
     if len(candidates) > 1:
         choices = " or ".join(f"format='{catalog.container}/{name}'" for name in candidates)
         path = next(file.path for file in catalog.files if file.count)

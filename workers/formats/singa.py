@@ -2,7 +2,7 @@
 
 import functools
 
-from workers.decoders.singa import DECODERS
+from workers.decoders.singa import DECODERS, bare_record_shown_by
 from workers.files import OpenFile
 from workers.formats.framed import FramedContainer
 from workers.native import kernels
@@ -20,7 +20,8 @@ def _recognises_binfile(file: OpenFile) -> bool:
 
 
 def _guess_payloads(bare_record: str, payloads: list[bytes]) -> list[str]:
-    """The two bare records parse alike, so the container says which of them it is."""
+    """The two bare records parse alike, so the container says which it is unless a record shows it."""
+    bare_record = bare_record_shown_by(payloads) or bare_record
     votes = {
         name: sum(map(DECODERS[name].recognises, payloads))
         for name in ("record", "early_record", bare_record)

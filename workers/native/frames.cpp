@@ -1,6 +1,7 @@
 #include "frames.h"
 
 #include "crc32c.h"
+#include "wire.h"
 
 namespace shardloader {
 namespace {
@@ -23,6 +24,7 @@ class FrameReader {
     return load<T>(take(sizeof(T)).data);
   }
 
+  Bytes rest() const { return bytes_.from(used_); }
   size_t used() const { return used_; }
 
  private:
@@ -81,6 +83,29 @@ Record read_singa_bin(FrameReader& in) {
   return read_key_value(in, magic[2] == 1);
 }
 
+// A frame is one tensor of a SequenceProto with the fields before it; the last has those after it too.
+Record read_sequence_item(FrameReader& in) {
+  constexpr uint32_t kTensors = 3, kLastOfOtherValues = 7;
+  wire::Reader fields(in.rest());
+  Bytes tensor{};
+  size_t taken = 0;
+  while (!fields.done()) {
+    const wire::Tag tag = fields.tag();
+    if (tag.number > kTensors && tag.number <= kLastOfOtherValues) wire::malformed();
+    if (tag.number != kTensors || tag.type != wire::kDelimited) {
+      fields.skip(tag);
+    } else if (taken) {
+      in.take(taken);
+      return {{}, tensor};
+    } else {
+      tensor = fields.delimited();
+      taken = static_cast<size_t>(tensor.end() - in.rest().data);
+    }
+  }
+  in.take(in.rest().size);
+  return {{}, tensor};
+}
+
 // Without `joined`, only steps over the frame and leaves its payload untouched.
 Record read_frame(Framing framing, FrameReader& in, std::vector<uint8_t>* joined) {
   switch (framing) {
@@ -90,6 +115,10 @@ Record read_frame(Framing framing, FrameReader& in, std::vector<uint8_t>* joined
       return read_recordio(in, joined);
     case Framing::kSingaKv:
       return read_key_value(in, true);
+    case Framing::kWholeFile:
+      return {{}, in.take(in.rest().size)};
+    case Framing::kOnnxSequence:
+      return read_sequence_item(in);
     case Framing::kSingaBin:
       break;
   }

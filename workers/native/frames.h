@@ -7,7 +7,7 @@
 
 namespace shardloader {
 
-enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin };
+enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence };
 
 struct Record {
   Bytes key;

@@ -121,14 +121,48 @@ class FileTable {
   std::vector<std::pair<Input<uint8_t>, Input<int64_t>>> arrays_;  // keep files_ valid
 };
 
+Bytes string_at(const Input<uint8_t>& data, const Input<int64_t>& offsets, size_t i) {
+  const int64_t start = offsets.data()[i], stop = offsets.data()[i + 1];
+  require(0 <= start && start <= stop && static_cast<size_t>(stop) <= data.size(), "an offset is out of range");
+  return {data.data() + start, static_cast<size_t>(stop - start)};
+}
+
+nb::list decode_strings(const Decoder& decoder, const Input<uint8_t>& data, const Input<int64_t>& offsets,
+                        const nb::object& empty) {
+  const std::vector<size_t> widths = decoder.widths();
+  std::vector<Column> columns(widths.begin(), widths.end());
+  size_t row = 0;
+  try {
+    nb::gil_scoped_release released;
+    for (; row + 1 < offsets.size(); ++row) {
+      decoder.decode(string_at(data, offsets, row), columns.data());
+      for (Column& column : columns) column.end_row();
+    }
+    finish_streaming();
+  } catch (Fault& fault) {
+    fault.row = row;
+    throw;
+  }
+  nb::list result;
+  for (Column& column : columns) result.append(column_to_python(column, empty));
+  return result;
+}
+
+nb::ndarray<> dlpack_capsule(const InOut<uint8_t>& memory, uint8_t code, uint8_t width) {
+  require(width == 1 || width == 2, "only narrow types are exported here");
+  const nb::capsule owner(new InOut<uint8_t>(memory), [](void* kept) noexcept {
+    delete static_cast<InOut<uint8_t>*>(kept);
+  });
+  return {memory.data(), {memory.size() / width}, owner, {}, {code, static_cast<uint8_t>(8 * width), 1}};
+}
+
 nb::list split_strings(const Input<uint8_t>& data, const Input<int64_t>& offsets, bool as_text) {
   nb::list strings;
-  for (size_t i = 1; i < offsets.size(); ++i) {
-    const int64_t start = offsets.data()[i - 1], stop = offsets.data()[i];
-    require(0 <= start && start <= stop && static_cast<size_t>(stop) <= data.size(), "an offset is out of range");
-    const char* first = reinterpret_cast<const char*>(data.data()) + start;
-    PyObject* string = as_text ? PyUnicode_DecodeUTF8(first, stop - start, nullptr)
-                               : PyBytes_FromStringAndSize(first, stop - start);
+  for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+    const Bytes bytes = string_at(data, offsets, i);
+    const char* first = reinterpret_cast<const char*>(bytes.data);
+    const auto size = static_cast<Py_ssize_t>(bytes.size);
+    PyObject* string = as_text ? PyUnicode_DecodeUTF8(first, size, nullptr) : PyBytes_FromStringAndSize(first, size);
     if (!string) throw nb::python_error();
     strings.append(nb::steal(string));
   }
@@ -183,6 +217,7 @@ void bind_decoders(nb::module_& m) {
   nb::class_<Oneof>(m, "Oneof").def(nb::init<int, std::vector<int>>());
   nb::class_<MessageDecoder, Decoder>(m, "MessageDecoder")
       .def(nb::init<std::vector<size_t>, std::vector<Node>, std::vector<Map>, std::vector<Oneof>>());
+  m.def("decode_strings", &decode_strings);
 }
 
 void bind_files(nb::module_& m) {
@@ -190,7 +225,9 @@ void bind_files(nb::module_& m) {
       .value("TFRECORD", Framing::kTfRecord)
       .value("RECORDIO", Framing::kRecordIo)
       .value("SINGA_KV", Framing::kSingaKv)
-      .value("SINGA_BIN", Framing::kSingaBin);
+      .value("SINGA_BIN", Framing::kSingaBin)
+      .value("WHOLE_FILE", Framing::kWholeFile)
+      .value("ONNX_SEQUENCE", Framing::kOnnxSequence);
 
   m.def("map_readable", &map_descriptor<const uint8_t>);
   m.def("map_writable", &map_descriptor<uint8_t>);
@@ -238,6 +275,7 @@ void bind_arrays(nb::module_& m) {
       },
       "positions"_a.noconvert(), "size"_a, "keys"_a, WithoutGil());
   m.def("split_strings", &split_strings);
+  m.def("dlpack_capsule", &dlpack_capsule, "memory"_a.noconvert(), "code"_a, "width"_a);
 }
 
 }  // namespace

@@ -1,0 +1,134 @@
+"""The source of `Dataset.from_arrays`: checks what the user has in memory, and holds it as a table."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from loader.interop import as_numpy
+from loader.pool import Pool
+from loader.source import GetPool
+from workers.arrays import ArrayTable, Held
+from workers.buffers import fresh
+from workers.columns import Array, Column, Numbers, offsets_of
+from workers.dtypes import is_number_type
+from workers.errors import ConfigError
+from workers.messages import Piece, Request, Schema, Selection
+
+# Saved states identify arrays by these samples, so their places and size never change.
+_SAMPLE_BYTES = 4096
+
+
+class ArraySource:
+    def __init__(self, arrays: Mapping[str, Any], selection: Selection) -> None:
+        if not arrays or not all(isinstance(name, str) for name in arrays):
+            raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
+        rows = {name: _rows(name, value) for name, value in arrays.items()}
+        first, *others = rows
+        for name in others:
+            if len(rows[name]) != len(rows[first]):
+                raise ConfigError(
+                    f"{name!r} has {len(rows[name]):,} rows, but {first!r} has {len(rows[first]):,}. Give "
+                    "arrays of one length, with a row for each record along axis 0."
+                )
+        self._table = ArrayTable(len(rows[first]), {name: _held(name, rows[name]) for name in rows})
+        self._schema = self._table.describe(selection)
+        self._fingerprint = _fingerprint(self._table)
+
+    def __str__(self) -> str:
+        return f"arrays {', '.join(map(repr, self._table.arrays))}"
+
+    def count(self, get_pool: GetPool = None) -> int:
+        return self._table.count
+
+    def schema(self, get_pool: GetPool = None) -> Schema:
+        return self._schema
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def open_on(self, pool: Pool) -> None:
+        """Each request brings the table."""
+
+    def request(self, records: Numbers) -> Request:
+        compact = records.astype(np.uint32) if self._table.count <= 2**32 else records
+        return Request("", self._schema, compact, arrays=self._table)
+
+    def record(self, number: int) -> dict[str, Column | None]:
+        return self._table.read_one(self._schema, number)
+
+    def records(self, numbers: Numbers) -> Piece:
+        return self._table.read(self._schema, numbers, fresh)
+
+
+def _rows(name: str, value: Any) -> Array:
+    """An array of numbers, or else of objects: strings, or rows whose shapes differ."""
+    # NumPy would turn numbers among strings into text, and drop the zero bytes that end a string.
+    if isinstance(value, list | tuple) and any(isinstance(row, str | bytes) for row in value):
+        return np.fromiter(value, object, len(value))
+    try:
+        array = as_numpy(value)
+    except ValueError:
+        if not isinstance(value, list | tuple):
+            raise
+        return np.fromiter(value, object, len(value))
+    if array.ndim == 0:
+        advice = (
+            "Make it dense, as with .toarray()."
+            if hasattr(value, "toarray")
+            else "Give a row for each record."
+        )
+        raise ConfigError(f"{name!r} is a {type(value).__name__}, not an array with rows. {advice}")
+    return array.astype(object) if array.dtype.kind in "SUT" else array
+
+
+def _held(name: str, rows: Array) -> Held:
+    if rows.dtype != object:
+        return Held(*_as_bytes(name, rows), rows.shape[1:])
+    items = rows.reshape(-1).tolist()
+    for kind in (str, bytes):
+        if all(isinstance(item, kind) for item in items):
+            strings = [item.encode() for item in items] if kind is str else items
+            offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
+            return Held(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
+    return _ragged(name, rows.tolist())
+
+
+def _ragged(name: str, items: list[Any]) -> Held:
+    rows: list[Array] = []
+    for number, item in enumerate(items):
+        try:
+            rows.append(as_numpy(item))
+            is_like_first = is_number_type(rows[-1].dtype) and rows[-1].ndim == rows[0].ndim
+        except ValueError:
+            is_like_first = False
+        if not is_like_first:
+            raise ConfigError(
+                f"{name!r} has {item!r:.60} in row {number}. Its rows must be all text, all bytes, or all "
+                "arrays of numbers with as many axes."
+            )
+    shapes = np.array([row.shape for row in rows], np.int64).reshape(len(rows), -1)
+    # An empty list has no type of its own.
+    filled = [row.reshape(-1) for row in rows if row.size] or [rows[0].reshape(-1)]
+    dtype, values = _as_bytes(name, np.concatenate(filled))
+    shape = tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
+    return Held(dtype, values, shape, offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
+
+
+def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:
+    if not is_number_type(array.dtype):
+        raise ConfigError(f"{name!r} has dtype {array.dtype}. Give numbers, booleans, text or bytes.")
+    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return native.dtype, native.reshape(-1).view(np.uint8)
+
+
+def _fingerprint(table: ArrayTable) -> str:
+    digests = []
+    for held in table.arrays.values():
+        last = max(len(held.values) - _SAMPLE_BYTES, 0)
+        samples = [held.values[start : start + _SAMPLE_BYTES].tobytes() for start in (0, last // 2, last)]
+        digests.append(
+            hashlib.blake2b(b"%d %d " % (table.count, len(held.values)) + b"".join(samples)).digest()
+        )
+    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=16).hexdigest()

@@ -1,0 +1,61 @@
+"""The values of a TensorProto that lie in another file."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+
+from workers.buffers import Memory
+from workers.errors import DataError, FileError, RowError
+from workers.files import Stamp, open_file
+
+
+def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> Memory:
+    """A view of the bytes that the entries name, in a file within the folder of the tensor's own."""
+    path = _confined(row, entries.get("location", ""), folder)
+    try:
+        with open_file(path) as file:
+            data = file.map()
+        is_intact = "checksum" not in entries or entries["checksum"].lower() == _sha1(path, file.stamp)
+    except DataError as error:
+        raise FileError(row, error) from None
+    if not is_intact:
+        raise RowError(row, f"its external data, {path}, fails its SHA-1 checksum. Copy that file again.")
+    start = _number(row, entries, "offset", 0)
+    stop = start + _number(row, entries, "length", max(len(data) - start, 0))
+    if stop > len(data):
+        raise RowError(
+            row,
+            f"its external data ends at byte {stop:,} of {path}, which has {len(data):,}. Copy it again.",
+        )
+    return data[start:stop]
+
+
+def _confined(row: int, location: str, folder: str | None) -> str:
+    if folder is None:
+        raise RowError(
+            row, f"its values are in the file {location!r}. Read it from its own file, to find that."
+        )
+    root = os.path.realpath(folder)
+    if location and "\0" not in location and not os.path.isabs(location):
+        path = os.path.realpath(os.path.join(root, location))
+        if os.path.commonpath([root, path]) == root != path:
+            return path
+    raise RowError(
+        row,
+        f"its external data is at {location!r}, which is no file within {root}. Put the file there, with "
+        "no link leading out, and give its location relative to that folder.",
+    )
+
+
+def _number(row: int, entries: Mapping[str, str], key: str, default: int) -> int:
+    text = entries.get(key, "").strip()
+    if text and not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise RowError(row, f"its external data has {key} {text!r:.40}. Give a number of bytes.")
+    return int(text) if text else default
+
+
+@functools.lru_cache(maxsize=1024)
+def _sha1(path: str, stamp: Stamp) -> str:
+    with open_file(path) as file:
+        return hashlib.sha1(file.map().data, usedforsecurity=False).hexdigest()

@@ -1,0 +1,77 @@
+"""ONNX's `.pb` files: one TensorProto, or a SequenceProto of them. Neither has a signature."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from workers.columns import Numbers
+from workers.decoders.descriptors import message_class
+from workers.decoders.tensor_types import BY_CODE, STRING
+from workers.files import OpenFile
+from workers.formats.framed import FramedContainer
+from workers.native import kernels
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_MOST_FIELDS = 200
+_TYPE, _TENSORS, _OF_TENSORS = 2, 3, 1
+
+
+def _outline(file: OpenFile) -> list[tuple[int, int, int]]:
+    """The first top-level fields: number, wire type, and value or length. It ends at any damage."""
+    return list(itertools.islice(_fields(file.map().data), _MOST_FIELDS))
+
+
+def _fields(data: memoryview) -> Iterator[tuple[int, int, int]]:
+    at = 0
+
+    def varint() -> int:
+        nonlocal at
+        value = 0
+        for shift, byte in enumerate(data[at : at + 10]):
+            value |= (byte & 0x7F) << 7 * shift
+            at += 1
+            if byte < 0x80:
+                break
+        return value
+
+    while at < len(data):
+        number, wire_type = divmod(varint(), 8)
+        value = varint() if wire_type in (_VARINT, _DELIMITED) else 0
+        at += value if wire_type == _DELIMITED else _FIXED_SIZES.get(wire_type, 0)
+        yield number, wire_type, value
+
+
+def _is_sequence(file: OpenFile) -> bool:
+    # A tensor's field 3 is its segment, but a segment comes with values in later fields.
+    outline = _outline(file)
+    kinds = {(number, wire_type) for number, wire_type, _ in outline}
+    is_of_tensors = (_TYPE, _VARINT, _OF_TENSORS) in outline
+    return is_of_tensors and kinds <= {(1, _DELIMITED), (_TYPE, _VARINT), (_TENSORS, _DELIMITED)}
+
+
+def _is_tensor(file: OpenFile) -> bool:
+    outline, known = _outline(file), message_class("TensorProto").DESCRIPTOR.fields_by_number
+    codes = [value for number, wire_type, value in outline if (number, wire_type) == (_TYPE, _VARINT)]
+    is_typed = len(codes) == 1 and (codes[0] in BY_CODE or codes[0] == STRING)
+    return is_typed and all(number in known and kind in (0, 1, 2, 5) for number, kind, _ in outline)
+
+
+@dataclass(frozen=True)
+class _SequenceContainer(FramedContainer):
+    def index(self, file: OpenFile) -> Numbers:
+        offsets = super().index(file)
+        is_empty = len(offsets) == 2 and all(number != _TENSORS for number, _, _ in _outline(file))
+        return np.array(offsets[1:]) if is_empty else offsets
+
+
+def _guess_payloads(payloads: list[bytes]) -> list[str]:
+    return ["tensor"]
+
+
+ONNX = FramedContainer("onnx", kernels.Framing.WHOLE_FILE, _is_tensor, _guess_payloads)
+ONNX_SEQUENCE = _SequenceContainer(
+    "onnx_sequence", kernels.Framing.ONNX_SEQUENCE, _is_sequence, _guess_payloads
+)
