@@ -6,6 +6,7 @@ import re
 import signal
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -159,6 +160,17 @@ def test_resuming_on_a_node_with_no_index_scans_nothing_there(service, tmp_path,
     trainer.do("loader.load_state_dict(state)", state=before.state_dict())
     assert trainer.get("[int(batch['id'][0]) for batch in loader]") == [10, 20]
     assert trainer.get("__import__('loader.pool').pool.LOCAL_INDEXES.scans") == 0
+
+
+def test_arrays_in_memory_reach_workers_on_another_node(service, cleanup):
+    arrays = {"x": np.arange(300_000).reshape(-1, 300), "name": [str(i) for i in range(1000)]}
+    trainer = cleanup(service.remote())
+    trainer.do(
+        "loader = Loader(Dataset.from_arrays(arrays), 64, shuffle=True, service='main')", arrays=arrays
+    )
+    assert trainer.get("digests(loader)") == digests(
+        Loader(Dataset.from_arrays(arrays), 64, shuffle=True, workers=0)
+    )
 
 
 def test_another_version_or_token_is_refused(service, cleanup):
