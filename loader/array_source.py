@@ -11,6 +11,7 @@ from loader.pool import Pool
 from loader.source import GetPool
 from workers.arrays import ArrayTable, Held
 from workers.buffers import fresh
+from workers.casts import cast_into
 from workers.columns import Array, Column, Numbers, offsets_of
 from workers.dtypes import is_number_type
 from workers.errors import ConfigError
@@ -64,14 +65,11 @@ class ArraySource:
 
 def _rows(name: str, value: Any) -> Array:
     """An array of numbers, or else of objects: strings, or rows whose shapes differ."""
-    # NumPy would turn numbers among strings into text, and drop the zero bytes that end a string.
-    if isinstance(value, list | tuple) and any(isinstance(row, str | bytes) for row in value):
-        return np.fromiter(value, object, len(value))
     try:
         array = as_numpy(value)
-    except ValueError:
-        if not isinstance(value, list | tuple):
-            raise
+    except ValueError as error:
+        if isinstance(error, ConfigError) or not isinstance(value, list | tuple):
+            raise ConfigError(f"{name!r} can't be used. {error}") from None
         return np.fromiter(value, object, len(value))
     if array.ndim == 0:
         advice = (
@@ -89,10 +87,17 @@ def _held(name: str, rows: Array) -> Held:
     items = rows.reshape(-1).tolist()
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in items):
-            strings = [item.encode() for item in items] if kind is str else items
+            strings = _encoded(name, items) if kind is str else items
             offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
             return Held(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
     return _ragged(name, rows.tolist())
+
+
+def _encoded(name: str, texts: list[str]) -> list[bytes]:
+    try:
+        return [text.encode() for text in texts]
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"{name!r} has {error.object!r:.60}, which UTF-8 can't hold. Give bytes.") from None
 
 
 def _ragged(name: str, items: list[Any]) -> Held:
@@ -111,7 +116,13 @@ def _ragged(name: str, items: list[Any]) -> Held:
     shapes = np.array([row.shape for row in rows], np.int64).reshape(len(rows), -1)
     # An empty list has no type of its own.
     filled = [row.reshape(-1) for row in rows if row.size] or [rows[0].reshape(-1)]
-    dtype, values = _as_bytes(name, np.concatenate(filled))
+    joined = np.concatenate(filled)
+    for row in filled:
+        if row.dtype != joined.dtype and cast_into(np.empty(len(row), joined.dtype), row) is not None:
+            raise ConfigError(
+                f"{name!r} has rows of {row.dtype} that {joined.dtype} can't hold. Give all one type."
+            )
+    dtype, values = _as_bytes(name, joined)
     shape = tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
     return Held(dtype, values, shape, offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from loader.array_source import ArraySource
+from loader.interop import columns_of
 from loader.message_types import message_type
 from loader.paths import Pattern, expand
 from loader.source import FileSource, Source
@@ -58,14 +59,14 @@ class Dataset:
     def from_arrays(
         cls, arrays: Any, *, fields: Sequence[str] | Mapping[str, str | Field] | None = None
     ) -> Self:
-        """Records that are the rows of arrays in memory: a dict of them by name, or one, named `data`.
+        """Records that are the rows of arrays in memory: a dict or table of them, or one, named `data`.
 
         Each is an array or tensor of numbers, or a list of text, of bytes, or of arrays whose shapes vary.
         Contiguous arrays aren't copied, so leave them unchanged. For a loader's workers they are put in
         Ray's shared memory, once.
         """
         dataset = cls.__new__(cls)
-        named = arrays if isinstance(arrays, Mapping) else {"data": arrays}
+        named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
         dataset._source = ArraySource(named, Selection(None, _named_fields(fields)))
         return dataset
 

@@ -22,11 +22,37 @@ def as_numpy(value: Any) -> Array:
         return as_numpy(value.storage.flatten()).reshape(len(value), *value.type.shape)
     if arrow and isinstance(value, arrow.Array | arrow.ChunkedArray) and value.null_count:
         raise ConfigError("The Arrow array has nulls. Replace them with .fill_null() first.")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ConfigError("The array has masked values. Replace them with .filled() first.")
     array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)  # as MXNet's have
-    # NumPy rounds whole numbers to floats when no one integer type holds them all.
-    may_be_rounded = isinstance(value, list | tuple) and array.dtype == float and (abs(array) >= 2**63).any()
-    if may_be_rounded and all(map(is_integer, np.array(value, object).flat)):
-        raise ConfigError(
-            "The list has whole numbers that neither int64 nor uint64 holds. Split or scale it."
-        )
+    return _as_listed(value, array) if isinstance(value, list | tuple) else array
+
+
+def columns_of(table: Any) -> dict[str, Any] | None:
+    """An Arrow table's or a data frame's. As one array, they would all be given one type."""
+    arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
+    if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
+        names, columns = table.column_names, table.columns
+        columns = [
+            each.combine_chunks() if isinstance(each, arrow.ChunkedArray) else each for each in columns
+        ]
+    elif pandas and isinstance(table, pandas.DataFrame):
+        names, columns = list(map(str, table.columns)), [column for _, column in table.items()]
+    else:
+        return None
+    if len(set(names)) < len(names):
+        raise ConfigError(f"The table's columns are {names!r:.200}. Give each a name of its own.")
+    return dict(zip(names, columns, strict=True))
+
+
+def _as_listed(items: Any, array: Array) -> Array:
+    """Undoes what NumPy does to give a list one type: numbers made text, zero bytes cut, integers rounded."""
+    if array.dtype.kind in "SU":
+        return np.array(items, object)
+    if array.dtype == float and (abs(array) >= 2**53).any():
+        for item in np.array(items, object).flat:
+            if is_integer(item) and float(item) != int(item):
+                raise ConfigError(
+                    f"No one type holds {item} and the rest of its list. Give them one yourself."
+                )
     return array

@@ -223,10 +223,10 @@ def _named(role: str, arrays: Any, default_name: str) -> list[tuple[str, Array]]
             array = as_numpy(arrays[name])
         except ValueError as error:
             raise ConfigError(f"{role} {name!r} can't be made an array. {error}") from None
-        if array.ndim == 0 or array.dtype == object:
+        if array.ndim == 0:
             raise ConfigError(
-                f"{role} {name!r} is a {type(arrays[name]).__name__}, not a dense array with rows. A list is "
-                "taken for a list of arrays: for one array, give numpy.array(rows)."
+                f"{role} {name!r} is a {type(arrays[name]).__name__}, not a dense array with rows. Give "
+                "numpy.array(rows), or .toarray() of a sparse one. A list is taken for a list of arrays."
             )
         named.append((name, array))
     return named

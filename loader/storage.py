@@ -42,9 +42,7 @@ class Storage:
     def __init__(self, source: Any = 0, dtype: DTypeLike | None = None) -> None:
         wanted = None if dtype is None else number_type(dtype)
         if is_integer(source):
-            self._array: Array = np.zeros(
-                whole_number("The size", source), np.float32 if wanted is None else wanted
-            )
+            self._array: Array = _zeros(source, np.dtype("float32") if wanted is None else wanted)
         elif isinstance(source, list | tuple | range):
             given = _numbers(source)
             self._array = _converted(given.reshape(-1), given.dtype if wanted is None else wanted)
@@ -91,7 +89,7 @@ class Storage:
 
     def resize(self, size: int, keep: bool = False) -> Self:
         """Move to new memory that is all zeros or, with `keep`, begins with the old values."""
-        old, self._array = self._array, np.zeros(whole_number("size", size), self.dtype)
+        old, self._array = self._array, _zeros(size, self.dtype)
         if keep:
             self._array[: len(old)] = old[:size]
         return self
@@ -149,6 +147,16 @@ class Storage:
         if not self._array.flags.writeable:
             raise ConfigError("This Storage shares read-only memory. Copy it to a new one to change it.")
         return _stretch(self._array, offset, length, "The storage")
+
+
+def _zeros(size: object, dtype: np.dtype[Any]) -> Array:
+    count = whole_number("size", size)
+    try:
+        return np.zeros(count, dtype)
+    except (MemoryError, ValueError):
+        raise ConfigError(
+            f"size is {count:,}, and that many {dtype} don't fit in memory. Lower it."
+        ) from None
 
 
 def _stretch(array: Array, offset: object, length: object, owner: str) -> Array:

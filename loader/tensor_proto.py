@@ -77,8 +77,10 @@ class TensorProto:
 
     def set_values(self, array: Any) -> None:
         """Replace the values, dims and type, and keep the name, doc string and metadata."""
-        is_text = isinstance(array, list | tuple | str | bytes) and np.asarray(array).dtype.kind in "SU"
-        values = np.array(array, object) if is_text else as_numpy(array)
+        try:
+            values = as_numpy([array]).reshape(()) if isinstance(array, str | bytes) else as_numpy(array)
+        except ValueError as error:
+            raise ConfigError(f"The values can't be made one array. {error}") from None
         kind = BY_NAME.get(values.dtype.name)
         if kind is None:
             strings = [s.encode() if isinstance(s, str) else s for s in values.reshape(-1).tolist()]

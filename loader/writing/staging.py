@@ -6,6 +6,7 @@ writer leaves there is cleared by the next one to the same target.
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,7 +55,11 @@ class Staging:
     """A context manager. Whatever was not published by the time it is left is removed."""
 
     def __init__(self, target: str | os.PathLike[str], overwrite: bool) -> None:
-        if not isinstance(target, str | os.PathLike) or not os.fspath(target) or "://" in str(target):
+        if (
+            not isinstance(target, str | os.PathLike)
+            or not os.fspath(target)
+            or re.search("://|\0", str(target))
+        ):
             raise ConfigError("The path to write must name a file or folder on this machine.")
         self.target = Path(os.path.realpath(os.path.expanduser(target)))
         self.may_overwrite = overwrite

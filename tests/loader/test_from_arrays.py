@@ -3,6 +3,7 @@ import pickle
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from loader import ConfigError, DataError, Dataset, Field, Loader, StateError
@@ -104,6 +105,13 @@ def test_a_state_fits_the_same_arrays_and_no_others():
         Loader(Dataset.from_arrays(np.arange(10) + 1), 2, shuffle=True).load_state_dict(state)
 
 
+def test_a_tables_columns_keep_their_own_types():
+    table = pa.table({"id": [2**60 + 1], "score": [0.5], "name": ["a"], "tokens": [[1, 2]]})
+    for given in (table, pytest.importorskip("pandas").DataFrame(table.to_pydict())):
+        record = Dataset.from_arrays(given)[0]
+        assert {name: np.asarray(value).tolist() for name, value in record.items()} == table.to_pylist()[0]
+
+
 def test_no_rows_give_no_batches():
     assert list(Loader(Dataset.from_arrays({"x": np.zeros((0, 3, 2)), "y": []}), 4, workers=0)) == []
 
@@ -116,6 +124,12 @@ def test_no_rows_give_no_batches():
         (7, "is a int, not an array with rows"),
         (["a", 1], "has 'a' in row 0. Its rows must be all text"),
         ([[1], [[1, 2], [3]]], "in row 1"),
+        ([["a", 1]], "must be all text"),
+        ([[2**60 + 1], [0.5, 1]], "rows of int64 that float64 can't hold"),
+        ([2**60 + 1, 0.5], "No one type holds 1152921504606846977"),
+        (np.ma.array([1, 2], mask=[0, 1]), "has masked values"),
+        (["\ud800"], "UTF-8 can't hold"),
+        (pa.table({"x": [1, None]}), "'x' can't be used. The Arrow array has nulls"),
         ([1, None], "has None in row 1"),
         (np.zeros(2, "datetime64[s]"), "has dtype datetime64"),
     ],

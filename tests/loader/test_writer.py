@@ -136,7 +136,7 @@ def test_messages_are_stored_as_they_are_and_the_suffix_suggests_the_format(tmp_
     ("format", "record", "message"),
     [
         ("tfrecord", {"x": np.uint64(2**63)}, "field 'x': 9223372036854775808 does not fit in int64"),
-        ("tfrecord", {"x": [-1, 2**63]}, "neither int64 nor uint64"),
+        ("tfrecord", {"x": [-1, 2**63 + 1]}, "No one type holds 9223372036854775809"),
         ("tfrecord", {"x": 1e300}, "does not fit in float32"),
         ("tfrecord", {"x": [[1], [1, 2]]}, "Give an array of numbers"),
         ("tfrecord", {"x": ["a", 1]}, "has a int where bytes belong"),
