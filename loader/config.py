@@ -66,9 +66,7 @@ def _dataset(document: Document, place: Place, content: Any) -> Dataset:
     folder = document.path.absolute().parent
     options = arguments(document, place, content, Dataset, {})
     files = options["files"]
-    options["files"] = [
-        _beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)
-    ]
+    options["files"] = [beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)]
     if options.get("descriptors"):
         options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
     if isinstance(fields := options.get("fields"), dict):
@@ -78,7 +76,7 @@ def _dataset(document: Document, place: Place, content: Any) -> Dataset:
     return construct(document, place, Dataset, options, {})
 
 
-def _beside(folder: Path, pattern: str) -> str:
+def beside(folder: Path, pattern: str) -> str:
     """Relative paths start at the config's folder, so that it works from anywhere."""
     if "://" in pattern or not pattern:
         return pattern

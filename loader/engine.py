@@ -10,6 +10,7 @@ from loader.machine import memory_limit
 from loader.order import Order
 from loader.pacing import LEAST_RUNS_HELD, Pacing
 from loader.plan import PlainPlanner, Planner, Position
+from loader.pool import Pool
 from loader.ranks import Seat, find_seat
 from loader.settings import Settings
 from loader.skips import Skips
@@ -59,10 +60,13 @@ class Engine:
                 f"bytes{ahead}, and this machine has {memory_limit():,}. Lower it, or read fewer fields."
             )
 
+    def pool(self) -> Pool:
+        return self._hookup.get_pool()
+
     def try_workers(self) -> None:
         """Have every worker open the files, and raise what the first that can't would."""
         self.prepare()
-        pool = self._hookup.get_pool()
+        pool = self.pool()
         self._source.open_on(pool)
         pool.await_all()
 
@@ -115,7 +119,7 @@ class Engine:
 
     def _start_feed(self) -> Feed:
         self._check_open()
-        planner, schema, pool = self.planner(), self._source.schema(), self._hookup.get_pool()
+        planner, schema, pool = self.planner(), self._source.schema(), self.pool()
         self._hookup.take_seat(self._check_seat())
         self._source.open_on(pool)
         pacing = Pacing(self._settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes)

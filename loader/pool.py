@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from loader.backoff import Backoff, is_unreadable
 from loader.machine import core_count
@@ -15,6 +15,7 @@ from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selec
 from workers.worker import Worker
 
 Answer = TypeVar("Answer")
+Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
 LOCAL_INDEXES = Indexes()
 
@@ -43,8 +44,8 @@ class Pool(Protocol):
     @property
     def retries(self) -> int: ...
 
-    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
-        """Raises the error of the first file in the list that has one."""
+    def index(self, paths: list[str], container: str | None) -> Outcomes:
+        """Each file's, in order. Closing it gives up on the rest."""
 
     def open(self, catalog: Catalog) -> None: ...
 
@@ -55,15 +56,6 @@ class Pool(Protocol):
 
     def submit(self, request: Request, capacity: int, parts: int) -> Pending:
         """Start on a request, as `parts` pieces of up to about `capacity` bytes each."""
-
-
-def summaries_or_raise(results: Iterable[FileSummary | DataError]) -> list[FileSummary]:
-    summaries = []
-    for result in results:
-        if isinstance(result, DataError):
-            raise result
-        summaries.append(result)
-    return summaries
 
 
 class InlinePool:
@@ -78,13 +70,11 @@ class InlinePool:
         self.worker = Worker(LOCAL_INDEXES)
         self._memory = Recycler(Block, keep=8)
 
-    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
+    def index(self, paths: list[str], container: str | None) -> Outcomes:
         threads = ThreadPoolExecutor(min(core_count(), 16))  # scans release the GIL
         try:
-            return summaries_or_raise(
-                threads.map(
-                    lambda path: self._retrying(lambda: self.worker.index([path], container)[0]), paths
-                )
+            yield from threads.map(
+                lambda path: self._retrying(lambda: self.worker.index([path], container)[0]), paths
             )
         finally:
             threads.shutdown(wait=False, cancel_futures=True)

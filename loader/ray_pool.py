@@ -13,7 +13,7 @@ import numpy as np
 
 from loader.calls import Call
 from loader.dispatch import Dispatcher
-from loader.pool import Pending, summaries_or_raise
+from loader.pool import Outcomes, Pending
 from loader.roster import Peer
 from loader.service.crew import Crew
 from loader.service.ticket import Ticket
@@ -55,7 +55,7 @@ class RayPool:
     def retries(self) -> int:
         return self._dispatcher.retries
 
-    def index(self, paths: list[str], container: str | None) -> list[FileSummary]:
+    def index(self, paths: list[str], container: str | None) -> Outcomes:
         sizes = {path: stamp.size if (stamp := current_stamp(path)) else _UNSEEN_BYTES for path in paths}
         peers, calls = self._dispatcher.roster.peers, []
         for owner, group in _by_owner(paths, str, peers, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
@@ -71,7 +71,7 @@ class RayPool:
             return found
 
         try:
-            return summaries_or_raise(map(result, paths))
+            yield from map(result, paths)
         finally:
             for _, call in calls:
                 self._dispatcher.cancel(call)

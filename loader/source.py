@@ -1,19 +1,22 @@
 """What a dataset's records are: how many, their schema, their fingerprint, and how to ask for them."""
 
+import copy
 import hashlib
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Protocol, TypeAlias
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from loader.pool import LOCAL_INDEXES, InlinePool, Pool
+from loader.pool import LOCAL_INDEXES, InlinePool, Outcomes, Pool
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
-from workers.errors import DataError, UnreadableError
-from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
+from workers.errors import DataError
+from workers.fields import Field
+from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection, SequenceNames
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
 GetPool: TypeAlias = Callable[[], Pool] | None
@@ -68,11 +71,11 @@ class FileSource:
         return repr(self._paths[0]) + (f" and {others:,} more" if others else "")
 
     def count(self, get_pool: GetPool = None) -> int:
-        return self._get_catalog(get_pool).count
+        return self.catalog(get_pool).count
 
     def schema(self, get_pool: GetPool = None) -> Schema:
         if self._schema is None:
-            catalog = self._get_catalog(get_pool)
+            catalog = self.catalog(get_pool)
             pool = self._local if get_pool is None or self._is_indexed_here else get_pool()
             with self._lock:
                 pool.open(catalog)
@@ -80,43 +83,73 @@ class FileSource:
         return self._schema
 
     def fingerprint(self) -> str:
-        return self._get_catalog().fingerprint
+        return self.catalog().fingerprint
 
     def open_on(self, pool: Pool) -> None:
-        pool.open(self._get_catalog())
+        pool.open(self.catalog())
 
     def request(self, records: Numbers) -> Request:
-        catalog = self._get_catalog()
+        catalog = self.catalog()
         # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
         compact = records.astype(np.uint32) if catalog.count <= 2**32 else records
         return Request(catalog.key, self.schema(), compact)
 
     def record(self, number: int) -> dict[str, Column | None]:
-        catalog, schema = self._get_catalog(), self.schema()
+        catalog, schema = self.catalog(), self.schema()
         with self._lock:
             self._local.open(catalog)
             return self._local.worker.read_one(catalog.key, schema, number)
 
     def records(self, numbers: Numbers) -> Piece:
-        catalog, request = self._get_catalog(), self.request(numbers)
+        catalog, request = self.catalog(), self.request(numbers)
         with self._lock:
             self._local.open(catalog)
             return self._local.worker.read(request, fresh)
 
-    def _get_catalog(self, get_pool: GetPool = None) -> Catalog:
+    def format(self) -> str:
+        """As `format=` would name it."""
+        payload = self.schema().payload
+        name = "example" if isinstance(payload, SequenceNames) else payload
+        return self.catalog().container + (f"/{name}" if isinstance(name, str) else "")
+
+    def with_fields(self, fields: dict[str, Field]) -> Self:
+        other = copy.copy(self)
+        other._selection, other._schema = replace(self._selection, fields=fields), None
+        return other
+
+    def leave_out_bad_files(self, pool: Pool) -> list[DataError]:
+        """Index all the files, go on without those that can't be, and give their errors."""
+        outcomes = list(self._outcomes(lambda: pool))
+        files = tuple(outcome for outcome in outcomes if isinstance(outcome, FileSummary))
+        self._catalog = _catalog_of(files, self._container)
+        return [outcome for outcome in outcomes if isinstance(outcome, DataError)]
+
+    def catalog(self, get_pool: GetPool = None) -> Catalog:
         if self._catalog is None:
-            found: dict[str, FileSummary] = {}
-            for path in self._paths:
-                with suppress(UnreadableError):  # the workers may see what this process can't
-                    if summary := LOCAL_INDEXES.cached_summary(path, self._container):
-                        found[path] = summary
-            if unknown := [path for path in dict.fromkeys(self._paths) if path not in found]:
-                pool = self._local if get_pool is None else get_pool()
-                found.update(zip(unknown, pool.index(unknown, self._container), strict=True))
-                self._is_indexed_here = pool is self._local
-            files = tuple(found[path] for path in self._paths)
-            self._catalog = _catalog_of(files, self._container)
+            files = []
+            with closing(self._outcomes(get_pool)) as outcomes:
+                for outcome in outcomes:
+                    if isinstance(outcome, DataError):
+                        raise outcome
+                    files.append(outcome)
+            self._catalog = _catalog_of(tuple(files), self._container)
         return self._catalog
+
+    def _outcomes(self, get_pool: GetPool) -> Outcomes:
+        found: dict[str, FileSummary | DataError] = {}
+        for path in self._paths:
+            with suppress(DataError):  # the pool will say, unless its workers see what this process can't
+                if summary := LOCAL_INDEXES.cached_summary(path, self._container):
+                    found[path] = summary
+        unknown = [path for path in dict.fromkeys(self._paths) if path not in found]
+        pool = get_pool() if get_pool and unknown else self._local
+        if unknown:
+            self._is_indexed_here = pool is self._local
+        with closing(pool.index(unknown, self._container)) as scanned:
+            for path in self._paths:
+                if path not in found:
+                    found[path] = next(scanned)
+                yield found[path]
 
 
 def _catalog_of(files: tuple[FileSummary, ...], container: str | None) -> Catalog:

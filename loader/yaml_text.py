@@ -84,7 +84,7 @@ class Document:
                 raise self.error(here, f"{name!r} is given twice. Keep one.")
             content = self._convert(value, here)
             parts = content if isinstance(content, list) else [content]
-            if name == "<<" and all(isinstance(part, dict) for part in parts):
+            if name == "<<" and not key.style and all(isinstance(part, dict) for part in parts):
                 for part in parts:
                     merged = part | merged
             else:

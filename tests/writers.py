@@ -41,6 +41,15 @@ def example(**features):
     return nested(1, b"".join(nested(1, entry) for entry in entries))
 
 
+def sequence_example(context, **lists):
+    """Each list has a list of items for each step."""
+    entries = (
+        nested(1, name.encode()) + nested(2, b"".join(nested(1, feature(step)) for step in steps))
+        for name, steps in lists.items()
+    )
+    return example(**context) + nested(2, b"".join(nested(1, entry) for entry in entries))
+
+
 def masked_crc(data):
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

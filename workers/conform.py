@@ -16,11 +16,15 @@ from workers.messages import FieldSpec
 
 @dataclass(frozen=True)
 class Stored:
-    """A value as the records hold it. `dims` are the shapes that they state for it, if they do."""
+    """A value as the records hold it. `dims` are the shapes that they state for it, if they do.
+
+    For a list of steps, `column` has the steps joined, and `steps` has how many items are in each.
+    """
 
     column: Column
     dims: Column | None = None
     is_text: bool = False
+    steps: Column | None = None
 
 
 class MissingValueError(RowError):
@@ -69,6 +73,8 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     if spec.default is None and not spec.empty_if_absent and not present.all():
         raise _missing(int(present.argmin()), spec)
 
+    if spec.step_size is not None and stored.steps is not None:
+        _check_steps(stored.steps, spec)
     if spec.uses_stored_shape and stored.dims is not None:
         shapes = _stated_shapes(stored.dims, spec)
     else:
@@ -78,6 +84,17 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
         return column
     rows = np.where(present, np.arange(len(column)), len(column))
     return gather([column, spec.default], rows, allocate)
+
+
+def _check_steps(steps: Column, spec: FieldSpec) -> None:
+    if (misfits := steps.values != spec.step_size).any():
+        step = int(misfits.argmax())
+        raise RowError(
+            steps.row_of(step),
+            f"has a step of {steps.values[step]:,} values, where shape {spec.shape} takes {spec.step_size}. "
+            f"{_field(spec, (None,))} would join the steps, and {spec.source + '/step_lengths'!r} gives "
+            "their lengths.",
+        )
 
 
 def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers | None:

@@ -1,5 +1,6 @@
 """Settles each field's type and shape from what the user said and a sample of the records."""
 
+import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +13,7 @@ from workers.columns import Array, Column, Numbers, offsets_of, value_offsets
 from workers.conform import Stored
 from workers.errors import ConfigError, closest, suggest
 from workers.fields import MAX_RANK, Field, ItemType, Shape, type_name
-from workers.messages import FieldSpec, MessageType, Schema
+from workers.messages import FieldSpec, Payload, Schema
 
 _MOST_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
 
@@ -35,7 +36,7 @@ def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: 
             continue
         tolerates_absence = field.default is not None or None in (field.shape or ())
         is_declared = may_be_unseen and field.dtype is not None and tolerates_absence
-        if is_declared and not closest(field.source, unused, cutoff=0.8):
+        if is_declared and not any(_is_misspelling(field.source, name) for name in unused):
             continue
         message = f"The records have no field {field.source!r}. {suggest(field.source, found)}"
         if may_be_unseen:
@@ -46,8 +47,15 @@ def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: 
         raise ConfigError(message)
 
 
+def _is_misspelling(name: str, other: str) -> bool:
+    """Names in one group, as under image/, are alike only if the rest of them is."""
+    while "/" in name and "/" in other and name.partition("/")[0] == other.partition("/")[0]:
+        name, other = name.partition("/")[2], other.partition("/")[2]
+    return closest(name, [other], cutoff=0.8) is not None
+
+
 def infer_schema(
-    payload: str | MessageType, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
+    payload: Payload, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
 ) -> Schema:
     specs, row_bytes = [], 0.0
     for name, field in fields.items():
@@ -75,7 +83,11 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         stored = replace(stored, dims=None)
     stated = _common_stated_shape(stored.dims)
     shape = field.shape
-    if shape is None:
+    step_size = None
+    if stored.steps is not None:
+        is_counted = (stored_type is bytes) != isinstance(dtype, np.dtype)
+        shape, step_size = _shape_of_steps(shape, stored.steps) if is_counted else (shape or (None,), None)
+    elif shape is None:
         shape = stated if stated is not None else _common_count(column, dtype)
     has_stated_shape = stored.dims is not None and (
         len(stored.dims) == 0 or len(stated or ()) == len(shape) > 0
@@ -89,6 +101,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         shape,
         empty_if_absent=None in (field.shape or ()),
         uses_stored_shape=has_stated_shape and shape != (None,),  # which takes any shape, flattened
+        step_size=step_size,
     )
     _check_shape(spec)
     if field.pad is not None:
@@ -96,6 +109,16 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
             raise ConfigError("bytes and text come as lists, unpadded. Leave out pad, or give a dtype.")
         _exactly(field.pad, dtype, "pad")
     return spec if field.default is None else replace(spec, default=_default_row(field.default, spec))
+
+
+def _shape_of_steps(given: Shape | None, steps: Column) -> tuple[Shape, int | None]:
+    """A feature list's shape, and the items in each step unless they are joined whatever their sizes."""
+    if given is not None:
+        return given, math.prod(size or 0 for size in given[1:]) if len(given) > 1 else None
+    sizes = np.unique(steps.values).tolist()
+    if len(sizes) != 1 or sizes == [0]:
+        return (None,), None
+    return (None,) if sizes == [1] else (None, sizes[0]), sizes[0]
 
 
 def _common_count(column: Column, dtype: ItemType) -> Shape:
@@ -119,7 +142,7 @@ def _common_stated_shape(dims: Column | None) -> Shape | None:
 
 
 def _check_shape(spec: FieldSpec) -> None:
-    if spec.is_string and len(spec.shape) > 1 and not spec.uses_stored_shape:
+    if spec.is_string and len(spec.shape) > 1 and not (spec.uses_stored_shape or spec.step_size):
         raise ConfigError(
             f"it holds bytes, so shape {spec.shape} needs a dtype to read them as, such as dtype='uint8'."
         )

@@ -1,7 +1,7 @@
 """What trainers and workers say to each other."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,10 +44,22 @@ class MessageType:
 
 
 @dataclass(frozen=True)
+class SequenceNames:
+    """Which names a sample of SequenceExamples has as feature lists, and which as context."""
+
+    lists: tuple[str, ...]
+    context: frozenset[str]
+
+
+# A built-in decoder's name, or what a decoder is made from.
+Payload: TypeAlias = str | MessageType | SequenceNames
+
+
+@dataclass(frozen=True)
 class Selection:
     """What the user asked to read: None for `payload` is to detect it, and for `fields` is all."""
 
-    payload: str | MessageType | None
+    payload: Payload | None
     fields: dict[str, Field] | None
 
 
@@ -64,6 +76,7 @@ class FieldSpec:
     default: Column | None = None  # one row
     empty_if_absent: bool = False
     uses_stored_shape: bool = False
+    step_size: int | None = None  # the items that each step of a feature list must have
 
     @property
     def varies(self) -> bool:
@@ -87,7 +100,7 @@ class FieldSpec:
 class Schema:
     """How to decode a dataset's records. Workers keep what they derive from it under `key`."""
 
-    payload: str | MessageType
+    payload: Payload
     fields: tuple[FieldSpec, ...]
     takes_all: bool  # so a value with no field is a loss, and an error
     row_bytes: float  # decoded, on average over the sample

@@ -5,21 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from loader import ConfigError, Dataset, Loader, LoaderError, __version__
+from loader import Dataset, Loader, LoaderError, __version__
 from loader.cli import service
 from loader.cli.demo import run_demo
+from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among
+from loader.cli.inspect import inspect
 from loader.cli.pack import pack
 from loader.cli.run import feed_trainers
+from loader.cli.verify import verify
+from loader.cli.wording import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
 _DEFAULT_BATCH_SIZE = 256
-
-Workers = Annotated[
-    int | None, typer.Option(help="Ray actors; 0 decodes in the trainers.  [default: one per core]")
-]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -39,10 +39,7 @@ def _options(
 
 @app.command()
 def run(
-    inputs: Annotated[
-        list[str],
-        typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config."),
-    ],
+    inputs: Inputs,
     trainers: Annotated[int, typer.Option(min=1, help="Trainer processes to feed.")] = 1,
     epochs: Annotated[int, typer.Option(min=1, help="Epochs to run.")] = 1,
     batch_size: Annotated[int | None, typer.Option(help="Rows per trainer and step.  [default: 256]")] = None,
@@ -50,12 +47,8 @@ def run(
     seed: Annotated[int | None, typer.Option(help="The shuffle's seed.  [default: 0]")] = None,
     last_batch: Annotated[str | None, typer.Option(help="pad, discard or roll_over.  [default: pad]")] = None,
     workers: Workers = None,
-    field: Annotated[
-        list[str] | None, typer.Option(help="A field to read; repeat it.  [default: all]")
-    ] = None,
-    format: Annotated[
-        str | None, typer.Option(help="Such as recordio/raw.  [default: from the bytes]")
-    ] = None,
+    field: FieldNames = None,
+    format: Format = None,
 ) -> None:
     """Feed trainer processes, report the speed, and check that every record arrived exactly once.
 
@@ -63,13 +56,11 @@ def run(
     """
     flags = {"batch_size": batch_size, "shuffle": shuffle, "seed": seed, "last_batch": last_batch}
     options: dict[str, Any] = {k: v for k, v in (flags | {"workers": workers}).items() if v is not None}
-    if not any(name.lower().endswith((".yaml", ".yml")) for name in inputs):
+    if config := config_among(inputs, field, format):
+        loader = Loader.from_config(config, **options)
+    else:
         options.setdefault("batch_size", _DEFAULT_BATCH_SIZE)
         loader = Loader(Dataset(inputs, fields=field or None, format=format), **options)
-    elif len(inputs) > 1 or field or format:
-        raise ConfigError("A config names its own files, fields and format. Give it alone, or leave it out.")
-    else:
-        loader = Loader.from_config(inputs[0], **options)
     if not feed_trainers(loader, trainers, epochs):
         raise typer.Exit(1)
 
@@ -80,7 +71,7 @@ def demo(workers: Workers = None) -> None:
     run_demo(workers)
 
 
-for command in (pack, service.serve, service.status, service.scale, service.stop):
+for command in (inspect, verify, pack, service.serve, service.status, service.scale, service.stop):
     app.command()(command)
 
 
@@ -88,4 +79,4 @@ def main() -> None:
     try:
         app(prog_name="loader")
     except LoaderError as error:
-        sys.exit(f"error: {error}")
+        sys.exit("error: " + "\n".join(map(printable, str(error).split("\n"))))

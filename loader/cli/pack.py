@@ -7,12 +7,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from loader import ConfigError, Dataset, Field, Writer
 from loader.cli.pack_sources import ImageFolder, open_source
-from loader.cli.wording import some
+from loader.cli.wording import progress_bar, some
 
 _DEFAULT_SHARD_SIZE = "256MiB"
 
@@ -46,18 +44,8 @@ def pack(
         payload = writer.format.partition("/")[2]
         source = open_source(inputs, fields or None, payload)
         as_bytes = _stored_as_bytes(source, payload) if isinstance(source, Dataset) else set()
-        console = Console(stderr=True)
-        records = _records(source, as_bytes)
-        writer.write_all(
-            track(
-                records,
-                "records",
-                len(source),
-                console=console,
-                transient=True,
-                disable=not console.is_terminal,
-            )
-        )
+        with progress_bar() as progress:
+            writer.write_all(progress.track(_records(source, as_bytes), len(source), description="records"))
     shards = some(len(writer.paths), "shard")
     print(f"Wrote {some(writer.count, 'record')} of {writer.format} to {shards} in {output}")
     if isinstance(source, ImageFolder):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader import ConfigError, DataError, Dataset
+from loader.cli.inputs import config_among
 from loader.cli.wording import some
 from loader.config import read_dataset
 from loader.paths import expand
@@ -80,10 +81,8 @@ class ImageFolder:
 
 
 def open_source(inputs: list[str], fields: dict[str, str] | None, payload: str) -> Dataset | ImageFolder:
-    if any(name.lower().endswith((".yaml", ".yml")) for name in inputs):
-        if len(inputs) > 1 or fields:
-            raise ConfigError("A config names its own files and fields. Give it alone, or leave it out.")
-        return read_dataset(inputs[0])
+    if config := config_among(inputs, fields):
+        return read_dataset(config)
     kinds = {path: _kind_of(path) for path in expand(inputs)}
     pictures = [path for path, kind in kinds.items() if kind == "picture"]
     if pictures and (records := [path for path, kind in kinds.items() if kind == "records"]):

@@ -6,13 +6,11 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from loader import Loader
 from loader.cli.tally import Tally
 from loader.cli.trainers import Trainers
-from loader.cli.wording import some
+from loader.cli.wording import progress_bar, some
 from workers.columns import Numbers
 
 _REPORT_SECONDS = 0.1
@@ -35,11 +33,9 @@ def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     """Print the outcome, and return whether the check passed."""
     started, last_batch = time.time(), loader._settings.last_batch
     tally, first_at, last_at = None, float("inf"), started
-    console = Console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with (
         Trainers(functools.partial(_count_batches, epochs), loader.split(trainers)) as processes,
-        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress,
+        progress_bar() as progress,
     ):
         bar = progress.add_task("starting", total=None)
         for rank, message in processes.messages():

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loader import ConfigError, Loader
-from loader.cli.wording import some
+from loader.cli.wording import printable, some
 from loader.service import control, local_services
 from loader.service.connection import CONNECTION
 from loader.service.sizing import default_local_workers
@@ -78,7 +78,8 @@ def _get_ready(spec: ServiceSpec, wait: float) -> None:
         try:
             with Loader(**options, service=spec.name) as loader:
                 loader._engine.try_workers()
-                print(f"{some(len(loader.dataset), 'record')}; {', '.join(loader.dataset.schema)}", end="")
+                names = printable(", ".join(loader.dataset.schema))
+                print(f"{some(len(loader.dataset), 'record')}; {names}", end="")
         finally:
             print(flush=True)
     print(f"Service {spec.name!r} is running with {some(count, 'worker')}.", flush=True)

@@ -142,11 +142,6 @@ def test_every_flipped_bit_of_a_tfrecord_is_caught(path):
         ("tfrecord", tfrecord_frame(b"x", claimed_length=2**64 - 1), "length is damaged"),
         ("tfrecord", tfrecord_frame(b"x", claimed_length=2**40), "length is damaged"),
         ("tfrecord", tfrecord_frame(b"\x0a\xff\xff\xff\xff\x0f"), "not a well-formed protobuf"),
-        (
-            "tfrecord",
-            tfrecord_frame(nested(2, nested(1, nested(1, b"frames")))),
-            "'frames'.* SequenceExample",
-        ),
         ("recordio", RECORDIO_MAGIC + struct.pack("<I", 2**29 - 1), "length is damaged"),
         ("recordio", RECORDIO_MAGIC + struct.pack("<I", 3 << 29), "out of order"),
         ("recordio", RECORDIO_MAGIC + struct.pack("<I", 1 << 29), "out of order"),

@@ -12,8 +12,8 @@ from tests.reference import REFERENCE, needs_reference, reference_cases
 def cases(readable):
     def is_wanted(expected):
         is_framed = expected["format"] in ("tfrecord", "recordio", "singa_kvfile", "singa_binfile")
-        is_readable = not expected["extra"].get("compression") and expected["payload"] != "sequence_example"
-        return is_framed and is_readable == readable
+        is_readable = not expected["extra"].get("compression")
+        return is_framed and is_readable == readable and expected["payload"] != "sequence_example"
 
     return reference_cases(is_wanted)
 
@@ -98,7 +98,7 @@ def assert_actors_agree(data):
 
 @pytest.mark.parametrize(("path", "expected"), cases(readable=False))
 def test_what_is_not_supported_is_refused_and_not_misread(path, expected):
-    with pytest.raises(DataError, match=r"compressed|SequenceExample"):
+    with pytest.raises(DataError, match="compressed"):
         list(Dataset(path))
 
 
@@ -113,6 +113,20 @@ def test_a_tensor_reads_as_onnx_read_it(path, expected):
         assert list(np.shape(data[number]["tensor"])) == record["tensor"]["shape"]
     if expected["payload"] == "tensor":
         assert_matches(TensorProto.read(path).to_numpy(), expected["records"][0]["tensor"])
+    assert_actors_agree(data)
+
+
+@pytest.mark.parametrize(("path", "expected"), reference_cases(lambda e: e["payload"] == "sequence_example"))
+def test_a_sequence_example_reads_as_tensorflow_read_it(path, expected):
+    data = Dataset(path)
+    assert len(data) == expected["record_count"]
+    for record, parts in zip(data, expected["records"], strict=False):
+        assert_record_matches({name: record[name] for name in ("id", "labels")}, parts["context"]["fields"])
+        steps = {"frames": record["frames"], "tags": record["tags"]}
+        steps["words"] = np.split(record["words"], np.cumsum(record["words/step_lengths"]))[:-1]
+        for name, listed in parts["feature_lists"]["fields"].items():
+            for found, step in zip(steps[name], listed["values"], strict=True):
+                assert_matches(found, step)
     assert_actors_agree(data)
 
 

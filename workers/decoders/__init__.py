@@ -5,8 +5,9 @@ from workers.decoders.base import Decoder
 from workers.decoders.example import ExampleDecoder
 from workers.decoders.own_message import own_message_decoder
 from workers.decoders.plain import IMAGE_HEADER, RAW
+from workers.decoders.sequence_example import SequenceDecoder
 from workers.decoders.tensor import TensorDecoder
-from workers.messages import MessageType
+from workers.messages import Payload, SequenceNames
 
 DECODERS: dict[str, Decoder] = {
     "example": ExampleDecoder(),
@@ -17,5 +18,7 @@ DECODERS: dict[str, Decoder] = {
 }
 
 
-def decoder_of(payload: str | MessageType) -> Decoder:
+def decoder_of(payload: Payload) -> Decoder:
+    if isinstance(payload, SequenceNames):
+        return SequenceDecoder(payload)
     return DECODERS[payload] if isinstance(payload, str) else own_message_decoder(payload)

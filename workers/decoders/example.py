@@ -14,11 +14,12 @@ from workers.errors import RowError
 from workers.fields import Field, ItemType, type_name
 
 # By the number of each in Feature's oneof.
-_LIST_NAMES = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
-_ITEM_TYPES: dict[int, ItemType] = {1: bytes, 2: np.dtype("float32"), 3: np.dtype("int64")}
-_KINDS = {type_name(item_type): kind for kind, item_type in _ITEM_TYPES.items()}
+LIST_NAMES = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
+ITEM_TYPES: dict[int, ItemType] = {1: bytes, 2: np.dtype("float32"), 3: np.dtype("int64")}
+_KINDS = {type_name(item_type): kind for kind, item_type in ITEM_TYPES.items()}
 
-_FEATURES = ("context", "feature")
+FEATURES = ("context", "feature")
+FEATURE_LISTS = ("feature_lists", "feature_list")
 
 
 def is_example(payload: bytes) -> bool:
@@ -26,12 +27,16 @@ def is_example(payload: bytes) -> bool:
     return message is not None and bool(message.context.feature or message.feature_lists.feature_list)
 
 
-def _new_table() -> MessageTable:
+def new_table() -> MessageTable:
     # Parsed as an Example, a SequenceExample would lose its lists unnoticed.
     return MessageTable(message_class("SequenceExample").DESCRIPTOR)
 
 
-def _kinds(chosen: Column) -> Array:
+def kind_of(item_type: ItemType) -> int:
+    return _KINDS[type_name(item_type)]
+
+
+def kinds_of(chosen: Column) -> Array:
     """Each row's kind of list; 0 where the feature is absent or has none."""
     numbers = chosen.values.view(np.uint32)
     if len(numbers) == len(chosen):
@@ -49,48 +54,54 @@ class ExampleDecoder:
     has_free_names = True
 
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
-        table = _new_table()
-        number = table.other_keys(*_FEATURES)
-        keys = sample(table.build())[number]
-        names = sorted({key.decode(errors="replace") for key in set(keys.byte_strings())})
-
-        table = _new_table()
-        numbers = [table.chosen(*_FEATURES, name, "kind") for name in names]
+        names = keys_in(sample, FEATURES)
+        table = new_table()
+        numbers = [table.chosen(*FEATURES, name, "kind") for name in names]
         columns = sample(table.build())
         found: dict[str, ItemType | None] = {}
         for name, number in zip(names, numbers, strict=True):
             votes = np.bincount(columns[number].values.view(np.uint32), minlength=1)
-            found[name] = _ITEM_TYPES.get(int(votes.argmax()))
+            found[name] = ITEM_TYPES.get(int(votes.argmax()))
         return found
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
-        table = _new_table()
-        kinds = {name: _KINDS[type_name(item_type)] for name, item_type in types.items()}
-        values = {name: table.values(*_FEATURES, name, _LIST_NAMES[kinds[name]], "value") for name in types}
-        chosen = {name: table.chosen(*_FEATURES, name, "kind") for name in types}
-        leftovers = []
-        if takes_all:
-            leftovers = [table.other_keys(*_FEATURES), table.other_keys("feature_lists", "feature_list")]
-
-        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
-            if leftovers:
-                _refuse_leftovers(*(columns[number] for number in leftovers))
-            stored = {}
-            for name, item_type in types.items():
-                found = _kinds(columns[chosen[name]])
-                present = found == kinds[name]
-                if (others := ~present & (found != 0)).any():
-                    raise _other_type(int(others.argmax()), name, found, item_type)
-                stored[name] = Stored(replace(typed(columns[values[name]], item_type), valid=present))
-            return stored
-
-        return Program(table.build(), extract, values)
+        return program_on(new_table(), types, takes_all)
 
 
-def _other_type(row: int, name: str, found: Array, expected: ItemType) -> RowError:
+def keys_in(sample: Sampler, path: tuple[str, str]) -> list[str]:
+    table = new_table()
+    number = table.other_keys(*path)
+    return sorted({key.decode(errors="replace") for key in set(sample(table.build())[number].byte_strings())})
+
+
+def program_on(table: MessageTable, types: Mapping[str, ItemType], takes_all: bool) -> Program:
+    """For the features, in a table that may already have columns for feature lists."""
+    kinds = {name: kind_of(item_type) for name, item_type in types.items()}
+    values = {name: table.values(*FEATURES, name, LIST_NAMES[kinds[name]], "value") for name in types}
+    chosen = {name: table.chosen(*FEATURES, name, "kind") for name in types}
+    leftovers = []
+    if takes_all:
+        leftovers = [table.other_keys(*FEATURES), table.other_keys(*FEATURE_LISTS)]
+
+    def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
+        if leftovers:
+            _refuse_leftovers(*(columns[number] for number in leftovers))
+        stored = {}
+        for name, item_type in types.items():
+            found = kinds_of(columns[chosen[name]])
+            present = found == kinds[name]
+            if (others := ~present & (found != 0)).any():
+                raise other_type(int(others.argmax()), name, found, item_type)
+            stored[name] = Stored(replace(typed(columns[values[name]], item_type), valid=present))
+        return stored
+
+    return Program(table.build(), extract, values)
+
+
+def other_type(row: int, name: str, found: Array, expected: ItemType) -> RowError:
     return RowError(
         row,
-        f"holds {type_name(_ITEM_TYPES[int(found[row])])}, but the schema has {type_name(expected)}. "
+        f"holds {type_name(ITEM_TYPES[int(found[row])])}, but the schema has {type_name(expected)}. "
         "A feature needs one type throughout: write this record again, or leave the feature out of fields=.",
         name,
     )
@@ -99,10 +110,11 @@ def _other_type(row: int, name: str, found: Array, expected: ItemType) -> RowErr
 def _refuse_leftovers(features: Column, feature_lists: Column) -> None:
     if feature_lists.offsets[-1]:
         row, name = _first_key(feature_lists)
+        fitting = Field(f"feature_lists/{name}", dtype="int64", shape=(None,))
         raise RowError(
             row,
-            "is a feature list of a SequenceExample, and those can't be decoded. Name the context features "
-            "in fields= to read those alone, or get the bytes with format='tfrecord/raw'.",
+            "is a feature list that was not in the sample that the schema came from. List what to read in "
+            f"fields=; for this list, {fitting} would fit, with dtype='float32' or bytes if it holds those.",
             name,
         )
     if features.offsets[-1]:

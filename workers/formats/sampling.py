@@ -9,6 +9,7 @@ from workers.buffers import fresh
 from workers.columns import Column, Numbers
 from workers.decoders import decoder_of
 from workers.decoders.plain import RAW
+from workers.decoders.sequence_example import sequence_names
 from workers.decoders.tensor import is_tensor
 from workers.errors import DataError, RowError
 from workers.fields import Field, ItemType
@@ -29,6 +30,8 @@ def describe(
     sample = _Sample(files, spread(len(files), sum(file.size for file in catalog.files)))
     wanted = [str(field.source) for field in (selection.fields or {}).values()]
     payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
+    if payload == "example":
+        payload = sequence_names(sample.decode, wanted) or payload
     decoder = decoder_of(payload)
     found = decoder.discover(sample.decode, wanted)
 

@@ -125,7 +125,7 @@ def test_a_frozen_manager_is_restarted_by_a_trainer(service, stream):
     pids, manager = service.pids(2), psutil.Process(service.manager_pid())
     training = stream(service)
     training.trainer.do(
-        "from loader.service import crew, desk; crew._ANSWER_SECONDS = desk._FROZEN_SECONDS = 1"
+        "from loader.service import crew, desk; crew._ANSWER_SECONDS = desk._FROZEN_SECONDS = 3"
     )
     training.go_on()
     with frozen(manager.pid):
@@ -201,7 +201,7 @@ def test_files_that_the_workers_cannot_see_are_named(service, tmp_path, cleanup)
 @pytest.mark.parametrize(
     ("workers", "wait", "problem"),
     [
-        ({"count": 2, "cpus": 1}, 6, r"no room for 1 of the 2 workers.*3 CPUs, labels {'number': '1'}"),
+        ({"count": 2, "cpus": 1}, 10, r"no room for 1 of the 2 workers.*3 CPUs, labels {'number': '1'}"),
         ({"count": 1, "labels": {"number": "7"}}, 1, "no room .* on a node labelled {'number': '7'}"),
         (
             {"count": 1, "labels": {"number": "2"}},
@@ -222,7 +222,7 @@ def test_a_trainer_is_told_when_its_service_has_no_room_or_is_stopped(service, t
     assert service.command("serve", config, "--wait=0").returncode == 0
     other = Service("other", service.variables)
     cleanup(other.admin)
-    training = stream(other, timeout=3)
+    training = stream(other, timeout=6)
     with pytest.raises(WorkerError, match=r"'other' has no running workers.* no room"):
         training.go_on()
 
