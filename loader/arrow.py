@@ -54,7 +54,7 @@ def record_batch(
 
 def converted(batch: "Batch") -> "Batch":
     fields = arrays(batch, batch._text_fields)
-    return replace(batch, _fields=fields, _arrow_stand_ins=_stand_ins(batch))._mapped(array)
+    return replace(batch, _fields=fields, _arrow_stand_ins=tuple(_stand_ins(batch).items()))._mapped(array)
 
 
 def _stand_ins(values: Mapping[str, Any]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """`Batch`: one step's rows for one trainer."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from loader.interop import as_numpy
@@ -43,9 +43,7 @@ class Batch(MutableMapping[str, Any]):
     epoch: int
     step: int
     _text_fields: frozenset[str]  # empty lists don't show their type
-    _arrow_stand_ins: dict[str, str] = field(
-        default_factory=dict
-    )  # the true types of fields that Arrow lacks
+    _arrow_stand_ins: tuple[tuple[str, str], ...] = ()  # fields whose true types Arrow lacks, with those
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -80,7 +78,7 @@ class Batch(MutableMapping[str, Any]):
         """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""
         from loader import arrow
 
-        return arrow.record_batch(self._fields, self._text_fields, self._arrow_stand_ins)
+        return arrow.record_batch(self._fields, self._text_fields, dict(self._arrow_stand_ins))
 
     def storage(self, name: str) -> Storage:
         """A field's numbers as a flat `Storage` over the same memory. It is read-only for Arrow output."""

@@ -24,6 +24,7 @@ _ANSWER_SECONDS = 5.0
 _ADMISSION_SECONDS = 20.0
 _MOST_DOUBT_SECONDS = 10.0
 _PAUSE_SECONDS = 0.1
+_PROVISIONAL = "provisional"  # a roll made from the workers' names, before the manager has started
 _MOST_TERMS = 64  # a job that makes new loaders for ever is checked on its first ones
 
 _log = logging.getLogger("shardloader")
@@ -49,6 +50,8 @@ class Crew:
         """Waits for the manager only if the last roll won't do."""
         self._tickets[ticket.key] = ticket
         is_named = self.desk.service != UNNAMED
+        if self.roll is None and not is_named and self.desk.worker(ticket.workers - 1):
+            self.roll = Roll(_PROVISIONAL, [None] * ticket.workers, [], "")
         deadline = time.monotonic() + (_ADMISSION_SECONDS if is_named else max(ticket.timeout, 60.0))
         while self.roll is None or (self.trouble if is_named else len(self.roll.nodes) < ticket.workers):
             self._check_in()
@@ -151,7 +154,8 @@ class Crew:
                 ticket.conflict = reply.conflicts[ticket.terms]
         if reply.roll is None:
             return
-        known, self.roll = (self.roll or reply.roll).replaced, reply.roll
+        earlier = self.roll if self.roll and self.roll.revision != _PROVISIONAL else reply.roll
+        known, self.roll = earlier.replaced, reply.roll
         for replacement in reply.roll.replaced:
             if replacement not in known:
                 _log.warning("%s: %s", tickets[0].name, replacement.describe(tickets[0].worker_name))

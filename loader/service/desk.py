@@ -132,4 +132,5 @@ class OwnDesk:
         return getattr(self._manager, method)(*arguments)
 
     def worker(self, number: int) -> Any | None:
-        return self._manager.staff.posts[number].actor
+        posts = self._manager.staff.posts
+        return posts[number].actor if number < len(posts) else None

@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -26,6 +27,7 @@ import psutil
 from loader.machine import memory_limit
 from loader.service.election import LOCK_NAME, LOG_NAME, SOCKET_NAME
 from loader.service.spec import UNNAMED, ServiceSpec
+from workers.version import __version__
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_STORE_BYTES = 2 << 30
@@ -104,23 +106,24 @@ def _run_ray(folder: Path, workers: int, doorman: Doorman) -> None:
     try:
         welcome = _ensure_token()
         welcome["address"] = _start_ray(folder, workers)
-        if workers:
-            _start_unnamed_service(workers)
-        doorman.announce(welcome)
+        _start_unnamed_service(workers, lambda: doorman.announce(welcome))
     except Exception:
         doorman.announce({"error": traceback.format_exc()})
     threading.Event().wait()
 
 
-def _start_unnamed_service(workers: int) -> None:
+def _start_unnamed_service(workers: int, announce: Callable[[], None]) -> None:
+    """The workers first: a trainer can begin without their manager, which would only slow their start."""
     from loader.service.desk import start_service
     from loader.service.hiring import ServiceHiring
 
     spec = ServiceSpec(UNNAMED)
-    hiring = ServiceHiring(spec)
-    for number in range(workers):  # here, so that they start alongside their manager rather than after it
-        hiring.start(number)
-    start_service(spec)
+    hired = list(map(ServiceHiring(spec).start, range(workers)))
+    announce()
+    for pulse in [worker.pulse.remote(__version__).future() for worker in hired]:
+        pulse.exception()
+    if hired:
+        start_service(spec)
 
 
 def _ensure_token() -> dict[str, str]:
@@ -145,7 +148,7 @@ def _start_ray(folder: Path, workers: int) -> str:
     with mock.patch.multiple(Node, **unwanted):
         ray.init(
             address="local",
-            num_cpus=workers + 1,  # Ray starts a process for each, and the manager needs one too
+            num_cpus=max(workers, 1),
             num_gpus=0,
             resources={"TPU": 0},  # finding a TPU would also send it to a metadata address
             object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
