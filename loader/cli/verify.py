@@ -1,6 +1,6 @@
 """`loader verify`: reads every record, and lists those that a loader would refuse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import typer
@@ -12,6 +12,7 @@ from loader.cli.wording import printable, progress_bar, some
 from loader.config import read_dataset
 from loader.engine import Engine
 from loader.plan import Position
+from loader.settings import Settings
 from loader.source import FileSource
 
 _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
@@ -25,31 +26,18 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     """
     config = config_among(inputs, field, format)
     data = read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
-    settings = Loader(
-        data, 1, world_size=1, workers=workers, on_error="skip", max_skipped=_NO_LIMIT
-    )._settings
+    lenient = Loader(data, 1, world_size=1, workers=workers, on_error="skip", max_skipped=_NO_LIMIT)
     source = data._source
     assert isinstance(source, FileSource)
+    with lenient:
+        bad_files = _print_each(source.leave_out_bad_files(lenient._engine.pool()))
 
-    engine = Engine(source, settings)
-    try:
-        faults = source.leave_out_bad_files(engine.pool())
-    finally:
-        engine.close()
-    bad_files = _print_each(iter(faults))
-    files = source.catalog().files
-    if not config and source.count():
-        found = survey(data, sum(file.size for file in files))
-        source = source.with_fields({name: each.tolerant for name, each in found.fields.items()})
-
-    rows = (
-        max(1, min(_MOST_ROWS, int(_BATCH_BYTES / max(source.schema().row_bytes, 1))))
-        if source.count()
-        else 1
-    )
-    bad_records = _print_each(
-        _bad_records(Engine(source, replace(settings, batch_size=rows)), source.count())
-    )
+    files, bad_records = source.catalog().files, 0
+    if source.count():
+        if not config:
+            found = survey(data, sum(file.size for file in files))
+            source = source.with_fields({name: each.tolerant for name, each in found.fields.items()})
+        bad_records = _print_each(_bad_records(source, lenient._settings))
     read = f"{some(source.count(), 'record')} in {some(len(files), 'file')}"
     if not bad_files and not bad_records:
         print(f"OK: {read}")
@@ -59,11 +47,14 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     raise typer.Exit(1)
 
 
-def _bad_records(engine: Engine, count: int) -> Iterator[DataError]:
+def _bad_records(source: FileSource, settings: Settings) -> Iterator[DataError]:
+    """Through the engine, since a loader lists only the latest that it skipped."""
+    rows = int(_BATCH_BYTES / max(source.schema().row_bytes, 1))
+    engine = Engine(source, replace(settings, batch_size=max(1, min(_MOST_ROWS, rows))))
     position, planner = Position(0), engine.planner()
     try:
         with progress_bar() as progress:
-            bar = progress.add_task("records", total=count)
+            bar = progress.add_task("records", total=source.count())
             while planner.steps_left(position):
                 delivery = engine.take(position)
                 position = delivery.after
@@ -73,7 +64,7 @@ def _bad_records(engine: Engine, count: int) -> Iterator[DataError]:
         engine.close()
 
 
-def _print_each(errors: Iterator[DataError]) -> int:
+def _print_each(errors: Iterable[DataError]) -> int:
     count = 0
     for error in errors:
         print(printable(str(error)), flush=True)
