@@ -3,6 +3,7 @@ import itertools
 import os
 import resource
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -103,7 +104,7 @@ IMAGE = np.arange(6, dtype=np.uint8).reshape(2, 3)
         ("singa/record", {"image": IMAGE, "label": 3, "key": b"mine"}, {}),
         ("singa/early_record", {"image": IMAGE}, {"label": 0, "key": b"00000004"}),
         ("singa_binfile", {"image": JPEG, "label": [1, 2], "key": b""}, {}),
-        ("recordio/tensor", {"tensor": IMAGE.astype("bfloat16"), "name": "naïve"}, {}),
+        ("recordio/tensor", {"tensor": IMAGE.astype(ml_dtypes.bfloat16), "name": "naïve"}, {}),
     ],
 )
 def test_shards_are_recognised_and_read_back(tmp_path, format, record, added):
