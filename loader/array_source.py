@@ -15,6 +15,7 @@ from workers.casts import cast_into
 from workers.columns import Array, Column, Numbers, offsets_of
 from workers.dtypes import is_number_type
 from workers.errors import ConfigError
+from workers.inference import common_shape
 from workers.messages import Piece, Request, Schema, Selection
 
 # Saved states identify arrays by these samples, so their places and size never change.
@@ -53,8 +54,7 @@ class ArraySource:
         """Each request brings the table."""
 
     def request(self, records: Numbers) -> Request:
-        compact = records.astype(np.uint32) if self._table.count <= 2**32 else records
-        return Request("", self._schema, compact, arrays=self._table)
+        return Request("", self._schema, records, arrays=self._table)
 
     def record(self, number: int) -> dict[str, Column | None]:
         return self._table.read_one(self._schema, number)
@@ -123,8 +123,7 @@ def _ragged(name: str, items: list[Any]) -> Held:
                 f"{name!r} has rows of {row.dtype} that {joined.dtype} can't hold. Give all one type."
             )
     dtype, values = _as_bytes(name, joined)
-    shape = tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
-    return Held(dtype, values, shape, offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
+    return Held(dtype, values, common_shape(shapes), offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
 
 
 def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from workers.arguments import is_integer
 from workers.columns import Array
+from workers.dtypes import is_number_type
 from workers.errors import ConfigError
 
 
@@ -22,10 +23,21 @@ def as_numpy(value: Any) -> Array:
         return as_numpy(value.storage.flatten()).reshape(len(value), *value.type.shape)
     if arrow and isinstance(value, arrow.Array | arrow.ChunkedArray) and value.null_count:
         raise ConfigError("The Arrow array has nulls. Replace them with .fill_null() first.")
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
         raise ConfigError("The array has masked values. Replace them with .filled() first.")
     array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)  # as MXNet's have
     return _as_listed(value, array) if isinstance(value, list | tuple) else array
+
+
+def as_numbers(value: Any) -> Array | None:
+    """None if it holds anything else, or rows of unequal length."""
+    try:
+        array = as_numpy(value)
+    except ConfigError:
+        raise
+    except ValueError:
+        return None
+    return array if is_number_type(array.dtype) else None
 
 
 def columns_of(table: Any) -> dict[str, Any] | None:

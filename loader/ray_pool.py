@@ -92,7 +92,9 @@ class RayPool:
         calls: list[tuple[Call, Numbers | None]] = []
         learn = functools.partial(_learn_crashers, self._crashers)
         shared = (self._crew.share(request.arrays),) if request.arrays else ()
-        request = replace(request, arrays=None, crashers=self._crashers)
+        # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
+        records = request.records.astype(np.uint32 if request.records.max(initial=0) < 2**32 else np.int64)
+        request = replace(request, records=records, arrays=None, crashers=self._crashers)
         for positions in np.array_split(np.arange(len(request.records)), parts) if parts > 1 else [None]:
             part = request if positions is None else replace(request, records=request.records[positions])
             call = Call("read", (part,), shared, capacity=capacity, rows=len(part.records), then=learn)

@@ -9,8 +9,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Protocol, Self, TypeAlias
 
-import numpy as np
-
 from loader.pool import LOCAL_INDEXES, InlinePool, Outcomes, Pool
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
@@ -89,10 +87,7 @@ class FileSource:
         pool.open(self.catalog())
 
     def request(self, records: Numbers) -> Request:
-        catalog = self.catalog()
-        # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
-        compact = records.astype(np.uint32) if catalog.count <= 2**32 else records
-        return Request(catalog.key, self.schema(), compact)
+        return Request(self.catalog().key, self.schema(), records)
 
     def record(self, number: int) -> dict[str, Column | None]:
         catalog, schema = self.catalog(), self.schema()

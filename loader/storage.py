@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from loader.interop import as_numpy
+from loader.interop import as_numbers
 from workers.arguments import is_integer, whole_number
 from workers.casts import cast_into
 from workers.columns import Array
-from workers.dtypes import bit_patterns, is_narrow, is_number_type
+from workers.dtypes import bit_patterns, is_narrow
 from workers.errors import ConfigError, RangeError
 from workers.fields import number_type
 from workers.native import kernels
@@ -171,13 +171,8 @@ def _stretch(array: Array, offset: object, length: object, owner: str) -> Array:
 
 
 def _numbers(source: Any) -> Array:
-    try:
-        array = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else as_numpy(source)
-    except ConfigError:
-        raise
-    except ValueError:  # rows of unequal length
-        array = np.array(None)
-    if not is_number_type(array.dtype):
+    array = np.frombuffer(source, np.uint8) if isinstance(source, bytes) else as_numbers(source)
+    if array is None:
         raise ConfigError(f"A Storage holds numbers of up to 64 bits, not {source!r:.60}.")
     return array
 

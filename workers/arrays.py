@@ -10,6 +10,7 @@ from workers.columns import Column, Numbers, offsets_of
 from workers.conform import Stored, conform_all, conform_one
 from workers.errors import DataError, RowError
 from workers.fields import Field, ItemType, Shape
+from workers.formats.base import read_up_to_fault
 from workers.inference import check_sources, infer_schema, spread
 from workers.messages import Piece, Schema, Selection
 from workers.native import kernels
@@ -78,23 +79,16 @@ class ArrayTable:
         )
 
     def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        error = None
-        while True:
-            try:
-                return Piece(
-                    conform_all(self._take(schema, records, allocate), schema.fields, allocate),
-                    len(records),
-                    error,
-                )
-            except RowError as fault:
-                error = DataError(fault.problem, record=int(records[fault.row]), field=fault.field)
-                records = records[: fault.row]
+        def decode(rows: Numbers) -> dict[str, Column]:
+            return conform_all(self._take(schema, rows, allocate), schema.fields, allocate)
+
+        return read_up_to_fault(decode, records, _place)
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         try:
             return conform_one(self._take(schema, np.array([record]), fresh), schema.fields)
         except RowError as fault:
-            raise DataError(fault.problem, record=record, field=fault.field) from None
+            raise _place(fault, record) from None
 
     def blame(self, record: int, problem: str) -> DataError:
         return DataError(problem, record=record)
@@ -109,3 +103,7 @@ class ArrayTable:
         held = self.arrays[str(field.source)]
         is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(held.item_type, np.dtype)
         return field if field.shape is not None or is_reinterpreted else replace(field, shape=held.shape)
+
+
+def _place(fault: RowError, record: int) -> DataError:
+    return DataError(fault.problem, record=record, field=fault.field)

@@ -138,6 +138,11 @@ def _common_stated_shape(dims: Column | None) -> Shape | None:
     if not 0 < rank <= MAX_RANK:
         return None
     shapes = dims.values[dims.offsets[:-1][dims.counts == rank, None] + np.arange(rank)]
+    return common_shape(shapes)
+
+
+def common_shape(shapes: Numbers) -> Shape:
+    """From a shape in each row, with None for an axis on which they differ."""
     return tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
 
 

@@ -97,9 +97,8 @@ class Staff:
     def _judge(self, post: Post, elapsed: float, timeout: float) -> None:
         if post.vitals is None:
             post.down_seconds += elapsed
-            if post.down_seconds > max(
-                timeout / 2, _LEAST_START_SECONDS
-            ):  # it may have frozen while starting
+            # It may have frozen while starting.
+            if post.down_seconds > max(timeout / 2, _LEAST_START_SECONDS):
                 post.down_seconds = 0.0
                 ray.kill(post.actor, no_restart=False)
         elif reason := post.vitals.stall(timeout):

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader.interop import as_numpy
+from loader.interop import as_numbers
 from loader.tensor_proto import TensorProto
 from workers.casts import cast_into
 from workers.columns import Array
 from workers.decoders import singa
 from workers.decoders.descriptors import message_class
-from workers.dtypes import is_number_type, widened
+from workers.dtypes import wide_type, widened
 from workers.errors import ConfigError, DataError, suggest
 
 # From the record's values and its number in the whole write.
@@ -32,9 +32,10 @@ def _example(kinds: dict[str, str], record: Mapping[str, Any], number: int) -> b
             feature.bytes_list.value.extend(strings)
             feature.bytes_list.SetInParent()
         else:
-            is_whole = widened(_array(name, value)).dtype.kind in "biu"
+            numbers = _array(name, value)
+            is_whole = wide_type(numbers.dtype).kind in "biu"
             items = feature.int64_list if is_whole else feature.float_list
-            items.value.extend(_cast(name, value, "int64" if is_whole else "float32").reshape(-1).tolist())
+            items.value.extend(_cast(name, numbers, "int64" if is_whole else "float32").reshape(-1).tolist())
             items.SetInParent()
     found = {
         name: kind for name, each in example.features.feature.items() if (kind := each.WhichOneof("kind"))
@@ -147,12 +148,10 @@ def _bytes(name: str, value: Any) -> bytes:
 
 def _array(name: str, value: Any) -> Array:
     try:
-        array = as_numpy(value)
+        array = as_numbers(value)
     except ConfigError as error:
         raise DataError(str(error), field=name) from None
-    except ValueError:  # rows of unequal length
-        array = np.array(None)
-    if not is_number_type(array.dtype):
+    if array is None:
         raise DataError(f"is {value!r:.60}. Give an array of numbers of up to 64 bits.", field=name)
     return array
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workers.errors import DataError
+from workers.formats import recordio
 from workers.formats.tfrecord import masked_crc
 
-_RECORDIO_MAGIC = b"\x0a\x23\xd7\xce"
 _RECORDIO_LENGTH_BITS = 29
 
 
@@ -31,14 +31,14 @@ def _recordio(payload: bytes, key: bytes) -> bytes:
         raise DataError(f"has {len(payload):,} bytes, and RecordIO takes under 512 MiB. Use TFRecord.")
     # The magic word may open only a part, so the payload is split wherever it has one in such a place.
     cuts = [
-        found.start() for found in re.finditer(re.escape(_RECORDIO_MAGIC), payload) if found.start() % 4 == 0
+        found.start() for found in re.finditer(re.escape(recordio.MAGIC), payload) if found.start() % 4 == 0
     ]
     parts = [
         payload[start + 4 : stop] for start, stop in zip([-4, *cuts], [*cuts, len(payload)], strict=True)
     ]
     flags = [1, *[2] * (len(cuts) - 1), 3] if cuts else [0]
     return b"".join(
-        _RECORDIO_MAGIC
+        recordio.MAGIC
         + struct.pack("<I", flag << _RECORDIO_LENGTH_BITS | len(part))
         + part
         + bytes(-len(part) % 4)

@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from workers.buffers import Allocate
 from workers.columns import Column, Numbers
-from workers.errors import DataError
+from workers.errors import DataError, RowError
 from workers.files import OpenFile
 from workers.messages import Catalog, FileSummary, Piece, Schema, Selection
 
@@ -27,6 +27,22 @@ class Reader(Protocol):
 
     def blame(self, record: int, problem: str) -> DataError:
         """An error that gives a record's place, made without reading the record."""
+
+
+def read_up_to_fault(
+    decode: Callable[[Numbers], dict[str, Column]],
+    records: Numbers,
+    place: Callable[[RowError, int], DataError],
+) -> Piece:
+    """`Reader.read`, from a `decode` that raises for a bad row. `place` is given that row's record number."""
+    error = None
+    # Each stage reports its own first fault, and a later stage may still find an earlier one.
+    while True:
+        try:
+            return Piece(decode(records), len(records), error)
+        except RowError as fault:
+            error = place(fault, int(records[fault.row]))
+            records = records[: fault.row]
 
 
 class Container(Protocol):

@@ -12,7 +12,7 @@ from workers.decoders import decoder_of
 from workers.decoders.base import Program
 from workers.errors import DataError, RowError
 from workers.files import OpenFile
-from workers.formats.base import FindIndex, Reader
+from workers.formats.base import FindIndex, Reader, read_up_to_fault
 from workers.formats.faults import scan_error
 from workers.formats.mapped_files import MappedFiles
 from workers.formats.sampling import describe
@@ -52,17 +52,12 @@ class FramedReader:
         return describe(self._catalog, self._files, selection, self._container.guess_payloads)
 
     def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        error = None
-        # Each stage reports its own first fault, and a later stage may still find an earlier one.
-        while True:
-            try:
-                stored = self._decoding(schema).run(self._files, records, allocate)
-                columns = conform_all(stored, schema.fields, allocate)
-            except RowError as fault:
-                error = self._files.place(fault, records[fault.row])
-                records = records[: fault.row]
-            else:
-                return Piece(columns, len(records), error)
+        def decode(rows: Numbers) -> dict[str, Column]:
+            return conform_all(
+                self._decoding(schema).run(self._files, rows, allocate), schema.fields, allocate
+            )
+
+        return read_up_to_fault(decode, records, self._files.place)
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         try:

@@ -5,9 +5,11 @@ from workers.files import OpenFile
 from workers.formats.framed import FramedContainer
 from workers.native import kernels
 
+MAGIC = b"\x0a\x23\xd7\xce"
+
 
 def _recognises(file: OpenFile) -> bool:
-    return file.head.startswith(b"\x0a\x23\xd7\xce")
+    return file.head.startswith(MAGIC)
 
 
 def _guess_payloads(payloads: list[bytes]) -> list[str]:
