@@ -20,7 +20,7 @@ _TYPE, _TENSORS, _OF_TENSORS = 2, 3, 1
 
 
 def _outline(file: OpenFile) -> list[tuple[int, int, int]]:
-    """The first top-level fields: number, wire type, and value or length. It ends at any damage."""
+    """The first top-level fields: number, wire type, and value or length. Damage never raises."""
     return list(itertools.islice(_fields(file.map().data), _MOST_FIELDS))
 
 
