@@ -111,6 +111,8 @@ class Dispatcher:
             arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
         self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
         future = self._crew.call(peer.actor, self._ticket, call.method, *arguments, shared=call.shared)
+        if not self.roster.is_near(peer):
+            self._crew.expect_from_afar(future, self._ticket)
         self._attempts.append(Attempt(call, peer, future, loan))
         future.add_done_callback(self._wake)
 

@@ -6,7 +6,7 @@ import pickle
 import threading
 import time
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import asdict
 from typing import Any
 
@@ -24,6 +24,7 @@ _ANSWER_SECONDS = 5.0
 _ADMISSION_SECONDS = 20.0
 _MOST_DOUBT_SECONDS = 10.0
 _PAUSE_SECONDS = 0.1
+_LAST_REPLY_SECONDS = 5.0
 _PROVISIONAL = "provisional"  # a roll made from the workers' names, before the manager has started
 _MOST_TERMS = 64  # a job that makes new loaders for ever is checked on its first ones
 
@@ -41,6 +42,7 @@ class Crew:
         self._ray_job = _current_ray_job()
         self._tickets: weakref.WeakValueDictionary[str, Ticket] = weakref.WeakValueDictionary()
         self._shared: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
+        self._due_from_afar: dict[Future[Any], str] = {}  # with the key of the ticket that called
         self._known_terms: frozenset[Terms] = frozenset()
         self._reply = Reply(None, {}, False, 1.0)
         self._checking_in = threading.RLock()
@@ -65,11 +67,11 @@ class Crew:
 
     def dismiss(self, ticket: Ticket) -> None:
         self._tickets.pop(ticket.key, None)
-        self._await_quiet()
+        self._await_quiet([reply for reply, key in self._due_from_afar.copy().items() if key == ticket.key])
 
     def dismiss_all(self) -> None:
         self._tickets.clear()
-        self._await_quiet()
+        self._await_quiet(list(self._due_from_afar.copy()))
 
     def compare(self, ticket: Ticket, terms: Terms) -> None:
         """Have the manager hold these against the other ranks'. Any conflict goes on the ticket."""
@@ -102,6 +104,12 @@ class Crew:
         future: Future[Any] = actor.call.remote(__version__, message, *shared).future()
         return future
 
+    def expect_from_afar(self, reply: "Future[Any]", ticket: Ticket) -> None:
+        """Ray aborts a process that is shutting it down when a large reply comes from another node."""
+        due = self._due_from_afar
+        due[reply] = ticket.key
+        reply.add_done_callback(lambda done: due.pop(done, None))
+
     @property
     def is_connected(self) -> bool:
         return _current_ray_job() == self._ray_job
@@ -111,10 +119,16 @@ class Crew:
         if not self.is_connected:
             raise WorkerError("Ray was shut down under this loader. Make a new Loader, or close it first.")
 
-    def _await_quiet(self) -> None:
-        """Ray must not be shut down under a thread that is calling it."""
-        if os.getpid() == self.where.pid and self._checking_in.acquire(timeout=1.0):
+    def _await_quiet(self, replies: "list[Future[Any]]") -> None:
+        """Ray must not be shut down under a thread that is calling it, nor under these replies."""
+        if os.getpid() != self.where.pid:
+            return
+        if self._checking_in.acquire(timeout=1.0):
             self._checking_in.release()
+        if replies and self.is_connected:
+            wait(replies, _LAST_REPLY_SECONDS)
+        for reply in replies:  # those of a frozen worker aren't waited for twice
+            self._due_from_afar.pop(reply, None)
 
     def _keep_in_touch(self) -> None:
         while True:

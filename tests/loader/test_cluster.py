@@ -41,6 +41,35 @@ def test_both_transports_together_give_the_same_bytes(cluster, mixed, mixed_fold
     assert seen == digests(Loader(mixed, 37, shuffle=True, workers=0), epochs=3)
 
 
+@pytest.mark.parametrize("ending", ["", "loader.close(); ray.shutdown()"])
+def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed_folder, ending):
+    """A reply that lands during the shutdown makes Ray abort the trainer."""
+    script = f"""{PREAMBLE}
+        import ray, time
+        from workers.messages import Caller
+
+        loader = Loader(Dataset(sys.argv[1], fields=MIXED_FIELDS), 100, workers=2)
+        batches = loader.forever()
+        while not loader.stats()["pieces"]["object_store"]:
+            next(batches)
+        dispatcher = loader._engine._hookup.pool._dispatcher
+        (far,) = [peer for peer in dispatcher.roster.peers if not dispatcher.roster.is_near(peer)]
+        far.actor.__ray_call__.remote(
+            lambda actor: actor._turns.take(Caller("other", "other"), "nap", lambda: time.sleep(2))
+        )
+
+        def due():
+            return [a for a in list(dispatcher._attempts) if a.peer is far and not a.future.done()]
+
+        while not any(attempt.seconds > 0.2 for attempt in due()):
+            next(batches)
+        shutdown = ray.shutdown
+        ray.shutdown = lambda: (print(len(due())), shutdown())
+        {ending}
+    """
+    assert run(python_command(script, mixed_folder), **cluster) == "0\n"
+
+
 def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster, mixed_folder, tmp_path):
     for number in range(16):
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
