@@ -15,11 +15,13 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/arrays.cpp
   workers/native/crc32c.cpp
   workers/native/frames.cpp
+  workers/native/lines.cpp
   workers/native/module.cpp
   workers/native/payloads.cpp
   workers/native/permutation.cpp
   workers/native/protobuf.cpp
-  workers/native/records.cpp)
+  workers/native/records.cpp
+  workers/native/tar.cpp)
 
 target_compile_options(_shardloader_native PRIVATE -Wall -Wextra -Wconversion -Wshadow)
 if(SHARDLOADER_WERROR)

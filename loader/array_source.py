@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from loader.interop import as_numpy
-from loader.pool import Pool
-from loader.source import GetPool
+from loader.pool import Pending, Pool
+from loader.source import GetPool, Send
 from workers.arrays import ArrayTable, Held
 from workers.buffers import fresh
 from workers.casts import cast_into
@@ -16,7 +16,8 @@ from workers.columns import Array, Column, Numbers, offsets_of
 from workers.dtypes import is_number_type
 from workers.errors import ConfigError
 from workers.inference import common_shape
-from workers.messages import Piece, Request, Schema, Selection
+from workers.messages import NO_CATALOG, Piece, Request, Schema, Selection
+from workers.shards import Layout, cut_evenly
 
 # Saved states identify arrays by these samples, so their places and size never change.
 _SAMPLE_BYTES = 4096
@@ -37,6 +38,8 @@ class ArraySource:
         self._table = ArrayTable(len(rows[first]), {name: _held(name, rows[name]) for name in rows})
         self._schema = self._table.describe(selection)
         self._fingerprint = _fingerprint(self._table)
+        count = self._table.count
+        self._layout = Layout.of(cut_evenly(count, self._table.nbytes // max(count, 1)))
 
     def __str__(self) -> str:
         return f"arrays {', '.join(map(repr, self._table.arrays))}"
@@ -50,11 +53,20 @@ class ArraySource:
     def fingerprint(self) -> str:
         return self._fingerprint
 
+    def layout(self) -> Layout:
+        return self._layout
+
+    def may_be_held(self) -> bool:
+        return False
+
+    def submit(self, records: Numbers, send: Send) -> Pending:
+        return send(self.request(records), self._layout)
+
     def open_on(self, pool: Pool) -> None:
         """Each request brings the table."""
 
     def request(self, records: Numbers) -> Request:
-        return Request("", self._schema, records, arrays=self._table)
+        return Request(NO_CATALOG, self._schema, records, arrays=self._table)
 
     def record(self, number: int) -> dict[str, Column | None]:
         return self._table.read_one(self._schema, number)

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from loader.batch import Batch
-from loader.machine import memory_limit
 from loader.plan import Position, Run
 from workers.buffers import Allocate, Block, Recycler
 from workers.columns import Array, Column, gather
 from workers.errors import DataError
+from workers.machine import memory_limit
 from workers.messages import FieldSpec, Piece, Schema
 from workers.native import kernels
 

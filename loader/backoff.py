@@ -1,5 +1,7 @@
 """When to try again after the system failed to read a file."""
 
+import time
+
 from workers.errors import UnreadableError
 from workers.messages import Piece
 
@@ -22,11 +24,15 @@ def is_unreadable(answer: object) -> bool:
 class Backoff:
     def __init__(self, timeout: float) -> None:
         self._left = retry_seconds(timeout)
+        self._last_at: float | None = None  # when the last pause ended
         self._pause = _FIRST_PAUSE
 
     def next_pause(self) -> float:
         """In seconds. 0 when it is time to give up."""
-        pause = min(self._pause, self._left)
-        self._left -= pause
+        now = time.monotonic()
+        # A store takes its time to fail, having tried several times itself.
+        self._left -= 0.0 if self._last_at is None else max(now - self._last_at, 0.0)
+        pause = max(min(self._pause, self._left), 0.0)
+        self._left, self._last_at = self._left - pause, now + pause
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return pause

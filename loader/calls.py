@@ -18,6 +18,7 @@ class Call:
     shared: tuple[Any, ...] = ()  # further arguments, from `Crew.share`
     needs_catalog: bool = True
     owner: Peer | None = None  # the worker that should answer, unless it is unwell
+    is_held: bool = False  # a read of the owner's shards, which any other worker would have to fetch
     capacity: int | None = None  # for a read: the bytes to lend
     rows: int = 0
     allowance: float = 0.0  # seconds beyond the usual, for a long job

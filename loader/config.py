@@ -63,8 +63,12 @@ def loader_options(
 
 
 def _dataset(document: Document, place: Place, content: Any) -> Dataset:
+    if isinstance(content, dict) and "zip" in content:
+        return _zipped(document, place, content)
     folder = document.path.absolute().parent
     options = arguments(document, place, content, Dataset, {})
+    if options.get("filesystem") is not None:
+        raise document.error((*place, "filesystem"), "filesystem can be given only in Python. Use URLs here.")
     files = options["files"]
     options["files"] = [beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)]
     if options.get("descriptors"):
@@ -74,6 +78,17 @@ def _dataset(document: Document, place: Place, content: Any) -> Dataset:
             name: _field(document, (*place, "fields", name), fields[name]) for name in fields
         }
     return construct(document, place, Dataset, options, {})
+
+
+def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+    members, place = content["zip"], (*place, "zip")
+    if len(content) > 1 or not isinstance(members, dict | list) or not members:
+        raise document.error(place, "zip stands alone, and has a list of datasets or a name for each.")
+    if isinstance(members, list):
+        return Dataset.zip(
+            *(_dataset(document, (*place, number), each) for number, each in enumerate(members))
+        )
+    return Dataset.zip(**{name: _dataset(document, (*place, name), each) for name, each in members.items()})
 
 
 def beside(folder: Path, pattern: str) -> str:

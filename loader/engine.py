@@ -1,13 +1,14 @@
 """Sets up a loader's planner, pool and feed, each when it is first needed."""
 
+import functools
+import math
 import time
-from dataclasses import replace
 
 from loader.assembly import Assembler, Delivery
 from loader.feed import Feed
+from loader.fetching import Fetcher, reach_of
 from loader.hookup import Hookup
-from loader.machine import memory_limit
-from loader.order import Order
+from loader.order import Order, default_window
 from loader.pacing import LEAST_RUNS_HELD, Pacing
 from loader.plan import PlainPlanner, Planner, Position
 from loader.pool import Pool
@@ -17,9 +18,9 @@ from loader.skips import Skips
 from loader.source import GetPool, Source
 from loader.state import Identity
 from loader.stats import Stats
-from workers.columns import Numbers
 from workers.errors import ConfigError, DataError, StateError
-from workers.messages import Request, Schema
+from workers.machine import memory_limit
+from workers.messages import Schema
 
 _PLAN_BYTES_PER_ROW = 32
 
@@ -31,19 +32,27 @@ class Engine:
         self._seat: Seat | None = None
         self._feed: Feed | None = None
         self._stats = Stats(settings.name)
-        self._hookup = Hookup(str(source), settings, self._stats)
+        self._hookup = Hookup(source, settings, self._stats)
         self._skips = Skips(settings.max_skipped)
         self._is_closed = False
 
     def identity(self, may_use_workers: bool = False) -> Identity:
         source, settings = self._source, self._settings
         count = source.count(self._scanning_pool() if may_use_workers and self._hookup.is_at_hand else None)
-        return Identity(count, source.fingerprint(), settings.shuffle, settings.seed, settings.last_batch)
+        return Identity(
+            count, source.fingerprint(), settings.shuffle, settings.seed, settings.last_batch, self._window()
+        )
+
+    def restore_window(self, window: int) -> None:
+        if window != self._window() and self._feed is not None:
+            self._feed.close()
+            self._feed = None
+        self._settings.restored_window = window
 
     def planner(self) -> Planner:
         settings, seat = self._settings, self._check_seat()
         count = self._source.count(self._scanning_pool())
-        order = Order(count, settings.shuffle, settings.seed)
+        order = Order(count, settings.shuffle, settings.seed, self._window(), self._source.layout())
         return PlainPlanner(order, settings.batch_size, settings.last_batch, seat.rank, seat.world_size)
 
     def prepare(self) -> None:
@@ -120,17 +129,25 @@ class Engine:
     def _start_feed(self) -> Feed:
         self._check_open()
         planner, schema, pool = self.planner(), self._source.schema(), self.pool()
-        self._hookup.take_seat(self._check_seat())
-        self._source.open_on(pool)
-        pacing = Pacing(self._settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes)
-        assembler = Assembler(schema, self._settings.output)
-        source, skips_bad = self._source, self._settings.on_error == "skip"
-
-        def request(records: Numbers) -> Request:
-            return replace(source.request(records), skips_bad=skips_bad)
-
-        self._feed = Feed(request, planner, pool, assembler, pacing, self._stats)
+        source, settings, seat = self._source, self._settings, self._check_seat()
+        self._hookup.take_seat(seat)
+        source.open_on(pool)
+        reach = reach_of(source.layout(), self._window())
+        # A rank that ran further ahead would have its workers let go of shards that the others have yet to
+        # ask for.
+        lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
+        pacing = Pacing(settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes, lead)
+        new_fetcher = functools.partial(
+            Fetcher, source, planner, pool, pacing, settings.on_error == "skip", reach
+        )
+        self._feed = Feed(new_fetcher, planner, pool, Assembler(schema, settings.output), pacing, self._stats)
         return self._feed
+
+    def _window(self) -> int:
+        layout, settings = self._source.layout(), self._settings
+        return min(
+            settings.shuffle_window or settings.restored_window or default_window(layout), layout.count
+        )
 
     def _scanning_pool(self) -> GetPool:
         return None if self._is_closed else self._hookup.get_pool

@@ -1,19 +1,17 @@
 """The batches from a position onwards, through the epochs, fetched ahead of need."""
 
-import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
 
 from loader.assembly import Assembler, Delivery
+from loader.fetching import Fetcher
 from loader.pacing import Pacing
 from loader.plan import Planner, Position, Run, next_with_steps
 from loader.pool import Pending, Pool
 from loader.prefetch import Prefetcher
 from loader.stats import Stats
-from workers.columns import Numbers
 from workers.errors import StateError
-from workers.messages import Request
 
 
 class Feed:
@@ -21,14 +19,14 @@ class Feed:
 
     def __init__(
         self,
-        request: Callable[[Numbers], Request],
+        new_fetcher: Callable[[], Fetcher],
         planner: Planner,
         pool: Pool,
         assembler: Assembler,
         pacing: Pacing,
         stats: Stats,
     ) -> None:
-        self._request = request
+        self._new_fetcher = new_fetcher
         self._planner = planner
         self._pool = pool
         self._assembler = assembler
@@ -65,30 +63,32 @@ class Feed:
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[tuple[Run, Pending]] = deque()
         self._pacing.restart()
+        fetcher = self._new_fetcher()
         try:
             while True:
-                position = self._top_up(in_flight, position)
+                position = self._top_up(fetcher, in_flight, position)
                 run, pieces = in_flight[0][0], in_flight[0][1].result(stop)
                 in_flight.popleft()
                 self._pacing.observe(pieces)
                 self._stats.count_pieces(pieces)
                 if self._pool.size:  # so that the workers go on while this run is assembled
-                    position = self._top_up(in_flight, position)
+                    position = self._top_up(fetcher, in_flight, position)
                 yield from self._assembler.deliveries(run, pieces)
                 del pieces
         finally:
+            fetcher.close()
             for _, pending in in_flight:
                 pending.cancel()
 
-    def _top_up(self, in_flight: deque[tuple[Run, Pending]], position: Position) -> Position:
+    def _top_up(
+        self, fetcher: Fetcher, in_flight: deque[tuple[Run, Pending]], position: Position
+    ) -> Position:
         self._pacing.workers = self._pool.size
         while len(in_flight) < self._pacing.depth:
             position = next_with_steps(self._planner, position)
             run = self._planner.run(
                 position, min(self._pacing.next_steps(), self._planner.steps_left(position))
             )
-            parts = self._pacing.parts
-            capacity = self._pacing.capacity(math.ceil(len(run.records) / parts))
-            in_flight.append((run, self._pool.submit(self._request(run.records), capacity, parts)))
+            in_flight.append((run, fetcher.submit(position, run)))
             position = run.steps[-1].after
         return position

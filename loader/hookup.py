@@ -1,15 +1,17 @@
 """A loader's tie to whatever decodes for it: its pool, and its standing with the workers' manager."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loader.naming import NameManager
 from loader.pool import InlinePool, Pool
-from loader.ranks import Seat, find_job, spans_job
+from loader.ranks import Seat, find_job, find_seat, spans_job
 from loader.service.connection import CONNECTION, uses_ray
 from loader.service.reports import Terms
-from loader.service.spec import UNNAMED
+from loader.service.spec import UNNAMED, Team
 from loader.service.ticket import Ticket
 from loader.settings import Settings
+from loader.source import Source
 from loader.state import Identity
 from loader.stats import Stats
 from workers.errors import ConfigError
@@ -19,13 +21,14 @@ if TYPE_CHECKING:
 
 
 class Hookup:
-    def __init__(self, files: str, settings: Settings, stats: Stats) -> None:
+    def __init__(self, source: Source, settings: Settings, stats: Stats) -> None:
         self.pool: Pool | None = None
+        self._source = source
         self._settings = settings
         self._ticket = Ticket(
             settings.name,
             NameManager.current,
-            files,
+            str(source),
             settings.workers or 0,
             settings.timeout,
             stats,
@@ -61,6 +64,7 @@ class Hookup:
                     identity.data,
                     settings.shuffle,
                     seed,
+                    identity.shuffle_window if settings.shuffle else None,
                     settings.batch_size,
                     settings.last_batch,
                     seat.world_size,
@@ -77,9 +81,18 @@ class Hookup:
         if crew:
             crew.dismiss(self._ticket)
 
+    def _team(self) -> Team | None:
+        """Ranks that read held shards must have the same workers, or each would fetch them all."""
+        with suppress(ConfigError):  # which the loader's first use raises
+            ranks = find_seat(self._settings.rank, self._settings.world_size).world_size
+            if self._ticket.holds_shards and ranks > 1:
+                return Team(self._settings.job or find_job() or self._ticket.files, ranks)
+        return None
+
     def _ray_pool(self) -> Pool:
         settings = self._settings
-        crew = CONNECTION.crew(settings.service or UNNAMED, settings.workers, settings.timeout)
+        self._ticket.holds_shards = self._source.may_be_held()
+        crew = CONNECTION.crew(settings.service or UNNAMED, settings.workers, settings.timeout, self._team())
         from loader.ray_pool import RayPool  # not before, since that imports Ray while Ray starts
 
         self._ticket.workers = settings.workers or crew.desk.default_size()

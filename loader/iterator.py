@@ -17,9 +17,10 @@ from loader.engine import Engine
 from loader.naming import NameManager
 from loader.plan import LastBatch, following_epoch
 from loader.sampler import Sampler
-from loader.settings import DEFAULT_TIMEOUT, OnError, Settings, TransportName
+from loader.settings import OnError, Settings, TransportName
 from workers.arguments import explains_misspelling, whole_number
 from workers.errors import ConfigError
+from workers.stores.retrying import DEFAULT_TIMEOUT
 
 
 class Loader:
@@ -29,6 +30,8 @@ class Loader:
     shuffle, seed: a different permutation of all the records in each epoch, the same on all ranks.
     last_batch: what becomes of the records that don't fill a step. "pad" fills it with masked rows,
         "discard" leaves them out, and "roll_over" opens the next epoch with them.
+    shuffle_window: over how many records the shuffle mixes. By default all, unless the files are remote or
+        can't be read at random; then about 1 GiB of them. The workers hold about two windows.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
     workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
@@ -58,6 +61,7 @@ class Loader:
         shuffle: bool = False,
         seed: int = 0,
         last_batch: LastBatch = "pad",
+        shuffle_window: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
@@ -92,6 +96,7 @@ class Loader:
             service,
             job,
             NameManager.current.get(name, "loader"),
+            shuffle_window,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -103,7 +108,7 @@ class Loader:
         return build(cls, path, overrides)
 
     def __getstate__(self) -> tuple[Dataset, Settings, Cursor]:
-        return self._dataset, self._settings, copy.deepcopy(self._cursor)
+        return self._dataset, replace(self._settings), copy.deepcopy(self._cursor)
 
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
@@ -125,6 +130,11 @@ class Loader:
     @property
     def batch_size(self) -> int:
         return self._settings.batch_size
+
+    @property
+    def shuffle_window(self) -> int:
+        """The one in force, in records: at most all of them."""
+        return self._engine.identity(may_use_workers=True).shuffle_window
 
     @property
     def epoch(self) -> int:
@@ -183,7 +193,8 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, at any batch size, world size or workers."""
         identity = self._engine.identity(may_use_workers=True)
-        position = saved_state.load(identity, state)
+        position, window = saved_state.load(identity, state, self._settings.shuffle_window is not None)
+        self._engine.restore_window(window)
         self._cursor.restore(position, following_epoch(position, identity.records, identity.last_batch))
 
     def split(self, n: int) -> list[Self]:

@@ -17,8 +17,15 @@ LEAST_RUNS_HELD = _RUNS_IN_TRAINER + 1
 
 
 class Pacing:
-    def __init__(self, budget: int, workers: int, step_rows: int, row_bytes: float) -> None:
+    """Where shards are held, `lead` is how many rows this rank may run ahead, and runs are split among
+    owners.
+    """
+
+    def __init__(
+        self, budget: int, workers: int, step_rows: int, row_bytes: float, lead: float | None = None
+    ) -> None:
         self._budget = budget
+        self._lead = lead
         self.workers = workers  # which may join and leave
         self._step_rows = step_rows
         self._row_bytes = max(row_bytes, 1.0)
@@ -27,25 +34,35 @@ class Pacing:
 
     @property
     def run_bytes(self) -> int:
-        return min(_RUN_BYTES, self._budget // (_RUNS_PER_WORKER * self.workers + _RUNS_IN_TRAINER))
+        budget = self._budget if self._lead is None else min(self._budget, self._lead * self._row_bytes)
+        return max(int(min(_RUN_BYTES * self._ways, budget // (self._most_runs + _RUNS_IN_TRAINER))), 1)
 
     @property
     def depth(self) -> int:
         """How many runs may be in flight. There is always one, even if a step exceeds the budget."""
         affordable = int(self._budget / max(self.run_bytes, self._step_rows * self._row_bytes))
-        return max(1, min(_RUNS_PER_WORKER * self.workers, affordable - _RUNS_IN_TRAINER))
+        return max(1, min(self._most_runs, affordable - _RUNS_IN_TRAINER))
 
     @property
     def parts(self) -> int:
         """Steps too large for every worker to have its own are shared out, at the cost of a copy."""
-        return max(1, min(self.workers // self.depth, self._step_rows))
+        return max(1, min(self.workers // self.depth, self._step_rows)) if self._lead is None else 1
+
+    @property
+    def _ways(self) -> int:
+        return 1 if self._lead is None else max(self.workers, 1)
+
+    @property
+    def _most_runs(self) -> int:
+        return _RUNS_PER_WORKER * self.workers // self._ways
 
     def restart(self) -> None:
         self._ramp = 1
 
     def next_steps(self) -> int:
         """The length of the next run. The first are short, for a quick first batch."""
-        rows = min(self.run_bytes / self._row_bytes, _RUN_SECONDS / max(self._row_seconds, 1e-9), _RUN_ROWS)
+        rows = self._ways * min(_RUN_SECONDS / max(self._row_seconds, 1e-9), _RUN_ROWS)
+        rows = min(rows, self.run_bytes / self._row_bytes)
         steps = max(1, min(self._ramp, int(rows / self._step_rows)))
         self._ramp = min(2 * self._ramp, _RUN_STEPS)
         return steps

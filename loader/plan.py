@@ -73,6 +73,12 @@ class Planner(Protocol):
     def run(self, position: Position, steps: int) -> Run:
         """The next `steps` steps, which must be left in the epoch."""
 
+    def filler(self, position: Position) -> Numbers:
+        """The records that will fill the last step of the epoch."""
+
+    def near(self, position: Position, after: Position, margin: int) -> Numbers:
+        """`Order.spans` from `position` to `margin` places past `after`, on into the next epoch."""
+
 
 def next_with_steps(planner: Planner, position: Position) -> Position:
     """Where the next batch comes from, going on through the epochs. There must be one."""
@@ -152,6 +158,22 @@ class PlainPlanner:
                 )
                 for i in range(steps)
             ],
+        )
+
+    def filler(self, position: Position) -> Numbers:
+        before_last = position.consumed + (self.steps_left(position) - 1) * self._global_batch
+        last = self.run(position._replace(consumed=before_last), 1)
+        return last.records[~last.mask]
+
+    def near(self, position: Position, after: Position, margin: int) -> Numbers:
+        size = self.order.size
+        start, stop = (p.epoch * size + min(p.consumed - p.carry, size) for p in (position, after))
+        stop = min(stop + margin, start + size)
+        return np.concatenate(
+            [
+                self.order.spans(epoch, max(start - epoch * size, 0), min(stop - epoch * size, size))
+                for epoch in range(start // size, -(-stop // size))
+            ]
         )
 
     def _steps_in(self, positions: int) -> int:

@@ -4,20 +4,32 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeAlias, TypeVar
+from dataclasses import replace
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from loader.backoff import Backoff, is_unreadable
-from loader.machine import core_count
 from workers.buffers import Arena, Block, Recycler
+from workers.columns import Numbers
 from workers.errors import DataError, UnreadableError
 from workers.indexes import Indexes
-from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
+from workers.machine import core_count
+from workers.messages import Catalog, FileSummary, Lease, Opening, Piece, Request, Schema, Selection
+from workers.shards import Layout
+from workers.stores.base import Url
+from workers.stores.retrying import within
 from workers.worker import Worker
 
 Answer = TypeVar("Answer")
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
 LOCAL_INDEXES = Indexes()
+
+
+class Holding(NamedTuple):
+    """For a request to held shards: all of them, and the numbers of those to keep at hand, soonest first."""
+
+    layout: Layout
+    near: Numbers
 
 
 class StoppedError(Exception):
@@ -44,7 +56,7 @@ class Pool(Protocol):
     @property
     def retries(self) -> int: ...
 
-    def index(self, paths: list[str], container: str | None) -> Outcomes:
+    def index(self, paths: list[str], opening: Opening) -> Outcomes:
         """Each file's, in order. Closing it gives up on the rest."""
 
     def open(self, catalog: Catalog) -> None: ...
@@ -54,8 +66,10 @@ class Pool(Protocol):
 
     def describe(self, catalog_key: str, selection: Selection) -> Schema: ...
 
-    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
-        """Start on a request, as `parts` pieces of up to about `capacity` bytes each."""
+    def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
+        """Start on a request, as `parts` pieces of up to about `capacity` bytes each, or a piece for each
+        owner.
+        """
 
 
 class InlinePool:
@@ -70,11 +84,12 @@ class InlinePool:
         self.worker = Worker(LOCAL_INDEXES)
         self._memory = Recycler(Block, keep=8)
 
-    def index(self, paths: list[str], container: str | None) -> Outcomes:
-        threads = ThreadPoolExecutor(min(core_count(), 16))  # scans release the GIL
+    def index(self, paths: list[str], opening: Opening) -> Outcomes:
+        is_remote = any(isinstance(path, Url) for path in paths)
+        threads = ThreadPoolExecutor(16 if is_remote else min(core_count(), 16))  # scans release the GIL
         try:
             yield from threads.map(
-                lambda path: self._retrying(lambda: self.worker.index([path], container)[0]), paths
+                lambda path: self._retrying(lambda: self.worker.index([path], opening)[0]), paths
             )
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
@@ -88,7 +103,10 @@ class InlinePool:
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
         return self._retrying(lambda: self.worker.describe(catalog_key, selection))
 
-    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
+    def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
+        if holding:
+            request = replace(request, lease=Lease(request.schema.key, 0, holding.near))
+
         def read() -> Piece:
             return self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate)
 
@@ -99,7 +117,8 @@ class InlinePool:
         while True:
             pause = backoff.next_pause()
             try:
-                answer = work()
+                with within(self._timeout):
+                    answer = work()
                 if not (pause and is_unreadable(answer)):
                     return answer
             except UnreadableError:

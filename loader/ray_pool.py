@@ -6,6 +6,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,20 +14,23 @@ import numpy as np
 
 from loader.calls import Call
 from loader.dispatch import Dispatcher
-from loader.pool import Outcomes, Pending
+from loader.owners import Leaseholder, owners_of
+from loader.pool import LOCAL_INDEXES, Holding, Outcomes, Pending
 from loader.roster import Peer
 from loader.service.crew import Crew
 from loader.service.ticket import Ticket
 from workers.columns import Numbers
 from workers.errors import DataError, LoaderError
 from workers.files import current_stamp
-from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection
+from workers.messages import Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
+from workers.stores.base import Url
 
 Item = TypeVar("Item")
 
 _FILES_PER_CALL = 256
 _SCANNED_BYTES_PER_CALL = 1 << 30
 _INDEX_BYTES_PER_CALL = 32 << 20
+_FETCH_SECONDS = 5.0  # that a store may take beyond what its bytes account for
 _UNSEEN_BYTES = 1 << 30  # the size assumed for a file that only the workers can see
 _SLOWEST_SCAN = 10e6  # bytes per second that storage is given before a scan counts as stuck
 
@@ -41,7 +45,8 @@ class RayPool:
     def __init__(self, crew: Crew, ticket: Ticket, may_share: bool) -> None:
         self._dispatcher = Dispatcher(crew, ticket, may_share, _supply_indexes)
         self._crew = crew
-        self._crashers: dict[int, str] = {}
+        self._crashers: dict[str, dict[int, str]] = defaultdict(dict)  # by catalog
+        self._leases = ticket.leases = Leaseholder(crew, ticket)
 
     @property
     def size(self) -> int:
@@ -55,12 +60,12 @@ class RayPool:
     def retries(self) -> int:
         return self._dispatcher.retries
 
-    def index(self, paths: list[str], container: str | None) -> Outcomes:
-        sizes = {path: stamp.size if (stamp := current_stamp(path)) else _UNSEEN_BYTES for path in paths}
+    def index(self, paths: list[str], opening: Opening) -> Outcomes:
+        sizes = {path: _size_to_scan(path) for path in paths}
         peers, calls = self._dispatcher.roster.peers, []
         for owner, group in _by_owner(paths, str, peers, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
             allowance = sum(sizes[path] for path in group) / _SLOWEST_SCAN + 0.05 * len(group)
-            call = Call("index", (group, container), needs_catalog=False, owner=owner, allowance=allowance)
+            call = Call("index", (group, opening), needs_catalog=False, owner=owner, allowance=allowance)
             calls.append((group, self._dispatcher.add(call)))
         places = {path: (call, place) for group, call in calls for place, path in enumerate(group)}
         answer_to = functools.cache(self._dispatcher.wait)  # once per call, not once per file
@@ -77,30 +82,53 @@ class RayPool:
                 self._dispatcher.cancel(call)
 
     def open(self, catalog: Catalog) -> None:
-        self._dispatcher.roster.catalog = catalog
+        self._dispatcher.roster.open(catalog)
 
     def await_all(self) -> None:
         self._dispatcher.await_all()
 
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
-        schema: Schema = self._dispatcher.wait(
-            self._dispatcher.add(Call("describe", (catalog_key, selection)))
-        )
+        peers = self._dispatcher.roster.peers
+        is_held = any(each.is_held for each in self._dispatcher.roster.catalogs if each.key == catalog_key)
+        call = Call("describe", (catalog_key, selection))
+        if is_held and peers:  # one worker takes the sample for all ranks
+            call.owner, call.allowance = peers[0], _FETCH_SECONDS
+        schema: Schema = self._dispatcher.wait(self._dispatcher.add(call))
         return schema
 
-    def submit(self, request: Request, capacity: int, parts: int) -> Pending:
-        calls: list[tuple[Call, Numbers | None]] = []
-        learn = functools.partial(_learn_crashers, self._crashers)
+    def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
+        crashers = self._crashers[request.catalog_key]
         shared = (self._crew.share(request.arrays),) if request.arrays else ()
         # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
         records = request.records.astype(np.uint32 if request.records.max(initial=0) < 2**32 else np.int64)
-        request = replace(request, records=records, arrays=None, crashers=self._crashers)
-        for positions in np.array_split(np.arange(len(request.records)), parts) if parts > 1 else [None]:
-            part = request if positions is None else replace(request, records=request.records[positions])
-            call = Call("read", (part,), shared, capacity=capacity, rows=len(part.records), then=learn)
-            calls.append((self._dispatcher.add(call), positions))
+        request = replace(request, records=records, arrays=None, crashers=crashers)
+        self._dispatcher.roster.follow_roll()
+        if holding and self._dispatcher.roster.peers:
+            reads = list(self._reads_by_owner(request, holding))
+        else:
+            shares = np.array_split(np.arange(len(records)), parts)
+            reads = [(Call("read", (replace(request, records=records[rows]),)), rows) for rows in shares]
+        for call, rows in reads:
+            call.shared, call.capacity, call.rows = shared, capacity, len(rows)
+            call.then = functools.partial(_learn_crashers, crashers)
+            self._dispatcher.add(call)
         self._dispatcher.advance()
-        return _PendingRun(self._dispatcher, calls)
+        return _PendingRun(
+            self._dispatcher, [(call, rows if len(reads) > 1 else None) for call, rows in reads]
+        )
+
+    def _reads_by_owner(self, request: Request, holding: Holding) -> Iterator[tuple[Call, Numbers]]:
+        peers, layout = self._dispatcher.roster.peers, holding.layout
+        shards, places = np.unique(layout.shards_of(request.records.astype(np.int64)), return_inverse=True)
+        owners, near_owners = owners_of(shards, peers), owners_of(holding.near, peers)
+        row_owners = owners[places]
+        for place, peer in enumerate(peers):
+            rows = np.flatnonzero(row_owners == place)
+            part = replace(request, records=request.records[rows])
+            part = self._leases.leased(part, peer, holding.near[near_owners == place])
+            if len(rows):
+                allowance = _FETCH_SECONDS + layout.sizes[shards[owners == place]].sum() / _SLOWEST_SCAN
+                yield Call("read", (part,), owner=peer, is_held=True, allowance=allowance), rows
 
 
 class _PendingRun:
@@ -116,6 +144,12 @@ class _PendingRun:
             self._dispatcher.cancel(call)
 
 
+def _size_to_scan(path: str) -> int:
+    if isinstance(path, Url):
+        return path.size or _UNSEEN_BYTES
+    return stamp.size if (stamp := current_stamp(path)) else _UNSEEN_BYTES
+
+
 def _learn_crashers(crashers: dict[int, str], answer: Piece | LoaderError) -> None:
     """So that later epochs cost no more workers."""
     if isinstance(answer, Piece):
@@ -123,7 +157,8 @@ def _learn_crashers(crashers: dict[int, str], answer: Piece | LoaderError) -> No
 
 
 def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]) -> None:
-    """Relay indexes from their owners to a worker on another node, one bounded group at a time."""
+    """Relay indexes to a worker on another node, one bounded group at a time: ours, else their owners'."""
+    limits = dispatcher.roster.catalogs[0].limits
     groups = _by_owner(
         dict.fromkeys(files),
         lambda file: file.path,
@@ -140,6 +175,11 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
             peer.indexes_sent()
             return
         owner, group = upcoming
+        with suppress(DataError):
+            if all(LOCAL_INDEXES.has(file, limits) for file in group):
+                indexes = [LOCAL_INDEXES.find(file, limits) for file in group]
+                send("adopt_indexes", (group, indexes), owner=peer, then=fetch_next)
+                return
         allowance = sum(file.size for file in group) / _SLOWEST_SCAN  # the owner may have to scan
 
         def hand_over(indexes: Any) -> None:
@@ -148,7 +188,13 @@ def _supply_indexes(dispatcher: Dispatcher, peer: Peer, files: list[FileSummary]
             else:
                 send("adopt_indexes", (group, indexes), owner=peer, then=fetch_next)
 
-        send("export_indexes", (group,), owner=owner, allowance=allowance, then=hand_over)
+        send(
+            "export_indexes",
+            (group, limits),
+            owner=owner,
+            allowance=allowance,
+            then=hand_over,
+        )
 
     fetch_next()
 

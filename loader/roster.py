@@ -2,10 +2,11 @@
 
 import logging
 import time
+import zlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from loader.form import Form
 from loader.service.crew import Crew
@@ -14,6 +15,8 @@ from loader.service.spec import UNNAMED
 from loader.service.ticket import Ticket
 from workers.errors import LoaderError
 from workers.messages import Catalog, FileSummary, Greeting
+
+Catalogs: TypeAlias = tuple[Catalog, ...]
 
 _REGREET_SECONDS = 0.2
 _REFUSED_SECONDS = 2.0
@@ -29,9 +32,9 @@ class Peer:
     name: str
     actor: Any | None = None
     greeting: Greeting | None = None  # None until it answers, and again after a failure
-    catalog: Catalog | None = None  # that it has open
+    catalogs: Catalogs = ()  # that it has open
     silent_since: float = field(default_factory=time.monotonic)
-    asked: "tuple[Future[Any], Catalog | None] | None" = None
+    asked: "tuple[Future[Any], Catalogs] | None" = None
     awaits_indexes: bool = False
     may_scan: bool = False
     trouble: str = ""
@@ -40,7 +43,8 @@ class Peer:
 
     def forget(self, trouble: str) -> None:
         """It may have restarted, with empty caches and on another node, or been hired anew."""
-        self.actor = self.greeting = self.catalog = self.asked = None
+        self.actor = self.greeting = self.asked = None
+        self.catalogs = ()
         self.silent_since = time.monotonic()
         self.may_scan = False
         self.trouble = trouble
@@ -62,35 +66,42 @@ class Peer:
 class Roster:
     def __init__(self, crew: Crew, ticket: Ticket, wake: Callable[[Any], None]) -> None:
         self.peers: list[Peer] = []
-        self.catalog: Catalog | None = None
+        self.catalogs: Catalogs = ()
         self.has_had_workers = False
         self._crew = crew
         self._ticket = ticket
         self._wake = wake
         self._roll: Roll | None = None
         self._has_warned = False
-        self._follow_roll()
+        self.follow_roll()
+
+    def open(self, catalog: Catalog) -> None:
+        if all(catalog.key != other.key for other in self.catalogs):
+            self.catalogs += (catalog,)
+            for peer in self.peers:
+                peer.may_scan = False
+                peer.silent_since = peer.silent_since if peer.trouble else time.monotonic()
 
     def ready(self, needs_catalog: bool) -> list[Peer]:
-        return [p for p in self.peers if p.greeting and (not needs_catalog or p.catalog is self.catalog)]
+        return [p for p in self.peers if p.greeting and (not needs_catalog or p.catalogs is self.catalogs)]
 
     def is_near(self, peer: Peer) -> bool:
         return peer.greeting is not None and peer.greeting.where.node_id == self._crew.where.node_id
 
     def refresh(self, supply: Callable[[Peer, list[FileSummary]], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
-        self._follow_roll()
+        self.follow_roll()
         for peer in self.peers:
             if peer.asked and peer.asked[0].done():
-                (future, catalog), peer.asked = peer.asked, None
-                if unindexed := self._hear(peer, future, catalog):
+                (future, catalogs), peer.asked = peer.asked, None
+                if unindexed := self._hear(peer, future, catalogs):
                     peer.awaits_indexes = True
                     supply(peer, unindexed)
-            is_ready = peer.greeting is not None and peer.catalog is self.catalog
+            is_ready = peer.greeting is not None and peer.catalogs is self.catalogs
             if not (is_ready or peer.asked or peer.awaits_indexes or peer.is_resting):
                 self._greet(peer)
 
-    def _follow_roll(self) -> None:
+    def follow_roll(self) -> None:
         roll = self._crew.roll
         if roll is None or roll is self._roll:
             return
@@ -102,6 +113,10 @@ class Roster:
             # The nearest first. Each loader has its own order for the rest, which spreads the load.
             here, key = self._crew.where.node_id, self._ticket.key
             numbers.sort(key=lambda n: (not roll.nodes[n], roll.nodes[n] != here, hash(f"{key} {n}")))
+            if self._ticket.holds_shards:  # but all who read the same shards must agree on their owners
+                numbers.sort(
+                    key=lambda n: (not roll.nodes[n], zlib.crc32(f"{n} {self._ticket.files!a}".encode()))
+                )
         self.peers = [
             known.get(number) or Peer(number, self._ticket.worker_name(number))
             for number in sorted(numbers[: self._ticket.workers])
@@ -112,11 +127,11 @@ class Roster:
         if peer.actor is None:
             peer.forget("it has been removed")
             return
-        future = self._crew.call(peer.actor, self._ticket, "greet", self.catalog, peer.may_scan)
-        peer.asked = (future, self.catalog)
+        future = self._crew.call(peer.actor, self._ticket, "greet", self.catalogs, peer.may_scan)
+        peer.asked = (future, self.catalogs)
         future.add_done_callback(self._wake)
 
-    def _hear(self, peer: Peer, future: "Future[Any]", catalog: Catalog | None) -> list[FileSummary]:
+    def _hear(self, peer: Peer, future: "Future[Any]", catalogs: Catalogs) -> list[FileSummary]:
         answer = future.exception() or future.result()
         peer.refusal = answer if isinstance(answer, LoaderError) else None
         if not isinstance(answer, Greeting):
@@ -124,9 +139,10 @@ class Roster:
             self._warn_of_refusal(peer)
             return []
         peer.greeting, peer.trouble, self.has_had_workers = answer, "", True
-        if catalog is not None and answer.unindexed:
-            return [catalog.files[number] for number in answer.unindexed]
-        peer.catalog = catalog
+        lacking = zip(catalogs, answer.unindexed, strict=True)
+        if unindexed := [catalog.files[number] for catalog, numbers in lacking for number in numbers]:
+            return unindexed
+        peer.catalogs = catalogs
         return []
 
     def _warn_of_refusal(self, peer: Peer) -> None:

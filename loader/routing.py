@@ -29,7 +29,7 @@ class Router:
             return None
         sound = [peer for peer in self._roster.ready(call.needs_catalog) if peer not in self._stuck]
         sound = [peer for peer in sound if peer not in call.unreadable_on] or sound
-        sound = [peer for peer in sound if peer.form.rests_until <= self._now] or sound
+        sound = [peer for peer in sound if call.is_held or peer.form.rests_until <= self._now] or sound
         peers = self._for_another_try(call, sound) if call in self._attempts else self._for_first(call, sound)
         chosen = min(peers, key=lambda p: (self._loads[p], not self._roster.is_near(p)), default=None)
         if chosen:
@@ -37,12 +37,15 @@ class Router:
         return chosen
 
     def _for_first(self, call: Call, sound: list[Peer]) -> list[Peer]:
-        if (owner := call.owner) and (owner in sound or self._is_starting(owner)):
+        if (owner := call.owner) and (owner in sound or self._is_starting(owner, call)):
             sound = [peer for peer in sound if peer is owner]
+        elif owner and call.is_held:  # every rank turns to the same stand-in
+            sound = sorted(sound, key=lambda peer: (peer.number < owner.number, peer.number))[:1]
         return [peer for peer in sound if self._loads[peer] < _MOST_OUTSTANDING]
 
-    def _is_starting(self, peer: Peer) -> bool:
-        is_expected = peer in self._roster.peers and not (peer.greeting or peer.trouble)
+    def _is_starting(self, peer: Peer, call: Call) -> bool:
+        is_unready = peer not in self._roster.ready(call.needs_catalog)
+        is_expected = peer in self._roster.peers and is_unready and not peer.trouble
         return is_expected and self._now < peer.silent_since + _OWNER_START_SECONDS
 
     def _for_another_try(self, call: Call, sound: list[Peer]) -> list[Peer]:
@@ -54,5 +57,8 @@ class Router:
             peer
             for peer in sound
             if not self._loads[peer]
-            and (waited > self._patience or (call.rows and peer.form.outpaces(waited, call.rows)))
+            and (
+                waited > self._patience
+                or (call.rows and not call.is_held and peer.form.outpaces(waited, call.rows))
+            )
         ]

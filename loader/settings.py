@@ -8,16 +8,15 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from loader.assembly import Output
-from loader.machine import memory_limit
 from loader.plan import LastBatch
 from loader.service.spec import service_name
-from workers.arguments import is_integer, whole_number
+from workers.arguments import byte_size, is_integer, whole_number
 from workers.errors import ConfigError, suggest
+from workers.machine import memory_limit
+from workers.stores.retrying import DEFAULT_TIMEOUT
 
 OnError: TypeAlias = Literal["raise", "skip"]
 TransportName: TypeAlias = Literal["auto", "object_store"]
-
-DEFAULT_TIMEOUT = 300.0
 
 _CHOICES = {"last_batch": LastBatch, "output": Output, "on_error": OnError, "transport": TransportName}
 _DEFAULT_PREFETCH = 256 << 20
@@ -43,11 +42,13 @@ class Settings:
     service: str | None = None
     job: str | None = None
     name: str = "loader"
+    shuffle_window: int | None = None
+    restored_window: int | None = None  # from a saved state, where it wins over the default
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
         self.max_skipped = whole_number("max_skipped", self.max_skipped)
-        for name, least in (("rank", 0), ("world_size", 1), ("workers", 0)):
+        for name, least in (("rank", 0), ("world_size", 1), ("workers", 0), ("shuffle_window", 1)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
         for name, choices in _CHOICES.items():
@@ -72,16 +73,3 @@ class Settings:
     @property
     def prefetch_bytes(self) -> int:
         return min(_DEFAULT_PREFETCH, memory_limit() // 16) if self.prefetch is None else int(self.prefetch)
-
-
-def byte_size(name: str, size: object) -> int:
-    if isinstance(size, str):
-        import pydantic
-
-        try:
-            size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size)
-        except pydantic.ValidationError:
-            raise ConfigError(
-                f"{name} is {size!r}. Give a number of bytes, or a size such as '512MiB'."
-            ) from None
-    return whole_number(name, size, least=1)

@@ -4,20 +4,34 @@ import copy
 import hashlib
 import struct
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Protocol, Self, TypeAlias
 
-from loader.pool import LOCAL_INDEXES, InlinePool, Outcomes, Pool
+from loader.pool import LOCAL_INDEXES, InlinePool, Outcomes, Pending, Pool
+from workers import formats
+from workers.background import side_by_side
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
 from workers.errors import DataError
 from workers.fields import Field
-from workers.messages import Catalog, FileSummary, Piece, Request, Schema, Selection, SequenceNames
+from workers.files import open_file
+from workers.formats.arrow_ipc import ARROW
+from workers.formats.parquet import PARQUET
+from workers.limits import Limits
+from workers.messages import Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
+from workers.shards import Layout
+from workers.stores.base import Url
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
 GetPool: TypeAlias = Callable[[], Pool] | None
+
+# Hands the pool a request for records of the files or arrays that have this layout.
+Send: TypeAlias = Callable[[Request, Layout], Pending]
+
+_LOOKS_AT_ONCE = 32
 
 
 class Source(Protocol):
@@ -28,10 +42,15 @@ class Source(Protocol):
     def fingerprint(self) -> str:
         """Identifies the records, wherever they lie and whichever fields are read."""
 
+    def layout(self) -> Layout: ...
+
+    def may_be_held(self) -> bool:
+        """A guess at the layout's `is_held`, made without indexing."""
+
     def open_on(self, pool: Pool) -> None:
         """Ready a pool for this source's requests."""
 
-    def request(self, records: Numbers) -> Request: ...
+    def submit(self, records: Numbers, send: Send) -> Pending: ...
 
     def record(self, number: int) -> dict[str, Column | None]:
         """Read in this process."""
@@ -43,9 +62,9 @@ class Source(Protocol):
 class FileSource:
     """Records numbered through files in order. It holds a count per file, and no offsets."""
 
-    def __init__(self, paths: tuple[str, ...], container: str | None, selection: Selection) -> None:
+    def __init__(self, paths: tuple[str, ...], opening: Opening, selection: Selection) -> None:
         self._paths = paths
-        self._container = container
+        self._opening = opening
         self._selection = selection
         self._catalog: Catalog | None = None
         self._schema: Schema | None = None
@@ -55,12 +74,18 @@ class FileSource:
     def _start_local(self) -> None:
         self._local = InlinePool()
         self._lock = threading.Lock()
+        self._layout: Layout | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_local", "_lock")}
+        state = {
+            name: value for name, value in vars(self).items() if name not in ("_local", "_lock", "_layout")
+        }
         return state | {"_is_indexed_here": self._catalog is None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_container" in state:  # pickled before catalogs knew their shards
+            opening = Opening(state.pop("_container"), Limits.from_environment())
+            state |= {"_opening": opening, "_catalog": None, "_schema": None, "_is_indexed_here": True}
         vars(self).update(state)
         self._start_local()
 
@@ -74,7 +99,8 @@ class FileSource:
     def schema(self, get_pool: GetPool = None) -> Schema:
         if self._schema is None:
             catalog = self.catalog(get_pool)
-            pool = self._local if get_pool is None or self._is_indexed_here else get_pool()
+            is_near = self._is_indexed_here and not catalog.is_held
+            pool = self._local if get_pool is None or is_near else get_pool()
             with self._lock:
                 pool.open(catalog)
                 self._schema = pool.describe(catalog.key, self._selection)
@@ -82,6 +108,24 @@ class FileSource:
 
     def fingerprint(self) -> str:
         return self.catalog().fingerprint
+
+    def layout(self) -> Layout:
+        if self._layout is None:
+            self._layout = Layout.of_files(self.catalog().files)
+        return self._layout
+
+    def may_be_held(self) -> bool:
+        if self._catalog is not None:
+            return self._catalog.is_held
+        if isinstance(self._paths[0], Url):
+            return not formats.is_of_folders(self._opening.container)
+        with suppress(DataError), open_file(self._paths[0]) as file:
+            container, content = formats.identify(file, self._opening)
+            return bool(content.compression) or container in (PARQUET, ARROW)
+        return False
+
+    def submit(self, records: Numbers, send: Send) -> Pending:
+        return send(self.request(records), self.layout())
 
     def open_on(self, pool: Pool) -> None:
         pool.open(self.catalog())
@@ -95,17 +139,17 @@ class FileSource:
             self._local.open(catalog)
             return self._local.worker.read_one(catalog.key, schema, number)
 
-    def records(self, numbers: Numbers) -> Piece:
-        catalog, request = self.catalog(), self.request(numbers)
+    def records(self, numbers: Numbers, skips_bad: bool = False) -> Piece:
+        catalog, request = self.catalog(), replace(self.request(numbers), skips_bad=skips_bad)
         with self._lock:
             self._local.open(catalog)
             return self._local.worker.read(request, fresh)
 
     def format(self) -> str:
         """As `format=` would name it."""
-        payload = self.schema().payload
-        name = "example" if isinstance(payload, SequenceNames) else payload
-        return self.catalog().container + (f"/{name}" if isinstance(name, str) else "")
+        container, payload = self.catalog().container, self.schema().payload
+        name = getattr(payload, "format_name", payload)
+        return container + (f"/{name}" if isinstance(name, str) and name != container else "")
 
     def with_fields(self, fields: dict[str, Field]) -> Self:
         other = copy.copy(self)
@@ -116,7 +160,7 @@ class FileSource:
         """Index all the files, go on without those that can't be, and give their errors."""
         outcomes = list(self._outcomes(lambda: pool))
         files = tuple(outcome for outcome in outcomes if isinstance(outcome, FileSummary))
-        self._catalog = _catalog_of(files, self._container)
+        self._catalog = _catalog_of(files, self._opening)
         return [outcome for outcome in outcomes if isinstance(outcome, DataError)]
 
     def catalog(self, get_pool: GetPool = None) -> Catalog:
@@ -127,30 +171,41 @@ class FileSource:
                     if isinstance(outcome, DataError):
                         raise outcome
                     files.append(outcome)
-            self._catalog = _catalog_of(tuple(files), self._container)
+            self._catalog = _catalog_of(tuple(files), self._opening)
+            if notes := [file.note for file in files if file.note]:
+                warnings.warn(
+                    notes[0] + f" So it is with {len(notes) - 1:,} more." * (len(notes) > 1), stacklevel=2
+                )
         return self._catalog
 
     def _outcomes(self, get_pool: GetPool) -> Outcomes:
-        found: dict[str, FileSummary | DataError] = {}
-        for path in self._paths:
+        def cached(path: str) -> FileSummary | None:
             with suppress(DataError):  # the pool will say, unless its workers see what this process can't
-                if summary := LOCAL_INDEXES.cached_summary(path, self._container):
-                    found[path] = summary
+                return LOCAL_INDEXES.cached_summary(path, self._opening)
+            return None
+
+        is_slow = formats.is_of_folders(self._opening.container) or any(
+            isinstance(p, Url) for p in self._paths
+        )
+        summaries = side_by_side(cached, self._paths, _LOOKS_AT_ONCE if is_slow else 1)
+        found: dict[str, FileSummary | DataError] = {
+            summary.path: summary for summary in summaries if summary
+        }
         unknown = [path for path in dict.fromkeys(self._paths) if path not in found]
         pool = get_pool() if get_pool and unknown else self._local
         if unknown:
             self._is_indexed_here = pool is self._local
-        with closing(pool.index(unknown, self._container)) as scanned:
+        with closing(pool.index(unknown, self._opening)) as scanned:
             for path in self._paths:
                 if path not in found:
                     found[path] = next(scanned)
                 yield found[path]
 
 
-def _catalog_of(files: tuple[FileSummary, ...], container: str | None) -> Catalog:
+def _catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
     filled = [file for file in files if file.count]
     for file in filled:
-        if file.container != filled[0].container:
+        if formats.family_of(file.container) != formats.family_of(filled[0].container):
             raise DataError(
                 f"is a {file.container} file, but {filled[0].path} is {filled[0].container}. A dataset has "
                 "one format: leave one kind out with a narrower pattern.",
@@ -158,10 +213,17 @@ def _catalog_of(files: tuple[FileSummary, ...], container: str | None) -> Catalo
             )
     # Saved states hold this fingerprint, so its recipe never changes.
     identity = b"".join(struct.pack("<QQ", file.count, file.size) + file.digest for file in filled)
+    # Workers keep a catalog with its credentials, so those are part of what tells it from another.
+    secrets = {secret for file in files if isinstance(file.path, Url) for secret in file.path.store.secrets}
+    credentials = ascii(sorted(secrets)).encode()
     return Catalog(
         files,
-        container=filled[0].container if filled else container or "tfrecord",
+        container=next(
+            filter(None, (file.container for file in (*filled, *files))), opening.container or "tfrecord"
+        ),
         count=sum(file.count for file in files),
         fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
-        key=hashlib.blake2b(repr((files, container)).encode(), digest_size=16).hexdigest(),
+        key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),
+        limits=opening.limits,
+        is_held=any(file.is_held for file in filled),
     )

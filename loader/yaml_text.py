@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import yaml
 
 from workers.errors import ConfigError
+from workers.limits import Limits
+from workers.stores.urls import without_credentials
 
 Place: TypeAlias = tuple[str | int, ...]
 
-_MOST_BYTES = 16 << 20
 _MOST_VALUES = 200_000  # with aliases expanded
 _DEEPEST = 40
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
@@ -35,14 +36,16 @@ class Document:
         while place and place not in self._lines:
             place = place[:-1]
         line = f", line {self._lines[place]}" if place else ""
-        return ConfigError(f"{self.path}{line}: {problem}")
+        return ConfigError(f"{self.path}{line}: {without_credentials(problem)}")
 
     def _compose(self) -> yaml.Node | None:
+        limits = Limits.from_environment()
         try:
             with open(self.path, "rb") as file:
-                text = file.read(_MOST_BYTES + 1)
-            if len(text) > _MOST_BYTES:
-                raise self.error((), "is too large for a config. List files with a glob or a brace range.")
+                text = file.read(limits.config_size + 1)
+            if len(text) > limits.config_size:
+                advice = "A glob or a brace range lists many files."
+                raise self.error((), f"is too large for a config, {limits.exceeded('config_size')} {advice}")
             root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
         except OSError as error:
             raise self.error((), f"can't be read: {error.strerror}. Check the path.") from None

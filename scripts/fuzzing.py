@@ -4,23 +4,35 @@ The file being tried is kept as build/fuzz/input, for when a sanitizer ends the 
 """
 
 import argparse
+import functools
+import gzip
+import io
+import itertools
+import json
 import os
 import random
+import struct
 import sys
+import tarfile
 import tempfile
 import time
+import warnings
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from google.protobuf import descriptor_pb2, json_format
 
-from loader import Dataset, Loader, LoaderError, TensorProto, Writer
+from loader import Dataset, Field, Loader, LoaderError, TensorProto, Writer
 from loader.writing.frames import FRAMINGS
 from workers.decoders.descriptors import message_class
 from workers.decoders.tensor_types import BY_CODE
-from workers.files import OpenFile
+from workers.files import DiskFile
 from workers.native import kernels
 
 _INPUT = Path("build/fuzz/input")
@@ -81,6 +93,58 @@ def _seeds(folder: Path) -> list[Seed]:
     return [*seeds, Seed([described.SerializeToString()] * 3, None, own)]
 
 
+def _whole_files(folder: Path) -> list[tuple[bytes, dict[str, Any]]]:
+    """Of the formats that aren't payloads in frames, each with the options to read it by."""
+    rows = [{"id": n, "boxes": [[0.5, n]] * n, "meta": {"tag": "é" * n, "on": None}} for n in range(4)]
+    table, found = pa.Table.from_pylist(rows), []
+
+    def add(write: Callable[[io.BytesIO], object], **options: Any) -> None:
+        write(out := io.BytesIO())
+        found.append((out.getvalue(), options))
+
+    def write_arrow(new: Any, compression: str | None, out: io.BytesIO) -> None:
+        with new(out, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+            writer.write_table(table, max_chunksize=2)
+
+    def write_tar(format: int, out: io.BytesIO) -> None:
+        members = {"cls": b"3", "npy": found[0][0], "json": json.dumps(rows[1]).encode()}
+        with tarfile.open(fileobj=out, mode="w", format=format) as archive:
+            for key, (name, content) in itertools.product(("a", "d/" + "é" * 60), members.items()):
+                (info := tarfile.TarInfo(f"{key}.{name}")).size = len(content)
+                archive.addfile(info, io.BytesIO(content))
+
+    grid = np.arange(12, dtype=">i2").reshape(3, 2, 2)
+    for array in (grid, np.asfortranarray(grid), np.array([(1, "a")] * 2, "i4,U2"), np.ones(2, "i1,(2,)f4")):
+        add(functools.partial(np.save, arr=array))
+    add(lambda out: out.write(struct.pack(">4B3I", 0, 0, 0x0B, 3, *grid.shape) + grid.tobytes()))
+    add(lambda out: out.write("\r\n\n".join(map(json.dumps, rows)).encode("utf-8-sig")))
+    add(lambda out: pq.write_table(table, out, row_group_size=2, compression="none"))
+    for new, compression in itertools.product((pa.ipc.new_file, pa.ipc.new_stream), (None, "lz4")):
+        add(functools.partial(write_arrow, new, compression))
+    decoded = {"y": Field("cls", dtype="int8"), "x": Field("npy", dtype="int32"), "tag": "json.meta.tag"}
+    for format, fields in itertools.product((tarfile.GNU_FORMAT, tarfile.PAX_FORMAT), (None, decoded)):
+        add(functools.partial(write_tar, format), fields=fields)
+    with lmdb.open(str(folder / "lmdb")) as database, database.begin(write=True) as writing:
+        for number in range(40):
+            side = 70 if number == 0 else 9  # the first takes pages of its own
+            datum = message_class("Datum")(channels=1, height=side, width=side, data=bytes(side * side))
+            writing.put(b"%08d" % number, datum.SerializeToString())
+    return [*found, ((folder / "lmdb/data.mdb").read_bytes(), {})]
+
+
+def _overwritten(data: bytes, rng: random.Random) -> bytes:
+    """Keeps everything in its place, and aims at the bytes that aren't padding."""
+    damaged, places = bytearray(data), np.flatnonzero(np.frombuffer(data, np.uint8)).tolist()
+    for _ in range(rng.randint(1, 3)):
+        place = min(rng.choice(places) + rng.choice([0, 0, 1, 3, 7]), len(data) - 1)
+        damaged[place] = rng.choice([*_TELLING_BYTES, rng.randrange(256), rng.choice(b"0179 ")])
+    for start in range(0, len(data) - 511, 512):
+        if data[start + 257 : start + 262] == b"ustar":  # or a tar header's checksum would catch it all
+            damaged[start + 148 : start + 156] = b" " * 8
+            damaged[start + 148 : start + 155] = b"%06o\0" % sum(damaged[start : start + 512])
+    return bytes(damaged)
+
+
 def _damaged(data: bytes, rng: random.Random) -> bytes:
     for _ in range(rng.randint(1, 3)):
         start = rng.randint(0, len(data))
@@ -113,17 +177,35 @@ def _file_of(seed: Seed, rng: random.Random) -> tuple[bytes, str]:
     return _damaged(data, rng) if rng.random() < 0.25 else data, container
 
 
-def _read(seed: Seed, container: str, rng: random.Random) -> None:
-    format = rng.choice([None, container, f"{container}/{seed.payload}" if seed.payload else container])
-    data = Dataset(_INPUT, format=format, **seed.options)
-    for batch in Loader(data, 3, on_error="skip", workers=0, timeout=0.001):
+def _trial(
+    seeds: list[Seed], wholes: list[tuple[bytes, dict[str, Any]]], rng: random.Random
+) -> tuple[bytes, dict[str, Any]]:
+    """A damaged file, and the options to read it by."""
+    if rng.random() < 0.6:
+        data, options = rng.choice(wholes)
+        data = (_overwritten if rng.random() < 0.8 else _damaged)(data, rng)
+    else:
+        wants_tensor = rng.random() < 0.5
+        seed = rng.choice([seed for seed in seeds if (seed.payload == "tensor") == wants_tensor])
+        data, container = _file_of(seed, rng)
+        format = rng.choice([None, container, f"{container}/{seed.payload}" if seed.payload else container])
+        options = {"format": format, **seed.options}
+    if rng.random() < 0.2:
+        data = gzip.compress(data, 1, mtime=0)
+        data = _damaged(data, rng) if rng.random() < 0.1 else data
+    return data, options
+
+
+def _read(options: dict[str, Any]) -> None:
+    data = Dataset(_INPUT, **options)
+    for batch in itertools.islice(Loader(data, 3, on_error="skip", workers=0, timeout=0.001), 20):
         batch.to_arrow()
-    list(data)
+    list(itertools.islice(data, 50))
 
 
-def _on_heap(file: OpenFile) -> Any:
+def _on_heap(file: DiskFile) -> Any:
     """A sanitizer sees reads past the end of heap memory, and not of a mapped file."""
-    return np.frombuffer(os.pread(file.descriptor, file.stamp.size, 0), np.uint8).copy()
+    return file.read(0, file.stamp.size)
 
 
 def main() -> None:
@@ -134,26 +216,24 @@ def main() -> None:
     if "sanitized" not in str(kernels.__file__):
         sys.exit(f"{kernels.__file__} is not the sanitized build. Run scripts/fuzz.")
 
-    OpenFile.map = _on_heap  # type: ignore[method-assign, assignment]
+    DiskFile.map = _on_heap  # type: ignore[method-assign, assignment]
+    warnings.filterwarnings("ignore", category=UserWarning)
     _INPUT.parent.mkdir(parents=True, exist_ok=True)
     rng, outcomes = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SHARDLOADER_CACHE_DIR"] = folder
         seeds, deadline = _seeds(Path(folder)), time.monotonic() + options.seconds
-        tensor_seeds = [seed for seed in seeds if seed.payload == "tensor"]
+        wholes = _whole_files(Path(folder))
         while time.monotonic() < deadline:
-            seed = rng.choice(
-                rng.choice([tensor_seeds, [seed for seed in seeds if seed.payload != "tensor"]])
-            )
-            data, container = _file_of(seed, rng)
+            data, reading = _trial(seeds, wholes, rng)
             _INPUT.write_bytes(data)
             try:
-                _read(seed, container, rng)
+                _read(reading)
                 outcomes["read"] += 1
             except LoaderError:
                 outcomes["refused"] += 1
             except Exception as error:
-                error.add_note(f"Reading {_INPUT} as {container}/{seed.payload} {seed.options}")
+                error.add_note(f"Reading {_INPUT} with {reading}")
                 raise
     print(f"No findings: {outcomes['read']:,} files read, and {outcomes['refused']:,} refused with an error.")
 

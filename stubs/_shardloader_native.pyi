@@ -19,6 +19,7 @@ class FaultKind(enum.Enum):
     INDEX_MISMATCH = 6
     MALFORMED_MESSAGE = 7
     SHORT_HEADER = 8
+    TAR_HEADER = 9
 
 class Fault(Exception):
     """Damaged input. Its args are the kind, the row, the byte offset (scans only) and the bytes needed."""
@@ -32,6 +33,9 @@ class Framing(enum.Enum):
     SINGA_BIN = 3
     WHOLE_FILE = 4
     ONNX_SEQUENCE = 5
+    TAR = 6
+    LINE = 7
+    SPANS = 8
 
 class Encoding(enum.Enum):
     BOOL = 0
@@ -50,6 +54,15 @@ class Decoder:
 
 class RawDecoder(Decoder): ...
 class ImageHeaderDecoder(Decoder): ...
+
+class MembersDecoder(Decoder):
+    """Columns: a sample's key, the names of the fields that weren't asked for, then each of `fields`."""
+
+    def __init__(self, fields: Sequence[str], /) -> None: ...
+
+class LineScanner:
+    def scan(self, piece: _Bytes, /) -> tuple[_Numbers, _Numbers]:
+        """Where the records start that begin in a file's next piece, and the numbers of their lines."""
 
 class Rule:
     def __init__(
@@ -78,7 +91,10 @@ class MessageDecoder(Decoder):
     ) -> None: ...
 
 class FileTable:
-    """Numbered files with their record offsets. Not for use by two threads at once."""
+    """Numbered files with their record offsets. Not for use by two threads at once.
+
+    For spans, a record has four numbers in place of an offset: the start and size of its key and value.
+    """
 
     def __init__(self, framing: Framing, count: int, /) -> None: ...
     def attach(self, number: int, data: _Bytes, offsets: _Numbers, /) -> None: ...
@@ -106,6 +122,7 @@ def map_readable(descriptor: int, size: int, /) -> _Bytes: ...
 def map_writable(descriptor: int, size: int, /) -> _Bytes: ...
 def crc32c(data: _Bytes, /) -> int: ...
 def crc32c_portable(data: _Bytes, /) -> int: ...
+def is_tar_header(data: _Bytes, /) -> bool: ...
 def scan_frames(framing: Framing, file: _Bytes, /) -> _Numbers:
     """Where each record starts, then the file's size."""
 

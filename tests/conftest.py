@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment():
-    """Keeps the tests away from the user's cache, Ray token and cluster."""
+    """Keeps the tests away from the user's cache, Ray token, cluster and cloud."""
     home = tempfile.mkdtemp(prefix="shardloader-tests-")
     for name in (
         "RANK",
@@ -27,9 +27,14 @@ def own_environment():
         "RAY_ADDRESS",
         "RAY_AUTH_TOKEN",
         "RAY_AUTH_TOKEN_PATH",
+        *(
+            name
+            for name in os.environ
+            if name.upper().startswith(("AWS_", "GOOGLE_", "SHARDLOADER_")) or name.upper().endswith("_PROXY")
+        ),
     ):
         os.environ.pop(name, None)
-    os.environ.update(HOME=home, SHARDLOADER_CACHE_DIR=f"{home}/cache")
+    os.environ.update(HOME=home, SHARDLOADER_CACHE_DIR=f"{home}/cache", AWS_EC2_METADATA_DISABLED="true")
     yield
     shutil.rmtree(home, ignore_errors=True)
 

@@ -1,9 +1,11 @@
 """Network namespaces, for tests whose traffic might otherwise leave the machine."""
 
 import shutil
+import socket
 import subprocess
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from tests.helpers import run, start
@@ -41,3 +43,24 @@ def two_hosts(*addresses):
             run([*host, "ip", "address", "add", f"{address}/24", "dev", "wire"])
             run([*host, "ip", "link", "set", "wire", "up"])
         yield first, second
+
+
+def counting_way_out():
+    """Such words for a network of its own, whose way out leads nowhere and counts what takes it."""
+    network = """
+        sysctl -qw net.ipv6.conf.default.disable_ipv6=1 2>/dev/null
+        ip link set lo up && ip link add out type veth peer name far &&
+        ip link set out up && ip link set far up &&
+        ip address add 192.0.2.2/24 dev out && ip route add default via 192.0.2.1 && exec "$@"
+    """
+    return ["unshare", "--net", "sh", "-c", network, "sh"]
+
+
+def packets_out():
+    return psutil.net_io_counters(pernic=True)["out"].packets_sent
+
+
+def the_way_out_counts():
+    before = packets_out()
+    socket.socket(type=socket.SOCK_DGRAM).sendto(b"control", ("192.0.2.1", 9))
+    return packets_out() > before

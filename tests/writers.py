@@ -1,6 +1,8 @@
 """Writes the formats by hand, sharing no code with what reads them."""
 
+import io
 import struct
+import tarfile
 
 import google_crc32c
 import numpy as np
@@ -112,3 +114,42 @@ def mixed_record(i):
     if i % 5:
         features["weight"] = [i / 4]
     return features
+
+
+def tar_bytes(members, format=tarfile.PAX_FORMAT):
+    """Of (name, content) pairs. A content of None is a folder, and one of text is a link to that."""
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=format) as archive:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            if isinstance(content, bytes):
+                info.size = len(content)
+            else:
+                info.type, info.linkname = (tarfile.SYMTYPE, content) if content else (tarfile.DIRTYPE, "")
+            archive.addfile(info, io.BytesIO(content) if info.size else None)
+    return out.getvalue()
+
+
+def npy_bytes(array, **options):
+    out = io.BytesIO()
+    np.lib.format.write_array(out, np.asanyarray(array), **options)
+    return out.getvalue()
+
+
+def datum(array=None, label=0, encoded=None):
+    if encoded:
+        return nested(4, encoded) + number(5, label) + number(7, 1)
+    sizes = b"".join(number(axis + 1, size) for axis, size in enumerate(array.shape))
+    return sizes + nested(4 if array.dtype == np.uint8 else 6, array.tobytes()) + number(5, label)
+
+
+def write_lmdb(folder, items, **options):
+    import lmdb
+
+    with (
+        lmdb.open(str(folder), map_size=1 << 30, **options) as database,
+        database.begin(write=True) as writing,
+    ):
+        for key, value in items:
+            writing.put(key, value)
+    return folder

@@ -1,5 +1,7 @@
 """A worker as a Ray actor."""
 
+import contextvars
+import functools
 import os
 import pickle
 import threading
@@ -15,14 +17,18 @@ from workers.activity import long_activity
 from workers.apart import read_apart
 from workers.arrays import ArrayTable
 from workers.buffers import Arena, Block, Recycler
-from workers.columns import Array, Numbers
+from workers.columns import Array
 from workers.errors import DataError, LoaderError, WorkerError
+from workers.formats.held_shards import Claim
 from workers.indexes import Indexes
+from workers.limits import Limits
 from workers.messages import (
     Catalog,
     Extent,
     FileSummary,
     Greeting,
+    Index,
+    Opening,
     Parcel,
     Pulse,
     Request,
@@ -32,6 +38,7 @@ from workers.messages import (
     Whereabouts,
 )
 from workers.segments import BorrowedSegments, SegmentAddress
+from workers.stores.retrying import within
 from workers.turns import Turns
 from workers.version import require_version
 from workers.worker import Worker
@@ -47,6 +54,7 @@ OPTIONS: dict[str, Any] = {
     "concurrency_groups": {"pulse": 1},
 }
 
+_MOST_SCHEMAS = 16
 _TIDY_SECONDS = 0.5
 _IDLE_CATALOG_SECONDS = 600.0
 
@@ -59,6 +67,7 @@ class Actor:
         self._segments = BorrowedSegments()
         self._scratch = Recycler(Block, keep=4)
         self._turns = Turns()
+        self._schemas: dict[tuple[str, bytes], Schema] = {}
         self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
@@ -69,8 +78,17 @@ class Actor:
         """
         try:
             require_version(version)
-            caller, method, arguments = pickle.loads(message)
-            return self._turns.take(caller, method, lambda: getattr(self, f"_{method}")(*arguments, *shared))
+            caller, timeout, method, arguments = pickle.loads(message)
+            work = functools.partial(getattr(self, f"_{method}"), *arguments, *shared)
+            with within(timeout):
+                # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
+                if method == "hold":
+                    return work()
+                if method == "read" and not arguments[1]:
+                    work = functools.partial(work, claim=self._worker.claim(arguments[0]))
+                return self._turns.take(
+                    caller, method, functools.partial(contextvars.copy_context().run, work)
+                )
         except (LoaderError, UnknownCatalogError) as error:
             return error.with_traceback(None)
         except Exception:
@@ -84,23 +102,32 @@ class Actor:
             return error
         return Pulse(self._where, self._turns.finished, self._turns.waiting, long_activity(self._turns))
 
-    def _greet(self, catalog: Catalog | None, may_scan: bool) -> Greeting:
-        unindexed = [] if catalog is None or may_scan else self._worker.unindexed(catalog)
-        if catalog is not None and not unindexed:
+    def _greet(self, catalogs: tuple[Catalog, ...], may_scan: bool) -> Greeting:
+        unindexed = [[] if may_scan else self._worker.unindexed(catalog) for catalog in catalogs]
+        for catalog in () if any(unindexed) else catalogs:
             self._worker.open(catalog)
         return Greeting(self._where, unindexed)
 
-    def _index(self, paths: list[str], container: str | None) -> list[FileSummary | DataError]:
-        return self._worker.index(paths, container)
+    def _index(self, paths: list[str], opening: Opening) -> list[FileSummary | DataError]:
+        return self._worker.index(paths, opening)
 
-    def _export_indexes(self, files: list[FileSummary]) -> list[Numbers]:
-        return self._worker.export_indexes(files)
+    def _export_indexes(self, files: list[FileSummary], limits: Limits) -> list[Index]:
+        return self._worker.export_indexes(files, limits)
 
-    def _adopt_indexes(self, files: list[FileSummary], indexes: list[Numbers]) -> None:
+    def _adopt_indexes(self, files: list[FileSummary], indexes: list[Index]) -> None:
         self._worker.adopt_indexes(files, indexes)
 
     def _describe(self, catalog_key: str, selection: Selection) -> Schema:
-        return self._worker.describe(catalog_key, selection)
+        """Ranks ask the same worker, so that one sample serves them all."""
+        key = (catalog_key, pickle.dumps(selection))
+        if key not in self._schemas:
+            newest = list(self._schemas.items())[1 - _MOST_SCHEMAS :]
+            self._schemas = dict([*newest, (key, self._worker.describe(catalog_key, selection))])
+        return self._schemas[key]
+
+    def _hold(self, request: Request) -> None:
+        """For a lease with no records to read."""
+        self._worker.claim(request)
 
     def _read(
         self,
@@ -109,13 +136,14 @@ class Actor:
         capacity: int,
         address: SegmentAddress | None,
         arrays: ArrayTable | None = None,
+        claim: Claim | None = None,
     ) -> Parcel:
         segment = self._segments.open(address) if address else None
         arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
         if is_suspect and arrays is None:
             piece = read_apart(self._worker.catalog(request.catalog_key), request)
         else:
-            piece = self._worker.read(replace(request, arrays=arrays), arena.allocate)
+            piece = self._worker.read(replace(request, arrays=arrays), arena.allocate, claim)
         placed: dict[str, list[Extent | Array | None]] = {
             name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
             for name, column in piece.columns.items()

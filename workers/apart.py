@@ -33,7 +33,7 @@ class _Crash(NamedTuple):
 def read_apart(catalog: Catalog, request: Request) -> Piece:
     """As `Worker.read`. The piece's `crashers` are the records that crash when read alone, twice over."""
     started = time.perf_counter()
-    child = _Child(catalog)
+    child, request = _Child(catalog), replace(request, lease=None)
     try:
         found: dict[int, str] = {}
         outcome = child.read(request)

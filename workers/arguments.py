@@ -36,3 +36,16 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
     if not is_integer(value) or value < least:
         raise ConfigError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return int(value)
+
+
+def byte_size(name: str, size: object) -> int:
+    if isinstance(size, str):
+        import pydantic
+
+        try:
+            size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size)
+        except pydantic.ValidationError:
+            raise ConfigError(
+                f"{name} is {size!r}. Give a number of bytes, or a size such as '512MiB'."
+            ) from None
+    return whole_number(name, size, least=1)

@@ -7,12 +7,12 @@ import numpy as np
 
 from workers.buffers import Allocate, Memory, fresh
 from workers.columns import Column, Numbers, offsets_of
-from workers.conform import Stored, conform_all, conform_one
+from workers.conform import Stored
 from workers.errors import DataError, RowError
 from workers.fields import Field, ItemType, Shape
-from workers.formats.base import read_up_to_fault
+from workers.formats.base import ConformingReader
 from workers.inference import check_sources, infer_schema, spread
-from workers.messages import Piece, Schema, Selection
+from workers.messages import Schema, Selection
 from workers.native import kernels
 
 
@@ -59,7 +59,7 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayTable:
+class ArrayTable(ConformingReader):
     """A `Reader` of its own rows."""
 
     count: int
@@ -78,32 +78,15 @@ class ArrayTable:
             "arrays", {n: self._shaped(f) for n, f in fields.items()}, sample, takes_all=False
         )
 
-    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        def decode(rows: Numbers) -> dict[str, Column]:
-            return conform_all(self._take(schema, rows, allocate), schema.fields, allocate)
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        sources = {spec.source for spec in schema.fields}
+        return {source: self.arrays[source].take(records, allocate) for source in sources}
 
-        return read_up_to_fault(decode, records, _place)
-
-    def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
-        try:
-            return conform_one(self._take(schema, np.array([record]), fresh), schema.fields)
-        except RowError as fault:
-            raise _place(fault, record) from None
-
-    def blame(self, record: int, problem: str) -> DataError:
-        return DataError(problem, record=record)
-
-    def _take(self, schema: Schema, rows: Numbers, allocate: Allocate) -> dict[str, Stored]:
-        return {
-            source: self.arrays[source].take(rows, allocate) for source in {s.source for s in schema.fields}
-        }
+    def place(self, fault: RowError, record: int) -> DataError:
+        return DataError(fault.problem, record=record, field=fault.field)
 
     def _shaped(self, field: Field) -> Field:
         """The shape is known from all the rows, so no sample need tell it."""
         held = self.arrays[str(field.source)]
         is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(held.item_type, np.dtype)
         return field if field.shape is not None or is_reinterpreted else replace(field, shape=held.shape)
-
-
-def _place(fault: RowError, record: int) -> DataError:
-    return DataError(fault.problem, record=record, field=fault.field)

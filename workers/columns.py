@@ -65,6 +65,19 @@ class Column:
         return cast(list[bytes], self.strings(0, len(self)))
 
 
+@dataclass(frozen=True)
+class GappyColumn(Column):
+    """Of one record, with the places of the items that are null."""
+
+    gaps: tuple[int, ...] = ()
+
+
+def strings_column(strings: Sequence[bytes]) -> Column:
+    """With one in each row."""
+    offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
+    return Column(np.frombuffer(bytearray().join(strings), np.uint8), np.arange(len(strings) + 1), offsets)
+
+
 def offsets_of(counts: Array) -> Numbers:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])

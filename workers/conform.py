@@ -8,10 +8,16 @@ import numpy as np
 
 from workers.buffers import Allocate, fresh
 from workers.casts import convert
-from workers.columns import Column, Flags, Numbers, gather
+from workers.columns import Column, Flags, GappyColumn, Numbers, gather
 from workers.errors import RowError
 from workers.fields import Field, Shape
 from workers.messages import FieldSpec
+
+# In place of a size: a row with no list to measure at that level, and one whose lists there differ.
+UNKNOWN, JAGGED = -1, -2
+
+# After the name of lists within lists, it gives the inner ones' lengths.
+STEP_LENGTHS = "/step_lengths"
 
 
 @dataclass(frozen=True)
@@ -19,15 +25,22 @@ class Stored:
     """A value as the records hold it. `dims` are the shapes that they state for it, if they do.
 
     For a list of steps, `column` has the steps joined, and `steps` has how many items are in each.
+    `gaps` has the place in its row of each null item, and -1 for each null list within the row.
     """
 
     column: Column
     dims: Column | None = None
     is_text: bool = False
     steps: Column | None = None
+    gaps: Column | None = None
+    has_lists: bool = False  # whose lengths `dims` are, rather than shapes that were stated
 
 
 class MissingValueError(RowError):
+    pass
+
+
+class _GapError(RowError):
     pass
 
 
@@ -53,6 +66,13 @@ def conform_one(stored: Mapping[str, Stored], specs: Sequence[FieldSpec]) -> dic
             values[spec.name] = conform(stored[spec.source], spec, fresh)
         except MissingValueError:
             values[spec.name] = None
+        except _GapError:
+            gaps = stored[spec.source].gaps
+            assert gaps is not None
+            column = conform(replace(stored[spec.source], gaps=None), spec, fresh)
+            values[spec.name] = GappyColumn(
+                **vars(column), gaps=tuple(gaps.values[gaps.values >= 0].tolist())
+            )
     return values
 
 
@@ -76,14 +96,37 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     if spec.step_size is not None and stored.steps is not None:
         _check_steps(stored.steps, spec)
     if spec.uses_stored_shape and stored.dims is not None:
-        shapes = _stated_shapes(stored.dims, spec)
+        shapes = _stated_shapes(stored.dims, present, spec)
     else:
         shapes = _counted_shapes(column.counts, present, spec)
     column = replace(column, shapes=shapes, valid=None if spec.default is None else present)
+    if stored.gaps is not None and stored.gaps.offsets[-1]:
+        column = _with_gaps_filled(column, stored, spec)
     if spec.default is None or present.all():
         return column
     rows = np.where(present, np.arange(len(column)), len(column))
     return gather([column, spec.default], rows, allocate)
+
+
+def _with_gaps_filled(column: Column, stored: Stored, spec: FieldSpec) -> Column:
+    gaps, default = stored.gaps, spec.default
+    assert gaps is not None
+    is_reinterpreted = (column.string_offsets is None) != (stored.column.string_offsets is None)
+    if default is None or default.offsets[-1] == 0 or is_reinterpreted:
+        fitting = _field(spec, spec.shape, _example_default(spec))
+        raise _GapError(gaps.row_of(0), f"has a null within a list. Give it a default, as in {fitting}.")
+    items = (np.repeat(column.offsets[:-1], gaps.counts) + gaps.values)[gaps.values >= 0]
+    assert column.valid is not None
+    column = replace(column, valid=column.valid & (gaps.counts == 0))
+    if column.string_offsets is None:
+        values = column.values.copy()
+        values[items] = default.values[0]
+        return replace(column, values=values)
+    singles = [Column(c.values, np.arange(c.offsets[-1] + 1), c.string_offsets) for c in (column, default)]
+    chosen = np.arange(column.offsets[-1])
+    chosen[items] = len(chosen)
+    filled = gather(singles, chosen, fresh)
+    return replace(column, values=filled.values, string_offsets=filled.string_offsets)
 
 
 def _check_steps(steps: Column, spec: FieldSpec) -> None:
@@ -92,7 +135,7 @@ def _check_steps(steps: Column, spec: FieldSpec) -> None:
         raise RowError(
             steps.row_of(step),
             f"has a step of {steps.values[step]:,} values, where shape {spec.shape} takes {spec.step_size}. "
-            f"{_field(spec, (None,))} would join the steps, and {spec.source + '/step_lengths'!r} gives "
+            f"{_field(spec, (None,))} would join the steps, and {spec.source + STEP_LENGTHS!r} gives "
             "their lengths.",
         )
 
@@ -120,34 +163,44 @@ def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers
     return shapes
 
 
-def _stated_shapes(dims: Column, spec: FieldSpec) -> Numbers | None:
+def _stated_shapes(dims: Column, present: Flags, spec: FieldSpec) -> Numbers | None:
     rank = len(spec.shape)
-    if (misfits := dims.counts != rank).any():
+    if (misfits := present & (dims.counts != rank)).any():
         raise _other_shape(dims, int(misfits.argmax()), spec)
-    shapes = dims.values.reshape(len(dims), rank).astype(np.int64)
-    expected = np.array([-1 if size is None else size for size in spec.shape])
-    if (misfits := ((shapes != expected) & (expected >= 0)).any(axis=1)).any():
+    shapes = np.full((len(dims), rank), UNKNOWN, np.int64)
+    shapes[present] = dims.values[np.repeat(present, dims.counts)].reshape(shapes[present].shape)
+    expected = np.array([UNKNOWN if size is None else size for size in spec.shape], np.int64)
+    is_other = (shapes != expected) & (expected != UNKNOWN) & (shapes != UNKNOWN)
+    if (misfits := (is_other | (shapes == JAGGED)).any(axis=1)).any():
         raise _other_shape(dims, int(misfits.argmax()), spec)
-    return shapes if spec.varies else None
+    return np.where(shapes == UNKNOWN, np.maximum(expected, 0), shapes) if spec.varies else None
 
 
 def _other_shape(dims: Column, row: int, spec: FieldSpec) -> RowError:
     found = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]].tolist())
+    if JAGGED in found:
+        return RowError(
+            row,
+            f"has lists of differing lengths, so no one shape. {_field(spec, (None,))} would join them, and "
+            f"{spec.source + STEP_LENGTHS!r} gives their lengths.",
+        )
     fitting: Shape = (None,)
     if len(found) == len(spec.shape):
-        fitting = tuple(
-            size if size == other else None for size, other in zip(found, spec.shape, strict=True)
-        )
+        pairs = zip(found, spec.shape, strict=True)
+        fitting = tuple(other if size in (other, UNKNOWN) else None for size, other in pairs)
+    found = tuple(max(size, 0) for size in found)
     return RowError(row, f"has shape {found}, not {spec.shape}. {_field(spec, fitting)} would fit.")
 
 
 def _missing(row: int, spec: FieldSpec) -> MissingValueError:
     if spec.varies:
         return MissingValueError(row, f"is missing. {_field(spec, spec.shape)} would read it as empty.")
-    example = {bytes: b"", str: ""}.get(spec.dtype, 0)  # type: ignore[arg-type]
-    return MissingValueError(
-        row, f"is missing. Give it a default, as in {_field(spec, spec.shape, example)}."
-    )
+    fitting = _field(spec, spec.shape, _example_default(spec))
+    return MissingValueError(row, f"is missing. Give it a default, as in {fitting}.")
+
+
+def _example_default(spec: FieldSpec) -> object:
+    return b"" if spec.dtype is bytes else "" if spec.dtype is str else 0
 
 
 def _field(spec: FieldSpec, shape: Shape, default: object = None) -> Field:

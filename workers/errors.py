@@ -23,8 +23,8 @@ class WorkerError(LoaderError):
 class DataError(LoaderError):
     """A file or record can't be read as asked.
 
-    `path`, `record` (counted from 0 within that file), `offset` (in bytes), `field` and `rank` say
-    where, and are None when they don't apply.
+    `path`, `record` (counted from 0 within that file), `line` (from 1), `offset` (in bytes, once
+    decompressed), `field` and `rank` say where, and are None when they don't apply.
     """
 
     def __init__(
@@ -33,12 +33,14 @@ class DataError(LoaderError):
         *,
         path: str | None = None,
         record: int | None = None,
+        line: int | None = None,
         offset: int | None = None,
         field: str | None = None,
     ) -> None:
         super().__init__(problem)
-        self.path = path
+        self.path = None if path is None else str(path)  # a Url's text, without its credentials
         self.record = record
+        self.line = line
         self.offset = offset
         self.field = field
         self.rank: int | None = None
@@ -47,6 +49,7 @@ class DataError(LoaderError):
         labels = {
             "{}": self.path,
             "record {}": self.record,
+            "line {}": self.line,
             "byte {}": self.offset,
             "field {!r}": self.field,
             "rank {}": self.rank,

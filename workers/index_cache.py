@@ -1,74 +1,88 @@
 """Indexes on disk, one for each data file, in the user's cache folder. docs/formats.md has the layout."""
 
 import hashlib
+import json
 import os
 import struct
 import tempfile
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from workers.buffers import Memory, fresh
+from workers.cache_folder import cache_folder
 from workers.columns import Numbers
-from workers.files import OpenFile
-from workers.messages import FileSummary
+from workers.files import OpenFile, Stamp
+from workers.messages import FileSummary, Index
 from workers.native import kernels
 
-CACHE_VARIABLE = "SHARDLOADER_CACHE_DIR"
+_MAGIC = b"SLINDEX2"
+_PREAMBLE = struct.Struct("<8sII")  # magic, the header's length and CRC-32
+_INDEX_KEYS = ("is_random", "largest", "note", "companion")
 
-_MAGIC = b"SLINDEX1"
-# magic, the data file's size, time and digest, container, record count, CRC-32C of the offsets
-_HEADER = struct.Struct("<8sQq16s32sQI")
-_OFFSETS_START = _HEADER.size + 4  # after the header's own CRC-32
+# magic, the data file's size, time and digest, container, record count, CRC-32C of the offsets, CRC-32
+_VERSION_1 = struct.Struct("<8sQq16s32sQII")
 
 # Larger indexes are mapped, so that a node's workers share them. A process has few mappings to spare.
 _LARGEST_COPIED = 1 << 16
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardloader")
+@dataclass(frozen=True)
+class Entry:
+    """`stamp` is the data file's when it was indexed."""
+
+    stamp: Stamp
+    summary: FileSummary
+    index: Index
 
 
-def load_summary(file: OpenFile) -> FileSummary | None:
-    """None unless the cache has an index of the file as it is now. Reads the header only."""
-    with suppress(OSError), open(_entry(file.path), "rb", buffering=0) as entry:
-        if header := _read_header(entry, file):
-            return header[0]
+def load(path: str, with_body: bool) -> Entry | None:
+    """None if it is absent or damaged. Without its body, the index has no numbers and no blob."""
+    with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(_place(path), "rb") as file:
+        magic, length, crc = _PREAMBLE.unpack(file.read(_PREAMBLE.size))
+        body_size = os.fstat(file.fileno()).st_size - _PREAMBLE.size - length
+        if magic != _MAGIC or body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
+            return None
+        header = json.loads(text)
+        if body_size != 8 * header["numbers"] + header["blob"]:
+            return None
+        body = _body(file, body_size) if with_body else fresh(0)
+        if not with_body or kernels.crc32c(body) == header["crc"]:
+            return _entry(path, header, body)
     return None
 
 
-def load(file: OpenFile) -> tuple[FileSummary, Numbers] | None:
-    with suppress(OSError), open(_entry(file.path), "rb") as entry:
-        if header := _read_header(entry, file):
-            summary, crc = header
-            size = 8 * (summary.count + 1)
-            if size <= _LARGEST_COPIED:
-                body = np.frombuffer(entry.read(), np.uint8)
-            else:
-                body = kernels.map_readable(entry.fileno(), _OFFSETS_START + size)[_OFFSETS_START:]
-            if kernels.crc32c(body) == crc:
-                return summary, body.view(np.int64)
-    return None
-
-
-def store(file: OpenFile, summary: FileSummary, offsets: Numbers) -> bool:
+def store(entry: Entry) -> bool:
     """Replace the file's entry atomically. False if the cache can't be written."""
-    body = offsets.view(np.uint8)
-    header = _HEADER.pack(
-        _MAGIC, *file.stamp, file.digest, summary.container.encode(), summary.count, kernels.crc32c(body)
-    )
-    target = _entry(file.path)
+    summary, index = entry.summary, entry.index
+    body = index.numbers.view(np.uint8)
+    body = np.concatenate([body, index.blob]) if len(index.blob) else body
+    header = {
+        "stamp": entry.stamp,
+        "digest": summary.digest.hex(),
+        "container": summary.container,
+        "compression": summary.compression,
+        "version": summary.version,
+        "is_held": summary.is_held,
+        "shards": index.shards.tolist(),
+        "numbers": len(index.numbers),
+        "blob": len(index.blob),
+        "crc": kernels.crc32c(body),
+    } | {key: getattr(index, key) for key in _INDEX_KEYS}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)  # which aligns the numbers
+    target = _place(summary.path)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
         try:
-            with open(descriptor, "wb") as entry:
-                entry.write(header + zlib.crc32(header).to_bytes(4, "little"))
-                entry.write(body.data)
+            with open(descriptor, "wb") as file:
+                file.write(_PREAMBLE.pack(_MAGIC, len(text), zlib.crc32(text)) + text)
+                file.write(body.data)
             os.replace(partial, target)
         except BaseException:
             os.unlink(partial)
@@ -78,18 +92,37 @@ def store(file: OpenFile, summary: FileSummary, offsets: Numbers) -> bool:
     return True
 
 
-def _entry(path: str) -> Path:
-    return cache_folder() / "index-v1" / hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+def load_version_1(file: OpenFile) -> tuple[str, Numbers] | None:
+    """The container and offsets that an earlier release found in the file as it is now."""
+    with suppress(OSError, ValueError, struct.error), open(_place(file.path, version=1), "rb") as entry:
+        header = entry.read(_VERSION_1.size)
+        magic, size, modified_ns, digest, container, count, crc, header_crc = _VERSION_1.unpack(header)
+        expected = (b"SLINDEX1", file.stamp, file.digest, zlib.crc32(header[:-4]))
+        if (magic, (size, modified_ns), digest, header_crc) == expected:
+            body = np.frombuffer(entry.read(), np.uint8)
+            if len(body) == 8 * (count + 1) and kernels.crc32c(body) == crc:
+                return container.rstrip(b"\0").decode(), body.view(np.int64)
+    return None
 
 
-def _read_header(entry: BinaryIO, file: OpenFile) -> tuple[FileSummary, int] | None:
-    start = entry.read(_OFFSETS_START)
-    header, header_crc = start[: _HEADER.size], int.from_bytes(start[_HEADER.size :], "little")
-    if len(start) < _OFFSETS_START or zlib.crc32(header) != header_crc:
-        return None
-    magic, size, modified_ns, digest, container, count, crc = _HEADER.unpack(header)
-    if (magic, (size, modified_ns), digest) != (_MAGIC, file.stamp, file.digest):
-        return None
-    if os.fstat(entry.fileno()).st_size != _OFFSETS_START + 8 * (count + 1):
-        return None
-    return FileSummary(file.path, size, digest, count, container.rstrip(b"\0").decode()), crc
+def _place(path: str, version: int = 2) -> Path:
+    name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+    return cache_folder() / f"index-v{version}" / name
+
+
+def _body(file: BinaryIO, size: int) -> Memory:
+    if size <= _LARGEST_COPIED:
+        return np.frombuffer(file.read(), np.uint8)
+    return kernels.map_readable(file.fileno(), file.tell() + size)[file.tell() :]
+
+
+def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
+    split = min(8 * header["numbers"], len(body))
+    shards = np.array(header["shards"], np.int64).reshape(-1, 2)
+    index = Index(
+        body[:split].view(np.int64), shards, body[split:], **{key: header[key] for key in _INDEX_KEYS}
+    )
+    stamp = Stamp(*header["stamp"])
+    summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
+    kept = {key: header[key] for key in ("compression", "version", "is_held")}
+    return Entry(stamp, replace(summary, **kept), index)

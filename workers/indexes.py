@@ -1,65 +1,154 @@
 """Finds a file's index: in the cache, else by scanning the file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
 import numpy as np
 
 from workers import formats, index_cache
-from workers.columns import Numbers
+from workers.content import Content
 from workers.errors import DataError
 from workers.files import OpenFile, Stamp, open_file
-from workers.messages import FileSummary
+from workers.folders import sibling
+from workers.formats.class_folders import ClassFolder, FolderContainer
+from workers.formats.framed import index_of_frames
+from workers.index_cache import Entry
+from workers.limits import Limits
+from workers.messages import FileSummary, Index, Opening
+from workers.stores.base import Url
 
 
 class Indexes:
     def __init__(self) -> None:
-        # Only used when the cache can't be written.
-        self._unsaved: dict[str, tuple[Stamp, FileSummary, Numbers]] = {}
+        self._unsaved: dict[str, Entry] = {}  # only used when the cache can't be written
         self.scans = 0
 
-    def summarise(self, path: str, container: str | None) -> FileSummary:
-        with open_file(path) as file:
-            return self._known_summary(file, container) or self._scan(file, container)[0]
+    def summarise(self, path: str, opening: Opening) -> FileSummary:
+        with _opened(path, opening.container) as file:
+            return self._known_summary(file, opening) or self._scan(file, opening).summary
 
-    def cached_summary(self, path: str, container: str | None) -> FileSummary | None:
-        with open_file(path) as file:
-            return self._known_summary(file, container)
+    def cached_summary(self, path: str, opening: Opening) -> FileSummary | None:
+        if isinstance(path, Url) and not self._entry(path, with_body=False):
+            return None
+        with _opened(path, opening.container) as file:
+            return self._known_summary(file, opening)
 
-    def offsets(self, file: OpenFile, expected: FileSummary) -> Numbers:
-        _check_unchanged(file, expected)
-        found = self._from_memory(file) or index_cache.load(file)
-        if not found or found[0] != expected:
-            found = self._scan(file, expected.container)
-        if found[0] != expected:
+    def has(self, summary: FileSummary, limits: Limits) -> bool:
+        if summary.version:
+            return self._versioned(summary, with_body=False) is not None
+        return self.cached_summary(summary.path, _opening_of(summary, limits)) is not None
+
+    def find(self, expected: FileSummary, limits: Limits, file: OpenFile | None = None) -> Index:
+        """Raises if the file is no longer as summarised. Unless it is given, it is opened only if need be."""
+        if file is None:
+            if entry := self._versioned(expected, with_body=True):
+                return entry.index
+            with _opened(expected.path, expected.container) as opened:
+                return self.find(expected, limits, opened)
+        opening = _opening_of(expected, limits)
+        entry = self._current(file, opening, with_body=True)
+        if not entry or entry.summary != expected:
+            _check_unchanged(file, expected)
+            entry = self._scan(file, opening)
+        if entry.summary != expected:
             raise _changed(expected)
-        return found[1]
+        return entry.index
 
-    def adopt(self, summary: FileSummary, offsets: Numbers) -> None:
+    def adopt(self, summary: FileSummary, index: Index) -> None:
         """Keep an index that another node made."""
+        index = replace(index, numbers=np.array(index.numbers), blob=np.array(index.blob))
+        if summary.version:
+            self._keep(Entry(Stamp(summary.size, summary.version), summary, index))
+            return
         with open_file(summary.path) as file:
             _check_unchanged(file, summary)
-            self._keep(file, summary, np.array(offsets))
+            self._keep(Entry(file.stamp, summary, index))
 
-    def _known_summary(self, file: OpenFile, container: str | None) -> FileSummary | None:
-        if file.stamp.size == 0:
+    def _entry(self, path: str, with_body: bool) -> Entry | None:
+        return self._unsaved.get(path) or index_cache.load(path, with_body)
+
+    def _versioned(self, summary: FileSummary, with_body: bool) -> Entry | None:
+        entry = self._entry(summary.path, with_body) if summary.version else None
+        return entry if entry and (entry.summary, entry.stamp.version) == (summary, summary.version) else None
+
+    def _known_summary(self, file: OpenFile, opening: Opening) -> FileSummary | None:
+        if file.stamp.size == 0 and not isinstance(file, ClassFolder):
             return FileSummary(file.path, 0, file.digest, 0, "")
-        found = self._from_memory(file)
-        summary = found[0] if found else index_cache.load_summary(file)
-        return summary if summary and container in (None, summary.container) else None
+        entry = self._current(file, opening, with_body=False)
+        return entry.summary if entry else None
 
-    def _from_memory(self, file: OpenFile) -> tuple[FileSummary, Numbers] | None:
-        kept = self._unsaved.get(file.path)
-        return kept[1:] if kept and (kept[0], kept[1].digest) == (file.stamp, file.digest) else None
+    def _current(self, file: OpenFile, opening: Opening, with_body: bool) -> Entry | None:
+        """The entry for the file as it is now, and as it is to be opened."""
+        entry = self._entry(file.path, with_body)
+        if entry is None or entry.stamp != file.stamp:
+            return self._migrated(file, opening)
+        summary, index, limits = entry.summary, entry.index, opening.limits
+        # A store's version is proof enough, and sampling would cost three requests.
+        is_same = (file.is_remote and file.stamp.version) or summary.digest == file.digest
+        is_within_limits = index.largest <= limits.record_size and (
+            not summary.compression or index.shards[:, 1].sum() <= limits.decompressed_size
+        )
+        is_fit = is_same and is_within_limits and formats.may_be_read_as(summary.container, file, opening)
+        return entry if is_fit and _has_its_companion(file, index) else None
 
-    def _scan(self, file: OpenFile, name: str | None) -> tuple[FileSummary, Numbers]:
-        container = formats.CONTAINERS[name] if name else formats.detect(file)
-        offsets = container.index(file)
+    def _migrated(self, file: OpenFile, opening: Opening) -> Entry | None:
+        found = None if file.is_remote else index_cache.load_version_1(file)
+        if not found or not formats.may_be_read_as(found[0], file, opening):
+            return None
+        content = Content(file, "", opening.limits)
+        return self._keep(_new_entry(content, found[0], index_of_frames(found[1], content)))
+
+    def _scan(self, file: OpenFile, opening: Opening) -> Entry:
+        container, content = formats.identify(file, opening)
+        index = (
+            container.index(content)
+            if container
+            else Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
+        )
         self.scans += 1
-        summary = FileSummary(file.path, file.stamp.size, file.digest, len(offsets) - 1, container.name)
-        self._keep(file, summary, offsets)
-        return summary, offsets
+        return self._keep(_new_entry(content, container.name if container else "", index))
 
-    def _keep(self, file: OpenFile, summary: FileSummary, offsets: Numbers) -> None:
-        if not index_cache.store(file, summary, offsets):
-            self._unsaved[file.path] = (file.stamp, summary, offsets)
+    def _keep(self, entry: Entry) -> Entry:
+        self._unsaved.pop(entry.summary.path, None)
+        if not index_cache.store(entry):
+            self._unsaved[entry.summary.path] = entry
+        return entry
+
+
+@contextmanager
+def _opened(path: str, container: str | None) -> Iterator[OpenFile]:
+    if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
+        yield ClassFolder(path, kind.only_pictures)
+    else:
+        with open_file(path) as file:
+            yield file
+
+
+def _opening_of(summary: FileSummary, limits: Limits) -> Opening:
+    return Opening(summary.container or None, limits)
+
+
+def _new_entry(content: Content, container: str, index: Index) -> Entry:
+    file, is_folder = content.file, isinstance(content.file, ClassFolder)
+    if content.compression and len(index.shards):  # it can only be read from its start
+        index = replace(index, shards=index.shards.sum(axis=0, keepdims=True))
+    summary = replace(
+        FileSummary.of(file.path, file.stamp.size, file.digest, container, index),
+        compression=content.compression,
+        is_held=not is_folder and not (content.is_mappable and index.is_random),
+        version=file.stamp.version if file.is_remote or is_folder else 0,
+    )
+    return Entry(file.stamp, summary, index)
+
+
+def _has_its_companion(file: OpenFile, index: Index) -> bool:
+    if not index.companion:
+        return True
+    name, digest = index.companion
+    with suppress(DataError), open_file(sibling(file.path, name)) as companion:
+        return companion.digest.hex() == digest
+    return False
 
 
 def _check_unchanged(file: OpenFile, expected: FileSummary) -> None:

@@ -10,21 +10,48 @@ import numpy as np
 
 from workers.casts import cast_into
 from workers.columns import Array, Column, Numbers, offsets_of, value_offsets
-from workers.conform import Stored
+from workers.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
 from workers.errors import ConfigError, closest, suggest
 from workers.fields import MAX_RANK, Field, ItemType, Shape, type_name
 from workers.messages import FieldSpec, Payload, Schema
 
-_MOST_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
+SAMPLE_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
 
 
 def spread(count: int, total_bytes: int) -> Numbers:
-    """The first and last records, and others at steps of the golden ratio, which fit no period."""
-    size = max(_FEWEST_RECORDS, min(_MOST_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
-    if count <= size:
-        return np.arange(count)
+    """The records to sample, in order."""
+    size = max(_FEWEST_RECORDS, min(SAMPLE_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
+    return np.sort(np.array(golden_places(count, size), np.int64))
+
+
+def golden_places(count: int, size: int) -> list[int]:
+    """Up to `size` of `count`: the last, the first, and others at steps of the golden ratio, which fit no
+    period.
+    """
     fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
-    return np.unique(np.append((fractions * count).astype(np.int64), count - 1))
+    places = [
+        count - 1,
+        *(fractions * count).astype(np.int64).tolist(),
+        *range(count if count <= size else 0),
+    ]
+    return list(dict.fromkeys(places)) if count else []
+
+
+def with_step_lengths(fields: Mapping[str, Field], sample: Mapping[str, Stored]) -> dict[str, Field]:
+    """The default fields: the lengths of lists within lists are among them where those have to be joined."""
+    kept = {}
+    for name, field in fields.items():
+        if not (name.endswith(STEP_LENGTHS) and name.removesuffix(STEP_LENGTHS) in fields):
+            kept[name] = field
+        if _is_jagged(sample[name]) and name + STEP_LENGTHS in sample:
+            kept[name + STEP_LENGTHS] = Field(name + STEP_LENGTHS, shape=(None,))
+    return kept
+
+
+def _is_jagged(stored: Stored) -> bool:
+    if stored.steps is not None:
+        return len(np.unique(stored.steps.values)) > 1
+    return stored.dims is not None and bool((stored.dims.values == JAGGED).any())
 
 
 def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: bool) -> None:
@@ -78,15 +105,22 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
     if isinstance(stored_type, np.dtype) and not isinstance(dtype, np.dtype):
         raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")
 
+    if stored.is_text and isinstance(dtype, np.dtype) and dtype != np.uint8:
+        raise ConfigError(
+            f"it holds text, not {dtype}. Leave out dtype, or give 'uint8' for its UTF-8 bytes."
+        )
+
     # Shapes count strings, and say nothing of the numbers that their bytes are read as.
     if stored_type is bytes and isinstance(dtype, np.dtype):
         stored = replace(stored, dims=None)
-    stated = _common_stated_shape(stored.dims)
+    stated = _common_stated_shape(stored)
     shape = field.shape
     step_size = None
     if stored.steps is not None:
         is_counted = (stored_type is bytes) != isinstance(dtype, np.dtype)
         shape, step_size = _shape_of_steps(shape, stored.steps) if is_counted else (shape or (None,), None)
+    elif shape is None and _is_jagged(stored):
+        shape = (None,)
     elif shape is None:
         shape = stated if stated is not None else _common_count(column, dtype)
     has_stated_shape = stored.dims is not None and (
@@ -131,19 +165,27 @@ def _common_count(column: Column, dtype: ItemType) -> Shape:
     return (seen[0],) if len(seen) == 1 and seen[0] else (None,)
 
 
-def _common_stated_shape(dims: Column | None) -> Shape | None:
+def _common_stated_shape(stored: Stored) -> Shape | None:
+    dims, valid = stored.dims, stored.column.valid
     if dims is None or len(dims) == 0:
         return None
-    rank = int(np.bincount(dims.counts).argmax())
+    rank = int(
+        np.bincount(dims.counts[valid]).argmax()
+        if valid is not None and valid.any()
+        else np.bincount(dims.counts).argmax()
+    )
     if not 0 < rank <= MAX_RANK:
         return None
     shapes = dims.values[dims.offsets[:-1][dims.counts == rank, None] + np.arange(rank)]
-    return common_shape(shapes)
+    shape = common_shape(shapes)
+    # Lists that the sample has only empty are hardly so by design.
+    return tuple(size or None for size in shape) if stored.has_lists else shape
 
 
 def common_shape(shapes: Numbers) -> Shape:
     """From a shape in each row, with None for an axis on which they differ."""
-    return tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
+    axes = (set(sizes.tolist()) - {UNKNOWN} for sizes in shapes.T)
+    return tuple(sizes.pop() if len(sizes) == 1 and JAGGED not in sizes else None for sizes in axes)
 
 
 def _check_shape(spec: FieldSpec) -> None:

@@ -1,27 +1,67 @@
 """What trainers and workers say to each other."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from workers.buffers import Memory, fresh
 from workers.columns import Array, Column, Numbers
 from workers.errors import DataError
 from workers.fields import Field, ItemType, Shape
+from workers.limits import Limits
 
 if TYPE_CHECKING:
     from workers.arrays import ArrayTable
 
+NO_CATALOG = ""  # the key in a request for rows of arrays
+
+
+class Opening(NamedTuple):
+    """How to index a file. With no container, its bytes tell."""
+
+    container: str | None
+    limits: Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """What a container found in a file. Only it knows what `numbers` and `blob` mean."""
+
+    numbers: Numbers
+    shards: Numbers  # a row of records and bytes for each
+    blob: Memory = field(default_factory=lambda: fresh(0))
+    is_random: bool = True  # whether a record can be read without its neighbours
+    largest: int = 0  # record, in bytes
+    note: str = ""  # to warn the user of
+    companion: tuple[str, str] | None = None  # the name and digest of a file beside it that it depends on
+
+    @property
+    def count(self) -> int:
+        return int(self.shards[:, 0].sum())
+
 
 @dataclass(frozen=True)
 class FileSummary:
-    """All that a trainer knows of an indexed file. An empty file has no container."""
+    """All that a trainer knows of an indexed file. An empty file has no container.
+
+    `version`, unless it is 0, changes with the file and is the same from every node.
+    """
 
     path: str
     size: int
     digest: bytes  # of sampled bytes
     count: int
     container: str
+    shards: bytes = b""  # as the index has them
+    compression: str = ""
+    is_held: bool = False  # see `Layout`
+    version: int = field(default=0, compare=False)
+    note: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:
+        return cls(path, size, digest, index.count, container, index.shards.tobytes(), note=index.note)
 
 
 @dataclass(frozen=True)
@@ -33,6 +73,8 @@ class Catalog:
     count: int
     fingerprint: str
     key: str
+    limits: Limits
+    is_held: bool
 
 
 @dataclass(frozen=True)
@@ -49,10 +91,32 @@ class SequenceNames:
 
     lists: tuple[str, ...]
     context: frozenset[str]
+    format_name = "example"
+
+
+@dataclass(frozen=True)
+class JsonTypes:
+    """The types of the keys to read, as json_types.py has them, and all the dotted names in the sample."""
+
+    members: dict[str, Any]
+    seen: tuple[str, ...]
+    limits: Limits
+    format_name = "json"
+
+
+@dataclass(frozen=True)
+class Members:
+    """The fields in a WebDataset's sample, those to decode and to what, and those to read keys from."""
+
+    seen: tuple[str, ...]
+    decoded: dict[str, ItemType]
+    objects: dict[str, JsonTypes]
+    limits: Limits
+    format_name = "members"
 
 
 # A built-in decoder's name, or what a decoder is made from.
-Payload: TypeAlias = str | MessageType | SequenceNames
+Payload: TypeAlias = str | MessageType | SequenceNames | JsonTypes | Members
 
 
 @dataclass(frozen=True)
@@ -107,6 +171,14 @@ class Schema:
     key: str
 
 
+class Lease(NamedTuple):
+    """The shards that a loader wants a worker to hold, soonest needed first, until it sends a later list."""
+
+    holder: str
+    serial: int
+    shards: Numbers
+
+
 @dataclass(frozen=True)
 class Request:
     """`crashers` are records not to touch, each with the problem to report in its place.
@@ -120,6 +192,7 @@ class Request:
     arrays: "ArrayTable | None" = None
     skips_bad: bool = False
     crashers: dict[int, str] = field(default_factory=dict)
+    lease: Lease | None = None
 
 
 @dataclass
@@ -181,10 +254,13 @@ class Whereabouts(NamedTuple):
 
 @dataclass(frozen=True)
 class Greeting:
-    """A worker's answer to being given a catalog. `unindexed` numbers the files whose index it lacks."""
+    """A worker's answer to being given catalogs.
+
+    `unindexed` numbers each one's files whose index it lacks.
+    """
 
     where: Whereabouts
-    unindexed: list[int]
+    unindexed: list[list[int]]
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,11 @@ def read_skipping(read: Read, schema: Schema, records: Numbers, allocate: Alloca
     columns = {}
     for spec in schema.fields:
         good = [part.columns[spec.name] for part in parts]
-        columns[spec.name] = gather([*good, _blank_row(spec, good[0])], rows, allocate)
+        columns[spec.name] = gather([*good, blank_row(spec, good[0])], rows, allocate)
     return Piece(columns, done, error, skipped=skipped)
 
 
-def _blank_row(spec: FieldSpec, like: Column) -> Column:
+def blank_row(spec: FieldSpec, like: Column) -> Column:
     """Zeros, or empty strings; and nothing along an axis that varies."""
     shape = [size or 0 for size in spec.shape]
     count = math.prod(shape)

@@ -13,7 +13,7 @@ import numpy as np
 from loader import Dataset, Field, Loader
 from loader.cli import shapes
 from loader.cli.trainers import Trainers
-from workers.index_cache import CACHE_VARIABLE
+from workers.cache_folder import CACHE_VARIABLE
 
 _FILE_SIZES = (700, 13, 1290)
 _TRAINERS, _BATCH_SIZE, _EPOCHS = 2, 32, 8

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from loader import ConfigError
+from loader import ConfigError, Dataset
+from loader.source import FileSource
+from loader.zip_source import ZipSource
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -23,3 +25,14 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
     if len(inputs) > 1 or any(other_choices):
         raise ConfigError("A config names its own files, fields and format. Give it alone, or leave it out.")
     return inputs[0]
+
+
+def file_sources(data: Dataset) -> list[FileSource]:
+    """Its own, or those that a config zipped."""
+    found, waiting = [], [data._source]
+    while waiting:
+        if isinstance(source := waiting.pop(0), ZipSource):
+            waiting += source.sources
+        elif isinstance(source, FileSource):
+            found.append(source)
+    return found

@@ -9,12 +9,12 @@ import typer
 import yaml
 
 from loader import Dataset, Field
-from loader.cli.inputs import FieldNames, Format, Inputs, config_among
+from loader.cli.inputs import FieldNames, Format, Inputs, config_among, file_sources
 from loader.cli.survey import FieldSurvey, survey
 from loader.cli.wording import print_table, printable, some
 from loader.config import beside, read_dataset
-from loader.source import FileSource
 from workers.fields import type_name
+from workers.stores.urls import without_credentials
 
 _SPREAD = {"min": 0, "median": 50, "p95": 95, "max": 100}
 _BATCH_SIZE = 256
@@ -37,18 +37,20 @@ def inspect(
 
 
 def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
-    source = data._source
-    assert isinstance(source, FileSource)
-    files = source.catalog().files
+    sources = file_sources(data)
+    files, format = (
+        [file for each in sources for file in each.catalog().files],
+        " + ".join(each.format() for each in sources),
+    )
     counts, size = [file.count for file in files], sum(file.size for file in files)
-    found = survey(data, size)
+    found = survey(data)
     dataset = {
-        "files": [beside(Path.cwd(), each) for each in patterns or ()],
-        "format": source.format(),
+        "files": [without_credentials(beside(Path.cwd(), each)) for each in patterns or ()],
+        "format": format,
         "fields": {name: _as_config(each.tolerant) for name, each in found.fields.items()} or None,
     }
     return {
-        "format": source.format(),
+        "format": format,
         "files": len(files),
         "bytes": size,
         "records": len(data),

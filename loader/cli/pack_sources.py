@@ -13,10 +13,14 @@ from loader.cli.inputs import config_among
 from loader.cli.wording import some
 from loader.config import read_dataset
 from loader.paths import expand
+from workers.content import Content
 from workers.decoders.plain import is_picture
 from workers.errors import suggest
 from workers.files import open_file
-from workers.formats import CONTAINERS
+from workers.formats import recognised
+from workers.formats.array_files import NPY
+from workers.formats.json_lines import JSON_LINES
+from workers.limits import Limits
 
 _NUMPY_SIGNATURES = {b"\x93NUM": "npy", b"PK\x03\x04": "npz"}
 
@@ -102,7 +106,7 @@ def open_source(inputs: list[str], fields: dict[str, str] | None, payload: str) 
 def _kind_of(path: str) -> str:
     with open_file(path) as file:
         # First, since a TFRecord opens with a length, which may spell a picture's signature.
-        if any(container.recognises(file) for container in CONTAINERS.values()):
+        if recognised(Content(file, "", Limits())) not in (None, NPY, JSON_LINES):
             return "records"
         return "picture" if is_picture(file.head) else _NUMPY_SIGNATURES.get(file.head[:4], "other")
 

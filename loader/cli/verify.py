@@ -1,12 +1,14 @@
 """`loader verify`: reads every record, and lists those that a loader would refuse."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import typer
 
 from loader import DataError, Dataset, Loader
-from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among
+from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among, file_sources
 from loader.cli.survey import survey
 from loader.cli.wording import printable, progress_bar, some
 from loader.config import read_dataset
@@ -27,39 +29,56 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     config = config_among(inputs, field, format)
     data = read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
     lenient = Loader(data, 1, world_size=1, workers=workers, on_error="skip", max_skipped=_NO_LIMIT)
-    source = data._source
-    assert isinstance(source, FileSource)
+    sources, pool = file_sources(data), lenient._engine.pool()
     with lenient:
-        bad_files = _print_each(source.leave_out_bad_files(lenient._engine.pool()))
+        bad_files = _print_each(error for source in sources for error in source.leave_out_bad_files(pool))
+    files, faults = [file for source in sources for file in source.catalog().files], Counter[bool]()
+    for note in filter(None, (file.note for file in files)):
+        print(printable(f"Note: {note}"))
+    if not bad_files:
+        len(data)  # which raises for zipped datasets that don't line up
 
-    files, bad_records = source.catalog().files, 0
-    if source.count():
+    for source in [source for source in sources if source.count()]:
         if not config:
-            found = survey(data, sum(file.size for file in files))
-            source = source.with_fields({name: each.tolerant for name, each in found.fields.items()})
-        bad_records = _print_each(_bad_records(source, lenient._settings))
-    read = f"{some(source.count(), 'record')} in {some(len(files), 'file')}"
-    if not bad_files and not bad_records:
+            source = source.with_fields({name: each.tolerant for name, each in survey(data).fields.items()})
+        for error in _faults(source, lenient._settings):
+            print(printable(str(error)), flush=True)
+            faults[error.record is not None] += 1
+    bad_records, bad_shards = faults[True], faults[False]
+    read = f"{some(max(source.count() for source in sources), 'record')} in {some(len(files), 'file')}"
+    if not bad_files and not faults:
         print(f"OK: {read}")
         return
     unread = f"; {some(bad_files, 'more file')} could not be read at all" if bad_files else ""
+    unread += f"; {some(bad_shards, 'part')} of a file could not be read" if bad_shards else ""
     print(f"FAILED: {bad_records:,} bad of {read}{unread}")
     raise typer.Exit(1)
 
 
-def _bad_records(source: FileSource, settings: Settings) -> Iterator[DataError]:
+def _faults(source: FileSource, settings: Settings) -> Iterator[DataError]:
     """Through the engine, since a loader lists only the latest that it skipped."""
-    rows = int(_BATCH_BYTES / max(source.schema().row_bytes, 1))
-    engine = Engine(source, replace(settings, batch_size=max(1, min(_MOST_ROWS, rows))))
-    position, planner = Position(0), engine.planner()
+    rows = max(1, min(_MOST_ROWS, int(_BATCH_BYTES / max(source.schema().row_bytes, 1))))
+    engine = Engine(source, replace(settings, batch_size=rows))
+    position, layout = Position(0), source.layout()
     try:
         with progress_bar() as progress:
             bar = progress.add_task("records", total=source.count())
-            while planner.steps_left(position):
-                delivery = engine.take(position)
-                position = delivery.after
-                progress.advance(bar, delivery.batch.global_count)
-                yield from (error for _, error in delivery.skipped)
+            while position.consumed < layout.count:
+                try:
+                    delivery = engine.take(position)
+                except DataError as error:
+                    # A shard failed whole. Its step's earlier records are still to be read.
+                    piece = source.records(
+                        np.arange(position.consumed, min(position.consumed + rows, layout.count)),
+                        skips_bad=True,
+                    )
+                    yield from (*piece.skipped.values(), piece.error or error)
+                    shard = layout.shards_of(np.array([position.consumed + piece.rows]))[0]
+                    position = Position(0, consumed=int(layout.bounds[min(shard + 1, len(layout.sizes))]))
+                else:
+                    position = delivery.after
+                    yield from (error for _, error in delivery.skipped)
+                progress.update(bar, completed=min(position.consumed, layout.count))
     finally:
         engine.close()
 

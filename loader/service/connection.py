@@ -16,7 +16,7 @@ from loader import prefetch
 from loader.service import local_services
 from loader.service.election import Membership
 from loader.service.sizing import default_local_workers
-from loader.service.spec import UNNAMED
+from loader.service.spec import UNNAMED, Team
 from workers.errors import ConfigError, StateError, WorkerError
 
 if TYPE_CHECKING:
@@ -30,25 +30,26 @@ class _Connection:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._crews: dict[str, Crew] = {}
+        self._crews: dict[tuple[str, Team | None], Crew] = {}
         self.membership: Membership | None = None
         self._attaching: threading.Thread | None = None
         self._is_forked = False
 
-    def crew(self, service: str, workers: int | None, timeout: float) -> "Crew":
+    def crew(self, service: str, workers: int | None, timeout: float, team: Team | None = None) -> "Crew":
         with self._lock:
             self._refuse_fork()
-            if service not in self._crews or not self._crews[service].is_connected:
-                if service == UNNAMED:
-                    self.attach(workers=workers or default_local_workers(), timeout=timeout)
-                else:
+            if service == UNNAMED:
+                self.attach(workers=workers or default_local_workers(), timeout=timeout)
+            is_served = service != UNNAMED or self.is_local
+            key = (service, None if is_served else team)
+            if key not in self._crews or not self._crews[key].is_connected:
+                if service != UNNAMED:
                     self.attach_for(service)
                 from loader.service.crew import Crew
                 from loader.service.desk import OwnDesk, ServiceDesk
 
-                is_served = service != UNNAMED or self.is_local
-                self._crews[service] = Crew(ServiceDesk(service) if is_served else OwnDesk())
-            return self._crews[service]
+                self._crews[key] = Crew(ServiceDesk(service) if is_served else OwnDesk(team))
+            return self._crews[key]
 
     @property
     def is_local(self) -> bool:

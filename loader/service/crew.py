@@ -67,9 +67,15 @@ class Crew:
 
     def dismiss(self, ticket: Ticket) -> None:
         self._tickets.pop(ticket.key, None)
+        leases, ticket.leases = ticket.leases, None
+        if leases:
+            leases.end()
         self._await_quiet([reply for reply, key in self._due_from_afar.copy().items() if key == ticket.key])
 
     def dismiss_all(self) -> None:
+        for ticket in self._open_tickets():
+            if ticket.leases:
+                ticket.leases.end()
         self._tickets.clear()
         self._await_quiet(list(self._due_from_afar.copy()))
 
@@ -100,7 +106,7 @@ class Crew:
     ) -> "Future[Any]":
         caller = Caller(ticket.job or str(self.where), ticket.key)
         # Ray's own pickling takes several times as long, and would fail before versions are compared.
-        message = pickle.dumps((caller, method, arguments), protocol=5)
+        message = pickle.dumps((caller, ticket.timeout, method, arguments), protocol=5)
         future: Future[Any] = actor.call.remote(__version__, message, *shared).future()
         return future
 
@@ -140,8 +146,7 @@ class Crew:
 
     def _check_in(self) -> None:
         with self._checking_in:
-            # From a snapshot, since another thread may be adding one.
-            if not (tickets := [ticket for ref in self._tickets.valuerefs() if (ticket := ref())]):
+            if not (tickets := self._open_tickets()):
                 return
             check_in = CheckIn(
                 self.where,
@@ -153,6 +158,8 @@ class Crew:
             )
             try:
                 self.check_connected()
+                for leases in filter(None, (ticket.leases for ticket in tickets)):
+                    leases.renew()
                 self._reply = self.desk.ask("check_in", check_in, seconds=_ANSWER_SECONDS)
             except LoaderError as error:
                 self.trouble = error.with_traceback(None)
@@ -161,6 +168,10 @@ class Crew:
             else:
                 self.trouble = None
                 self._pass_on(self._reply, tickets)
+
+    def _open_tickets(self) -> list[Ticket]:
+        """From a snapshot, since another thread may be adding one."""
+        return [ticket for ref in self._tickets.valuerefs() if (ticket := ref())]
 
     def _pass_on(self, reply: Reply, tickets: list[Ticket]) -> None:
         for ticket in tickets:

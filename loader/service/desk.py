@@ -8,10 +8,10 @@ import ray
 from ray.exceptions import RayError
 
 from loader.service import names
-from loader.service.hiring import TrainerHiring
+from loader.service.hiring import TeamHiring, TrainerHiring
 from loader.service.manager import Manager, ServiceActor
 from loader.service.sizing import MOST_DEFAULT_WORKERS, default_local_workers
-from loader.service.spec import UNNAMED, ServiceSpec
+from loader.service.spec import UNNAMED, ServiceSpec, Team
 from workers.errors import ConfigError, LoaderError, WorkerError, suggest
 from workers.version import __version__
 
@@ -116,12 +116,12 @@ class ServiceDesk:
 
 
 class OwnDesk:
-    """On the user's cluster with no service, each trainer process manages workers of its own."""
+    """On the user's cluster with no service, each trainer process manages workers: its own, or its team's."""
 
     service = UNNAMED
 
-    def __init__(self) -> None:
-        self._hiring = TrainerHiring()
+    def __init__(self, team: Team | None) -> None:
+        self._hiring = TeamHiring(team) if team else TrainerHiring()
         self._manager = Manager(ServiceSpec(UNNAMED), self._hiring)
 
     def default_size(self) -> int:

@@ -17,8 +17,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from workers.cache_folder import CACHE_VARIABLE, cache_folder
 from workers.errors import WorkerError
-from workers.index_cache import CACHE_VARIABLE, cache_folder
 from workers.version import __version__
 
 SOCKET_NAME, LOCK_NAME, LOG_NAME = "supervisor.sock", "supervisor.lock", "supervisor.log"

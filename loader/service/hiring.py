@@ -1,5 +1,6 @@
 """Where workers are started, and whom they belong to."""
 
+import hashlib
 import secrets
 from typing import Any, Protocol
 
@@ -9,8 +10,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from loader.ranks import ranks_on_this_host
 from loader.service import names
 from loader.service.sizing import MOST_DEFAULT_WORKERS
-from loader.service.spec import ServiceSpec
+from loader.service.spec import UNNAMED, ServiceSpec, Team
 from workers.actor import OPTIONS, Actor
+from workers.version import __version__
 
 NODE_LABEL = "ray.io/node-id"
 
@@ -69,6 +71,30 @@ class ServiceHiring:
             "label_selector": labels | {NODE_LABEL: places[number % len(places)][1]},
             "fallback_strategy": [{"label_selector": labels}],  # for when that node is lost
         }
+
+
+class TeamHiring(ServiceHiring):
+    """Workers that a job's ranks find by name.
+
+    Each ends with the rank that started it; another starts it again.
+    """
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(ServiceSpec(UNNAMED))
+        self._name = hashlib.blake2b(f"{__version__} {team.name!a}".encode(), digest_size=8).hexdigest()
+        self._ranks = team.ranks
+
+    def default_size(self) -> int:
+        """From the whole cluster, so that all ranks come to the same."""
+        cpus = sorted(map(cpus_of, live_nodes()))
+        return max(min(sum(cpus[-self._ranks :]), MOST_DEFAULT_WORKERS), 1)
+
+    def inherited(self) -> int:
+        return 0
+
+    def start(self, number: int) -> Any:
+        named = names.lasting(f"team/{self._name}/worker-{number}") | {"lifetime": None}
+        return self._class.options(**named, **self._placement(number)).remote()
 
 
 class TrainerHiring:

@@ -13,8 +13,8 @@ from loader.service.register import Register
 from loader.service.reports import CheckIn, Reply, Roll
 from loader.service.spec import UNNAMED, ServiceSpec
 from loader.service.staff import Post, Staff
-from loader.settings import DEFAULT_TIMEOUT
 from workers.errors import ConfigError, LoaderError, suggest
+from workers.stores.retrying import DEFAULT_TIMEOUT
 from workers.version import __version__, require_version
 
 _TICK_SECONDS = 0.2

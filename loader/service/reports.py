@@ -14,6 +14,7 @@ class Terms(NamedTuple):
     data: str
     shuffle: bool
     seed: int | None
+    shuffle_window: int | None
     batch_size: int
     last_batch: str
     world_size: int

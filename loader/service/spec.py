@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from workers.arguments import whole_number
 from workers.errors import ConfigError
@@ -41,3 +42,10 @@ class ServiceSpec:
     name: str
     workers: WorkerSpec = field(default_factory=WorkerSpec)
     loaders: dict[str, bytes] = field(default_factory=dict)
+
+
+class Team(NamedTuple):
+    """Trainers that share workers on a cluster with no service."""
+
+    name: str
+    ranks: int

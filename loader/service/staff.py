@@ -90,7 +90,7 @@ class Staff:
             post.failed_starts = _MOST_FAILED_STARTS
         # Ray restarts a worker that crashes. This one was removed, lost its node or never started.
         elif isinstance(answer, ActorDiedError | ActorUnschedulableError):
-            post.failed_starts += 1
+            post.failed_starts += "owner has died" not in post.trouble  # as when a team's rank has finished
             post.actor = self._hiring.start(post.number)
             post.ask_at += _FAILED_START_PAUSE * post.cannot_start
 

@@ -24,9 +24,9 @@ from unittest import mock
 
 import psutil
 
-from loader.machine import memory_limit
 from loader.service.election import LOCK_NAME, LOG_NAME, SOCKET_NAME
 from loader.service.spec import UNNAMED, ServiceSpec
+from workers.machine import memory_limit
 from workers.version import __version__
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -2,11 +2,15 @@
 
 import secrets
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from loader.naming import NameManager
 from loader.ranks import Seat
 from loader.service.reports import LoaderReport, Terms
 from loader.stats import Stats
+
+if TYPE_CHECKING:
+    from loader.owners import Leaseholder
 
 
 @dataclass(eq=False)
@@ -23,6 +27,8 @@ class Ticket:
     seat: Seat | None = None
     terms: Terms | None = None
     conflict: str = ""
+    holds_shards: bool = False
+    leases: "Leaseholder | None" = None
     key: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def worker_name(self, number: int) -> str:

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from loader.settings import byte_size
 from loader.tensor_proto import TensorProto
 from loader.writing.encoders import new_encoder
 from loader.writing.frames import FRAMINGS
 from loader.writing.shards import Shards
 from loader.writing.staging import Staging
-from workers.arguments import explains_misspelling, is_integer, whole_number
+from workers.arguments import byte_size, explains_misspelling, is_integer, whole_number
 from workers.errors import ConfigError, DataError, StateError, suggest
 from workers.formats import parse_format
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from loader import Loader
+from loader import Dataset, Loader
 from tests.cluster import running_cluster
-from tests.helpers import digests, python_command, run
+from tests.helpers import digests, python_command, run, start
+from tests.kinds import write_kind
+from tests.stores import Front, files_in
 
 PREAMBLE = """
         import json, sys
@@ -50,7 +52,7 @@ def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed
 
         loader = Loader(Dataset(sys.argv[1], fields=MIXED_FIELDS), 100, workers=2)
         batches = loader.forever()
-        while not loader.stats()["pieces"]["object_store"]:
+        while not all(loader.stats()["pieces"][way] for way in ("segment", "object_store")):
             next(batches)
         dispatcher = loader._engine._hookup.pool._dispatcher
         (far,) = [peer for peer in dispatcher.roster.peers if not dispatcher.roster.is_near(peer)]
@@ -70,6 +72,30 @@ def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed
     assert run(python_command(script, mixed_folder), **cluster) == "0\n"
 
 
+def test_ranks_with_no_service_share_workers_so_that_each_shard_is_fetched_once(cluster, tmp_path):
+    script = f"""{PREAMBLE}
+        loader = Loader(Dataset(sys.argv[1]), 400, shuffle=True, rank=int(sys.argv[2]), world_size=2)
+        print(json.dumps(digests(loader)), flush=True)
+        input()
+        print(json.dumps([digest for _ in range(20) for digest in digests(loader)]))
+    """
+    folder = write_kind(tmp_path, "tfrecord", counts=[2000] * 8)
+    with Front(files_in(folder)) as web:
+        files = f"http://{web.address}/part-{{0..7}}.tfrecord"
+        run(python_command("import loader, sys; len(loader.Dataset(sys.argv[1]))", files), **cluster)
+        web.sent.clear()
+        ranks = [start(python_command(script, files, rank), **cluster) for rank in (0, 1)]
+        seen = [json.loads(rank.stdout.readline()) for rank in ranks]
+        assert web.sent.total() < 1.25 * sum(path.stat().st_size for path in folder.iterdir())
+        # The workers end with the rank that started them, and the other goes on.
+        seen = [
+            first + json.loads(rank.communicate("\n")[0]) for first, rank in zip(seen, ranks, strict=True)
+        ]
+    for rank in (0, 1):
+        expected = Loader(Dataset(folder), 400, shuffle=True, rank=rank, world_size=2, workers=0)
+        assert seen[rank] == digests(expected, epochs=21)
+
+
 def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster, mixed_folder, tmp_path):
     for number in range(16):
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
@@ -84,7 +110,7 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
         scans = ray.get([peer.actor.__ray_call__.remote(lambda a: a._worker.indexes.scans) for peer in peers])
         print(json.dumps([LOCAL_INDEXES.scans, sum(scans)]))
     """
-    caches = [Path(cluster["RAY_TMPDIR"], f"cache-{node}", "index-v1") for node in (0, 1)]
+    caches = [Path(cluster["RAY_TMPDIR"], f"cache-{node}", "index-v2") for node in (0, 1)]
     before = [len(list(cache.glob("*"))) for cache in caches]
     assert json.loads(run(python_command(script, tmp_path), **cluster)) == [0, 16]
     assert [len(list(cache.glob("*"))) for cache in caches] == [count + 16 for count in before]

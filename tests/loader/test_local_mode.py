@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.helpers import eventually, is_gone, python_command, run, start, supervised
-from tests.network import needs_network_namespace
+from tests.network import counting_way_out, needs_network_namespace
 
 TRAINER = """
     import sys
@@ -89,7 +89,7 @@ def test_ctrl_c_ends_everything_quietly(launch, mixed_folder, tmp_path, moment):
     sign = "gcs_server" if moment == "starting" else "ray::Actor"
     eventually(lambda: any(not is_gone(p) and p.name().startswith(sign) for p in supervised(tmp_path)), 60)
     if moment == "running":
-        eventually(lambda: list(tmp_path.glob("index-v1/*")))
+        eventually(lambda: list(tmp_path.glob("index-v2/*")))
     processes = supervised(tmp_path)
     folder = runtime_folder(processes[0])
     processes += psutil.Process(command.pid).children(recursive=True)
@@ -155,27 +155,16 @@ def test_a_fork_or_a_shutdown_of_ray_gives_an_error_and_no_hang(launch, mixed_fo
 
 @needs_network_namespace
 def test_it_listens_on_loopback_only_and_sends_nothing_out(mixed_folder, tmp_path):
-    # A network of its own, whose way out leads nowhere and counts what takes it.
-    network = """
-        sysctl -qw net.ipv6.conf.default.disable_ipv6=1 2>/dev/null
-        ip link set lo up && ip link add out type veth peer name far &&
-        ip link set out up && ip link set far up &&
-        ip address add 192.0.2.2/24 dev out && ip route add default via 192.0.2.1 && exec "$@"
-    """
     script = """
-        import json, socket, sys
+        import json, sys
         import psutil, ray
         from loader import Dataset, Loader
-
-        def sent():
-            return psutil.net_io_counters(pernic=True)["out"].packets_sent
+        from tests.network import packets_out, the_way_out_counts
 
         steps = len(list(Loader(Dataset(sys.argv[1], fields=["id"]), 100)))
         listening = {c.laddr.ip.removeprefix("::ffff:") for c in psutil.net_connections() if not c.raddr}
-        quiet = sent()
-        socket.socket(type=socket.SOCK_DGRAM).sendto(b"control", ("192.0.2.1", 9))
-        print(json.dumps([steps, sorted(listening), quiet, sent() > quiet]))
+        print(json.dumps([steps, sorted(listening), packets_out(), the_way_out_counts()]))
     """
     command = ["env", "-u", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "-u", "RAY_USAGE_STATS_ENABLED"]
-    command += ["unshare", "--net", "sh", "-c", network, "sh", *python_command(script, mixed_folder)]
+    command += [*counting_way_out(), *python_command(script, mixed_folder)]
     assert json.loads(run(command, SHARDLOADER_CACHE_DIR=tmp_path)) == [12, ["127.0.0.1"], 0, True]

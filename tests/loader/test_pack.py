@@ -24,7 +24,7 @@ def pictures(tmp_path):
     for name in ("dog/10.jpg", "dog/9.JPG", "cat/more/naïve one", "cat/.DS_Store"):
         (tmp_path / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "pictures" / name).write_bytes(JPEG + name.encode())
-    (tmp_path / "pictures/README.txt").write_text("about")
+    (tmp_path / "pictures/notes.txt").write_text("about")
     return tmp_path / "pictures"
 
 

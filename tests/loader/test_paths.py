@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from loader import ConfigError, DataError
+from loader import ConfigError, DataError, Dataset, Loader
 from loader.paths import expand
+from tests.helpers import digests
+from tests.kinds import WRITERS, open_kind, write_kind
 
 
 @pytest.fixture
@@ -66,8 +68,34 @@ def test_what_is_not_there_is_named(files):
             expand(pattern)
 
 
-@pytest.mark.parametrize("patterns", [[], "", None, [3], {"a", "b"}, b"a", "s3://key:secret@bucket/a"])
+@pytest.mark.parametrize(
+    "patterns", [[], "", None, [3], {"a", "b"}, b"a", b"s3://key:secret@bucket/a", "nfs://key:secret@a"]
+)
 def test_what_is_no_path_is_refused(patterns):
     with pytest.raises(ConfigError, match=r"^files ") as caught:
         expand(patterns)
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_an_untidy_folder_reads_like_a_clean_one(tmp_path, kind):
+    clean, untidy = write_kind(tmp_path / "clean", kind), tmp_path / "Mein Ordner (2) 猫"
+    (untidy / "_temporary").mkdir(parents=True)
+    for number, name in enumerate(["P 0", "P 1.TXT", "P 2.parquet", "P 3.JSON.GZ", "P 10.tfrecord"]):
+        (untidy / name).write_bytes((clean / f"part-{number}.{kind}").read_bytes())
+    (untidy / "P 4.empty").touch()
+    litter = "_SUCCESS _metadata _committed_12 .DS_Store ._P .P.crc x.crc x.idx x.INDEX README.md Thumbs.db"
+    for name in [*litter.split(), "dataset_info.json", "state.json", "_temporary/0", "P 0:Zone.Identifier"]:
+        (untidy / name).write_text("litter")
+    expected = digests(Loader(open_kind(clean, kind), 64, shuffle=True, workers=0))
+    assert digests(Loader(open_kind(untidy, kind), 64, shuffle=True, workers=0)) == expected
+
+
+def test_compressed_and_plain_files_can_share_a_dataset_but_formats_cannot(tmp_path):
+    paths = [
+        write_kind(tmp_path, kind, counts=[2]) / f"part-0.{kind}"
+        for kind in ("jsonl", "jsonl.zst", "parquet")
+    ]
+    assert [record["id"] for record in Dataset(paths[:2])] == [0, 1, 0, 1]
+    with pytest.raises(DataError, match=r"is a parquet file, but .* is jsonl"):
+        len(Dataset(paths))

@@ -46,6 +46,7 @@ def test_signatures_show_the_real_options():
         "files",
         "fields",
         "format",
+        "filesystem",
         "message",
         "descriptors",
     ]

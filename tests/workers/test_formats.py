@@ -2,7 +2,6 @@ import gzip
 import os
 import random
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -181,11 +180,16 @@ def test_random_damage_gives_a_loader_error_or_a_batch_and_nothing_else(path, co
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"label,text\n1,hello\n", "no known format.*'tfrecord', 'recordio'"),
+        (b"label,text\n1,hello\n", "no known format.*'tfrecord', .*'parquet'"),
         (bytes(100), "no known format"),
         (b"\1", "no known format"),
-        (gzip.compress(b"".join(FRAMES["tfrecord"]), mtime=0), "gzip-compressed"),
-        (zlib.compress(b"".join(FRAMES["tfrecord"])), "zlib-compressed"),
+        (gzip.compress(b"label,text", mtime=0), "no known format once read as gzip: it begins b'label"),
+        (b"PK\3\4", "zip or .npz archive. Unpack it"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"<!DOCTYPE html><title>Sign in", "failed download"),
+        (b'[{"a": 1}, {"a": 2}]', "JSON array"),
+        (b"\x80\x04\x95", "pickle"),
+        (b"\x89PNG\r\n\x1a\n", "naming their folder"),
     ],
 )
 def test_a_file_in_no_known_format_is_refused(path, content, message):

@@ -1,17 +1,24 @@
+import hashlib
+import itertools
 import os
+import struct
+import zlib
 
+import google_crc32c
 import pytest
 
 from loader import DataError, Dataset, Loader
 from loader.pool import LOCAL_INDEXES
-from tests.writers import example, write_tfrecord
+from tests.helpers import python_command, start
+from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
+from tests.writers import example, tfrecord_frame, write_tfrecord
 from workers.formats import mapped_files
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDLOADER_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "index-v1"
+    return tmp_path / "cache" / "index-v2"
 
 
 @pytest.fixture
@@ -86,3 +93,50 @@ def test_more_files_than_may_be_mapped_are_all_read(tmp_path, cache, monkeypatch
     loader = Loader(Dataset(paths), 7, shuffle=True, workers=0)
     for _ in range(2):
         assert sorted(i for batch in loader for i in batch["id"][batch.mask]) == list(range(600))
+
+
+def test_an_index_from_version_1_of_the_cache_is_used_without_a_scan(path, cache):
+    content, status = path.read_bytes(), path.stat()
+    last = len(content) - 4096
+    digest = hashlib.blake2b(b"".join(content[at : at + 4096] for at in (0, last // 2, last)), digest_size=16)
+    sizes = (len(tfrecord_frame(example(id=[i]))) for i in range(10_000))
+    body = struct.pack("<10001q", 0, *itertools.accumulate(sizes))
+    fields = (
+        status.st_size,
+        status.st_mtime_ns,
+        digest.digest(),
+        b"tfrecord",
+        10_000,
+        google_crc32c.value(body),
+    )
+    header = struct.pack("<8sQq16s32sQI", b"SLINDEX1", *fields)
+    entry = cache.with_name("index-v1") / hashlib.blake2b(bytes(path), digest_size=16).hexdigest()
+    entry.parent.mkdir(parents=True)
+    entry.write_bytes(header + struct.pack("<I", zlib.crc32(header)) + body)
+    assert [read(path), read(path)] == [(TOTAL, 0), (TOTAL, 0)]
+    assert len(os.listdir(cache)) == 1
+
+
+def test_ranks_that_start_at_once_leave_one_sound_entry_for_each_file(tmp_path, cache):
+    folder = write_kind(tmp_path / "data", "tar.xz", counts=[20] * 30)
+    script = "import loader, sys; print(flush=True); input(); print(len(loader.Dataset(sys.argv[1])))"
+    ranks = [start(python_command(script, folder)) for _ in range(4)]
+    for rank in ranks:
+        rank.stdout.readline()
+    for rank in ranks:
+        print(file=rank.stdin, flush=True)
+    assert [rank.communicate() for rank in ranks] == [("600\n", "")] * 4
+    before = LOCAL_INDEXES.scans
+    assert len(list(Dataset(folder))) == 600
+    assert (len(os.listdir(cache)), LOCAL_INDEXES.scans) == (30, before)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl.zst", "npy", "mdb"])
+def test_other_formats_need_no_writable_cache_and_name_a_file_that_changes(tmp_path, cache, kind):
+    cache.parent.touch()
+    batches = Loader(open_kind(write_kind(tmp_path / "data", kind), kind), 100, workers=0).forever()
+    for batch in itertools.islice(batches, 3):
+        assert_holds_its_records(batch)
+    (tmp_path / f"data/part-3.{kind}").write_bytes(WRITERS[kind](range(99)))
+    with pytest.raises(DataError, match=f"part-3.{kind}: is no longer the file"):
+        list(itertools.islice(batches, 12))

@@ -1,6 +1,15 @@
-"""Files written by the real tools, against what their own readers returned."""
+"""Files written by the real tools, against what their own readers returned.
+
+These differ on purpose:
+- a file that is cut off is refused, where SINGA stops silently;
+- an InsightFace file gives its pictures only, unless format="recordio" asks for every record;
+- a Datum's or SINGA record's pixels and sizes are one field, `image`;
+- a struct's members go by dotted names;
+- ONNX's segment, which onnx refuses, is read.
+"""
 
 import hashlib
+import itertools
 
 import numpy as np
 import pytest
@@ -9,13 +18,8 @@ from loader import DataError, Dataset, Field, Loader, TensorProto
 from tests.reference import REFERENCE, needs_reference, reference_cases
 
 
-def cases(readable):
-    def is_wanted(expected):
-        is_framed = expected["format"] in ("tfrecord", "recordio", "singa_kvfile", "singa_binfile")
-        is_readable = not expected["extra"].get("compression")
-        return is_framed and is_readable == readable and expected["payload"] != "sequence_example"
-
-    return reference_cases(is_wanted)
+def formats(*names):
+    return reference_cases(lambda e: e["format"] in names and e["payload"] != "sequence_example")
 
 
 def assert_matches(value, expected):
@@ -55,7 +59,9 @@ def assert_record_matches(record, expected):
         assert_matches(value, expected[name])
 
 
-@pytest.mark.parametrize(("path", "expected"), cases(readable=True))
+@pytest.mark.parametrize(
+    ("path", "expected"), formats("tfrecord", "recordio", "singa_kvfile", "singa_binfile")
+)
 def test_a_file_reads_as_its_own_reader_read_it(path, expected, tmp_path):
     if expected["reader_error"]:
         with pytest.raises(DataError) as caught:
@@ -70,7 +76,7 @@ def test_a_file_reads_as_its_own_reader_read_it(path, expected, tmp_path):
         (tmp_path / "whole").write_bytes(path.read_bytes()[: caught.value.offset])
         path = tmp_path / "whole"
 
-    data = Dataset(path)
+    data = Dataset(path, format="recordio" if "image_keys" in expected["extra"] else None)
     assert len(data) == expected["record_count"]
     for number, record in enumerate(expected["records"]):
         assert_record_matches(data[number], record)
@@ -87,7 +93,7 @@ def same(found, value):
 
 def assert_actors_agree(data):
     with Loader(data, 8, shuffle=True, workers=2) as loader:
-        for batch in loader:
+        for batch in itertools.islice(loader, 40):
             for row, number in enumerate(batch.index):
                 for name, value in data[number].items():
                     found = batch[name][row]
@@ -96,10 +102,66 @@ def assert_actors_agree(data):
                     assert same(found, value)
 
 
-@pytest.mark.parametrize(("path", "expected"), cases(readable=False))
-def test_what_is_not_supported_is_refused_and_not_misread(path, expected):
-    with pytest.raises(DataError, match="compressed"):
-        list(Dataset(path))
+@pytest.mark.parametrize(("path", "expected"), reference_cases(lambda e: "image_keys" in e["extra"]))
+def test_an_insightface_file_gives_its_pictures_only(path, expected):
+    first, stop = expected["extra"]["image_keys"]
+    places = [place for key, _, place in expected["extra"]["index"] if first <= key < stop]
+    for record, place in zip(Dataset(path), places, strict=True):
+        assert_record_matches(record, expected["records"][place])
+
+
+@pytest.mark.parametrize(("path", "expected"), formats("webdataset", "idx", "lmdb"))
+def test_members_rows_and_datums_read_as_their_own_readers_read_them(path, expected):
+    data = Dataset(path)
+    assert len(data) == expected["record_count"]
+    for record, described in zip(data, expected["records"], strict=False):
+        if expected["payload"] == "datum":  # whose pixels and sizes are one field here
+            image = record.pop("image")
+            if described.pop("encoded", None) is None:
+                record |= dict(zip(("channels", "height", "width"), np.int32(image.shape), strict=True))
+            record["data"] = bytes(image)
+        assert_record_matches(record, described)
+    if expected["format"] == "idx":
+        assert_matches(np.stack([record["data"] for record in data]), expected["extra"]["whole"])
+    if len({tuple(record) for record in expected["records"]}) == 1:  # else a batch needs defaults
+        assert_actors_agree(data)
+
+
+def assert_value_matches(value, expected):
+    if expected is None:
+        assert value is None
+    elif expected["dtype"] == "list":
+        for item, described in zip(value, expected["values"], strict=True):
+            assert_value_matches(item, described)
+    elif isinstance(value, int):  # in a list with nulls
+        assert [value] == expected["values"]
+    else:
+        assert list(np.shape(value)) == expected["shape"]
+        assert_matches(value, expected)
+
+
+@pytest.mark.parametrize(("path", "expected"), formats("parquet", "arrow_file", "arrow_stream"))
+def test_columns_read_as_pyarrow_read_them(path, expected):
+    data, types = Dataset(path), expected["extra"]["types"]
+    assert (len(data), list(data.schema)) == (expected["record_count"], list(types))
+    for number, described in enumerate(expected["records"]):
+        for name, value in described.items():
+            if types[name].startswith("struct"):  # a picture's own name gives its bytes
+                members = Dataset(path, fields={key: f"{name}.{key}" for key in value["fields"]})[number]
+                for key, member in value["fields"].items():
+                    assert_value_matches(members[key], member)
+                value = value["fields"]["bytes"]
+            assert_value_matches(data[number][name], value)
+    if "nulls" not in path.name and "list_columns" not in path.name:  # which need defaults in a batch
+        assert_actors_agree(data)
+
+
+@needs_reference
+def test_every_kind_of_reference_file_has_a_test_here():
+    assert {case.values[1]["format"] for case in reference_cases(bool)} == {
+        *("tfrecord", "recordio", "singa_kvfile", "singa_binfile", "onnx", "webdataset", "idx", "lmdb"),
+        *("parquet", "arrow_file", "arrow_stream"),
+    }
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,14 @@
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 
 from workers.buffers import Memory
 from workers.errors import DataError, FileError, RowError
 from workers.files import Stamp, open_file
+from workers.folders import below
+from workers.stores.base import Url
 
 
 def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> Memory:
@@ -15,20 +18,21 @@ def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> M
     path = _confined(row, entries.get("location", ""), folder)
     try:
         with open_file(path) as file:
-            data = file.map()
+            size = file.stamp.size
+            start = _number(row, entries, "offset", 0)
+            stop = start + _number(row, entries, "length", max(size - start, 0))
+            data = file.read(start, stop) if file.is_remote else file.map()[start:stop]
         is_intact = "checksum" not in entries or entries["checksum"].lower() == _sha1(path, file.stamp)
     except DataError as error:
         raise FileError(row, error) from None
     if not is_intact:
         raise RowError(row, f"its external data, {path}, fails its SHA-1 checksum. Copy that file again.")
-    start = _number(row, entries, "offset", 0)
-    stop = start + _number(row, entries, "length", max(len(data) - start, 0))
-    if stop > len(data):
+    if stop > size:
         raise RowError(
             row,
-            f"its external data ends at byte {stop:,} of {path}, which has {len(data):,}. Copy it again.",
+            f"its external data ends at byte {stop:,} of {path}, which has {size:,}. Copy it again.",
         )
-    return data[start:stop]
+    return data
 
 
 def _confined(row: int, location: str, folder: str | None) -> str:
@@ -36,8 +40,12 @@ def _confined(row: int, location: str, folder: str | None) -> str:
         raise RowError(
             row, f"its values are in the file {location!r}. Read it from its own file, to find that."
         )
-    root = os.path.realpath(folder)
-    if location and "\0" not in location and not os.path.isabs(location):
+    root = folder if isinstance(folder, Url) else os.path.realpath(folder)
+    is_relative = location and "\0" not in location and not os.path.isabs(location)
+    if is_relative and isinstance(folder, Url):
+        if not re.search(r"(^|/)\.\.(/|$)|[%?#\\]", location):  # a server may read more into those
+            return below(folder, location)
+    elif is_relative:
         path = os.path.realpath(os.path.join(root, location))
         if os.path.commonpath([root, path]) == root != path:
             return path

@@ -12,13 +12,26 @@ from workers.decoders.base import FolderOf, Program, Sampler, typed
 from workers.fields import ItemType
 from workers.native import kernels
 
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
 _PICTURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*")
 
 
 @dataclass(frozen=True)
 class PlainDecoder:
     kernel: kernels.Decoder
-    types: dict[str, ItemType]  # in the order of the kernel's columns
+    types: dict[str, ItemType]  # in the order of the kernel's columns, after which come the keys
     has_free_names = False
 
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
@@ -34,6 +47,7 @@ class PlainDecoder:
 
 
 RAW = PlainDecoder(kernels.RawDecoder(), {"data": bytes})
+KEY_VALUE = PlainDecoder(kernels.RawDecoder(), {"data": bytes, "key": bytes})
 IMAGE_HEADER = PlainDecoder(
     kernels.ImageHeaderDecoder(),
     {"data": bytes, "label": np.dtype("float32"), "id": np.dtype("uint64"), "id2": np.dtype("uint64")},

@@ -7,24 +7,25 @@ import numpy as np
 
 from workers.buffers import fresh
 from workers.columns import Column, gather
-from workers.conform import Stored
+from workers.conform import STEP_LENGTHS, Stored
 from workers.decoders import example
 from workers.decoders.base import FolderOf, Program, Sampler, decode_strings, typed
 from workers.decoders.descriptors import message_class
 from workers.decoders.message_table import MessageTable
 from workers.errors import RowError
-from workers.fields import ItemType
-from workers.messages import SequenceNames
+from workers.fields import Field, ItemType
+from workers.limits import Limits
+from workers.messages import Payload, SequenceNames
 
 # Before a list's name it tells the list from a context feature, and after it gives each step's count.
-_PREFIX, _SUFFIX = "feature_lists/", "/step_lengths"
+_PREFIX, _SUFFIX = "feature_lists/", STEP_LENGTHS
 
 
-def sequence_names(sample: Sampler, wanted: Collection[str]) -> SequenceNames | None:
-    """None if no feature list is in the sample or asked for."""
+def example_or_sequence(sample: Sampler, fields: list[Field], limits: Limits) -> Payload:
+    """Plain Examples, unless a feature list is in the sample or asked for."""
     lists = example.keys_in(sample, example.FEATURE_LISTS)
-    if not lists and not any(name.startswith(_PREFIX) for name in wanted):
-        return None
+    if not lists and not any(str(field.source).startswith(_PREFIX) for field in fields):
+        return "example"
     return SequenceNames(tuple(lists), frozenset(example.keys_in(sample, example.FEATURES)))
 
 

@@ -61,7 +61,7 @@ class SingaDecoder:
                 if other in numbers:
                     _refuse_other_kind(image, typed(columns[numbers[other]], _UINT8), home, other)
                 dims = typed(columns[numbers["shape"]], _INT32)
-                stored["image"] = Stored(image) if image_type is bytes else _shaped(image, dims)
+                stored["image"] = Stored(image) if image_type is bytes else shaped_image(image, dims, "singa")
             return stored
 
         return Program(table.build(), extract, {"image": numbers[home]})
@@ -90,7 +90,7 @@ def bare_record_shown_by(payloads: list[bytes]) -> str | None:
     return None
 
 
-def _shaped(image: Column, dims: Column) -> Stored:
+def shaped_image(image: Column, dims: Column, container: str) -> Stored:
     misfits = (dims.counts > 0) & (shape_sizes(dims) != image.counts)
     if misfits.any():
         row = int(misfits.argmax())
@@ -98,7 +98,7 @@ def _shaped(image: Column, dims: Column) -> Stored:
         raise RowError(
             row,
             f"has {image.counts[row]:,} values, but the record gives its shape as {shape}. Write the record "
-            "again, or get the bytes with format='singa/raw'.",
+            f"again, or get the bytes with format='{container}/raw'.",
             "image",
         )
     return Stored(image, dims)

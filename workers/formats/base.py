@@ -1,23 +1,29 @@
 """The seam for file formats: index a file, and turn record numbers into columns."""
 
-from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Protocol
 
-from workers.buffers import Allocate
+import numpy as np
+
+from workers.buffers import Allocate, fresh
 from workers.columns import Column, Numbers
+from workers.conform import Stored, conform_all, conform_one
+from workers.content import Content
 from workers.errors import DataError, RowError
-from workers.files import OpenFile
-from workers.messages import Catalog, FileSummary, Piece, Schema, Selection
-
-# The index of an open file; raises if the file is no longer as summarised.
-FindIndex: TypeAlias = Callable[[OpenFile, FileSummary], Numbers]
+from workers.formats.catalog_files import CatalogFiles
+from workers.formats.held_shards import Claim
+from workers.messages import Index, Piece, Schema, Selection
 
 
 class Reader(Protocol):
-    """Reads one catalog's records, numbered through its files. For one thread at a time."""
+    """Reads one catalog's records, numbered through its files. For one thread at a time, except `claim`."""
 
     def describe(self, selection: Selection) -> Schema:
         """Infer the schema. The result depends on the data and the selection alone."""
+
+    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
+        """On the records' shards, and the shards numbered `near`. None if it holds no shards."""
 
     def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
         """Decode records in the order given, up to the first bad one, into memory from `allocate`."""
@@ -29,29 +35,48 @@ class Reader(Protocol):
         """An error that gives a record's place, made without reading the record."""
 
 
-def read_up_to_fault(
-    decode: Callable[[Numbers], dict[str, Column]],
-    records: Numbers,
-    place: Callable[[RowError, int], DataError],
-) -> Piece:
-    """`Reader.read`, from a `decode` that raises for a bad row. `place` is given that row's record number."""
-    error = None
-    # Each stage reports its own first fault, and a later stage may still find an earlier one.
-    while True:
+class ConformingReader(ABC):
+    """A `Reader`, from a way to get values as they are stored."""
+
+    @abstractmethod
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> Mapping[str, Stored]:
+        """By source name. Raises a RowError for a bad row."""
+
+    @abstractmethod
+    def place(self, fault: RowError, record: int) -> DataError:
+        """The error as users see it, given the number of the record in its row."""
+
+    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
+        return None
+
+    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+        error = None
+        # Each stage reports its own first fault, and a later stage may still find an earlier one.
+        while True:
+            try:
+                columns = conform_all(self.stored(schema, records, allocate), schema.fields, allocate)
+                return Piece(columns, len(records), error)
+            except RowError as fault:
+                error = self.place(fault, int(records[fault.row]))
+                records = records[: fault.row]
+
+    def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         try:
-            return Piece(decode(records), len(records), error)
+            return conform_one(self.stored(schema, np.array([record], np.int64), fresh), schema.fields)
         except RowError as fault:
-            error = place(fault, int(records[fault.row]))
-            records = records[: fault.row]
+            raise self.place(fault, record) from None
+
+    def blame(self, record: int, problem: str) -> DataError:
+        return self.place(RowError(0, problem), record)
 
 
 class Container(Protocol):
     @property
     def name(self) -> str: ...
 
-    def recognises(self, file: OpenFile) -> bool: ...
+    def recognises(self, content: Content) -> bool: ...
 
-    def index(self, file: OpenFile) -> Numbers:
-        """Where each record starts, then the file's size. Raises a DataError if the file is damaged."""
+    def index(self, content: Content) -> Index:
+        """Raises a DataError if the file is damaged."""
 
-    def reader(self, catalog: Catalog, find_index: FindIndex) -> Reader: ...
+    def reader(self, files: CatalogFiles) -> Reader: ...

@@ -1,7 +1,8 @@
 """Words the faults that the native kernels report."""
 
+from workers.columns import Numbers
+from workers.content import Content
 from workers.errors import DataError, RowError
-from workers.files import OpenFile
 from workers.native import kernels
 
 Kind = kernels.FaultKind
@@ -13,14 +14,16 @@ _DAMAGE = {
     Kind.PART_ORDER: "the parts of a split record are out of order",
     Kind.MALFORMED_MESSAGE: "the sequence is cut off or damaged here, or holds other things than tensors",
     Kind.EMPTY_VALUE: "the record's value is empty, which SINGA never writes",
+    Kind.TAR_HEADER: "a tar header here or just after is damaged",
 }
 
 
-def scan_error(fault: kernels.Fault, file: OpenFile, container: str) -> DataError:
+def scan_error(fault: kernels.Fault, content: Content, container: str, left: int) -> DataError:
+    """`left` is how many bytes there are from the fault's offset on."""
     kind, record, offset, needed = fault.args
     if kind is Kind.CUT_OFF:
         problem = (
-            f"the record needs at least {needed:,} bytes, but only {file.stamp.size - offset:,} are left, so "
+            f"the record needs at least {needed:,} bytes, but only {left:,} are left, so "
             "the file is cut off or the record's length is damaged"
         )
     else:
@@ -30,9 +33,25 @@ def scan_error(fault: kernels.Fault, file: OpenFile, container: str) -> DataErro
     else:
         remedy = (
             f"Copy or write the file again; or, to keep only the {record:,} whole records before this one, "
-            f"truncate a copy to {offset} bytes."
+            f"truncate a {'decompressed ' * bool(content.compression)}copy to {offset} bytes."
         )
-    return DataError(f"{problem}. {remedy}", path=file.path, record=record, offset=offset)
+    return DataError(f"{problem}. {remedy}", path=content.path, record=record, offset=offset)
+
+
+def too_large(content: Content, size: int, record: int, offset: int | None) -> DataError:
+    problem = f"the record takes {size:,} bytes or more, {content.limits.exceeded('record_size')}"
+    return DataError(problem, path=content.path, record=record, offset=offset)
+
+
+def check_record_sizes(content: Content, sizes: Numbers, offsets: Numbers | None = None) -> int:
+    """Gives the largest."""
+    largest = int(sizes.max(initial=0))
+    if largest > content.limits.record_size:
+        record = int((sizes > content.limits.record_size).argmax())
+        raise too_large(
+            content, int(sizes[record]), record, None if offsets is None else int(offsets[record])
+        )
+    return largest
 
 
 def row_error(fault: kernels.Fault, container: str) -> RowError:
@@ -43,7 +62,10 @@ def row_error(fault: kernels.Fault, container: str) -> RowError:
     elif kind is Kind.SHORT_HEADER:
         problem = f"the record is shorter than its image header, which needs {needed:,} bytes. {as_bytes}"
     elif kind is Kind.INDEX_MISMATCH:
-        problem = "the record's length has changed since the file was indexed. Copy or write the file again."
+        problem = (
+            "the record's length isn't what the index has. If the file has an .idx file, that is wrong: "
+            "remove it. Otherwise copy or write the file again."
+        )
     else:
         problem = f"{_DAMAGE[kind]}, so the file is damaged. Copy or write it again."
     return RowError(row, problem)

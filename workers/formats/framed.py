@@ -6,75 +6,98 @@ from dataclasses import dataclass
 import numpy as np
 
 from workers.buffers import Allocate, fresh
-from workers.columns import Column, Numbers
-from workers.conform import Stored, conform_all, conform_one
+from workers.columns import Numbers
+from workers.conform import Stored
+from workers.content import Content
 from workers.decoders import decoder_of
 from workers.decoders.base import Program
 from workers.errors import DataError, RowError
-from workers.files import OpenFile
-from workers.formats.base import FindIndex, Reader, read_up_to_fault
-from workers.formats.faults import scan_error
-from workers.formats.mapped_files import MappedFiles
+from workers.formats.base import ConformingReader, Reader
+from workers.formats.catalog_files import CatalogFiles
+from workers.formats.faults import check_record_sizes
+from workers.formats.frame_access import Frames, HeldFrames, MappedFrames, Stretch
+from workers.formats.held_shards import Claim, HeldShards
 from workers.formats.sampling import describe
-from workers.messages import Catalog, Piece, Schema, Selection
+from workers.formats.scanning import scan
+from workers.inference import spread
+from workers.messages import Index, Schema, Selection
 from workers.native import kernels
+from workers.shards import cut
 
 _MOST_SCHEMAS = 16
 
 
 @dataclass(frozen=True)
 class FramedContainer:
-    """`guess_payloads` names the decoders that could fit some payloads; more than one is ambiguous."""
+    """`guess_payloads` names the decoders that could fit some payloads; more than one is ambiguous.
+
+    Its index has where each record starts, then where the last ends.
+    """
 
     name: str
     framing: kernels.Framing
-    recognises: Callable[[OpenFile], bool]
+    recognises: Callable[[Content], bool]
     guess_payloads: Callable[[list[bytes]], list[str]]
 
-    def index(self, file: OpenFile) -> Numbers:
-        try:
-            return kernels.scan_frames(self.framing, file.map())
-        except kernels.Fault as fault:
-            raise scan_error(fault, file, self.name) from None
+    def index(self, content: Content) -> Index:
+        return index_of_frames(scan(content, self.framing, self.name), content)
 
-    def reader(self, catalog: Catalog, find_index: FindIndex) -> Reader:
-        return FramedReader(self, catalog, find_index)
+    def load(self, content: Content, index: Index, records: range, wanted: None) -> Stretch:
+        offsets = index.numbers[records.start : records.stop + 1]
+        start, stop = int(offsets[0]), int(offsets[-1])
+        is_all = content.compression and len(records) == index.count
+        return Stretch(content.whole()[start:stop] if is_all else content.read(start, stop), offsets - start)
+
+    def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
+        return int(index.numbers[record]), None
+
+    def reader(self, files: CatalogFiles) -> Reader:
+        return FramedReader(self, files)
 
 
-class FramedReader:
-    def __init__(self, container: FramedContainer, catalog: Catalog, find_index: FindIndex) -> None:
+def index_of_frames(offsets: Numbers, content: Content) -> Index:
+    return Index(offsets, cut(offsets), largest=check_record_sizes(content, np.diff(offsets), offsets))
+
+
+class FramedReader(ConformingReader):
+    def __init__(self, container: FramedContainer, files: CatalogFiles) -> None:
         self._container = container
-        self._catalog = catalog
-        self._files = MappedFiles(catalog, container.framing, find_index)
+        self._files = files
+        self._catalog = files.catalog
         self._decodings: dict[str, _Decoding] = {}
+        self._shards = shards = HeldShards(files, container.load) if files.catalog.is_held else None
+        self._frames = (
+            self._held_frames(shards, lambda records: shards.get(records, None))
+            if shards
+            else MappedFrames(files, container.framing, container.locate)
+        )
 
     def describe(self, selection: Selection) -> Schema:
-        return describe(self._catalog, self._files, selection, self._container.guess_payloads)
+        catalog, frames = self._catalog, self._frames
+        if self._shards:
+            records, sampled = self._shards.sample(None)
+            frames = self._held_frames(self._shards, lambda _: sampled)
+        else:
+            records = spread(catalog.count, sum(file.size for file in catalog.files))
+        return describe(catalog, frames, records, selection, self._container.guess_payloads)
 
-    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        def decode(rows: Numbers) -> dict[str, Column]:
-            return conform_all(
-                self._decoding(schema).run(self._files, rows, allocate), schema.fields, allocate
-            )
+    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
+        return self._shards.claim(records, near, None) if self._shards else None
 
-        return read_up_to_fault(decode, records, self._files.place)
-
-    def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
-        try:
-            stored = self._decoding(schema).run(self._files, np.array([record], np.int64), fresh)
-            return conform_one(stored, schema.fields)
-        except RowError as fault:
-            raise self._files.place(fault, record) from None
-
-    def blame(self, record: int, problem: str) -> DataError:
-        return self._files.place(RowError(0, problem), record)
-
-    def _decoding(self, schema: Schema) -> "_Decoding":
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         if schema.key not in self._decodings:
             if len(self._decodings) == _MOST_SCHEMAS:
                 del self._decodings[next(iter(self._decodings))]
             self._decodings[schema.key] = _Decoding(schema)
-        return self._decodings[schema.key]
+        return self._decodings[schema.key].run(self._frames, records, allocate)
+
+    def place(self, fault: RowError, record: int) -> DataError:
+        return self._frames.place(fault, record)
+
+    def _held_frames(
+        self, shards: HeldShards[Stretch], get: Callable[[Numbers], dict[int, Stretch]]
+    ) -> Frames:
+        return HeldFrames(self._files, self._container.framing, self._container.locate, shards.layout, get)
 
 
 class _Decoding:
@@ -90,7 +113,7 @@ class _Decoding:
         }
         self._nothing_lent = [fresh(0)] * (len(self._program.kernel.widths) + 1)
 
-    def run(self, files: MappedFiles, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+    def run(self, files: Frames, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         lent = list(self._nothing_lent)
         for number, row_bytes in self._row_bytes.items():
             # Too little costs a copy, while pages that stay untouched cost nothing.

@@ -1,20 +1,16 @@
-"""A catalog's files, mapped as they are needed, for the native kernels to read."""
+"""A catalog's files on a disk, mapped as they are needed."""
 
-import os
-import resource
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from workers.buffers import Memory
-from workers.columns import Column, Numbers, offsets_of
-from workers.errors import DataError, FileError, RowError
-from workers.files import Stamp, current_stamp, open_file
-from workers.formats.base import FindIndex
-from workers.formats.faults import row_error
-from workers.messages import Catalog
-from workers.native import kernels
+from workers.columns import Numbers
+from workers.content import Content
+from workers.errors import DataError, FileError
+from workers.files import Stamp, current_stamp
+from workers.formats.catalog_files import CatalogFiles
+from workers.messages import Index
 
 # Linux allows a process 65,530 mappings, and a file may take two.
 _MOST_MAPPED = 12_000
@@ -26,59 +22,24 @@ _CHECK_SECONDS = 2.0
 
 
 class MappedFiles:
-    def __init__(self, catalog: Catalog, framing: kernels.Framing, find_index: FindIndex) -> None:
-        self._catalog = catalog
-        self._find_index = find_index
-        self._table = kernels.FileTable(framing, len(catalog.files))
-        self._starts = offsets_of(np.array([file.count for file in catalog.files], np.int64))
-        self._mapped: dict[int, tuple[Stamp, Numbers]] = {}  # oldest first
-        self._checked_at = np.full(len(catalog.files), -np.inf)
-        self._is_cold = True
+    """`attach` maps a file for the reader, and `detach` lets it go."""
 
-    def __len__(self) -> int:
-        return int(self._starts[-1])
+    def __init__(
+        self,
+        files: CatalogFiles,
+        attach: Callable[[int, Content, Index], None],
+        detach: Callable[[int], object],
+    ) -> None:
+        self._files = files
+        self._attach = attach
+        self._detach = detach
+        self._mapped: dict[int, Stamp] = {}  # oldest first
+        self._checked_at = np.full(len(files.catalog.files), -np.inf)
 
-    def decode(self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]) -> list[Column]:
-        """The kernel's columns, then the keys. Raises a RowError for the first damaged record."""
-        files = np.searchsorted(self._starts, records, side="right") - 1
-        self._prepare(files)
-        reads_before = _storage_reads()
-        try:
-            columns = self._table.decode(kernel, files, records - self._starts[files], lent, self._is_cold)
-        except kernels.Fault as fault:
-            raise row_error(fault, self._catalog.container) from None
-        # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
-        self._is_cold = _storage_reads() > reads_before
-        return [Column(*arrays) for arrays in columns]
-
-    def folder_of(self, record: int) -> str:
-        return os.path.dirname(self._catalog.files[self._file_of(record)].path)
-
-    def place(self, error: RowError, record: int) -> DataError:
-        """The error as users see it, given the number of the record in its row."""
-        if isinstance(error, FileError):
-            return error.cause
-        number = self._file_of(record)
-        if number not in self._mapped:
-            try:
-                self._map(number)
-            except DataError as cause:
-                return cause
-        within = int(record - self._starts[number])
-        return DataError(
-            error.problem,
-            path=self._catalog.files[number].path,
-            record=within,
-            offset=int(self._mapped[number][1][within]),
-            field=error.field,
-        )
-
-    def _file_of(self, record: int) -> int:
-        return int(np.searchsorted(self._starts, record, side="right")) - 1
-
-    def _prepare(self, files: Numbers) -> None:
+    def prepare(self, numbers: Numbers) -> None:
+        """Have each row's file attached, and unchanged. Raises a FileError for one that can't be."""
         is_needed = np.zeros(len(self._checked_at), bool)
-        is_needed[files] = True
+        is_needed[numbers] = True
         due = np.flatnonzero(is_needed)
         now = time.monotonic()
         if len(due) > _ALWAYS_CHECKED:
@@ -87,29 +48,22 @@ class MappedFiles:
             try:
                 self._map(number)
             except DataError as error:
-                raise FileError(int((files == number).argmax()), error) from None
+                raise FileError(int((numbers == number).argmax()), error) from None
         self._checked_at[due] = now
         if (excess := len(self._mapped) - _MOST_MAPPED) > 0:
             for number in [number for number in self._mapped if not is_needed[number]][:excess]:
                 self._unmap(number)
 
     def _map(self, number: int) -> None:
-        summary = self._catalog.files[number]
         if number in self._mapped:
-            if self._mapped[number][0] == current_stamp(summary.path):
+            if self._mapped[number] == current_stamp(self._files.catalog.files[number].path):
                 return
             self._unmap(number)
-        with open_file(summary.path) as file:
-            offsets = self._find_index(file, summary)
-            self._table.attach(number, file.map(), offsets)
-        self._mapped[number] = (file.stamp, offsets)
+        with self._files.opened(number) as (content, index):
+            self._attach(number, content, index)
+        self._mapped[number] = content.file.stamp
 
     def _unmap(self, number: int) -> None:
-        self._table.detach(number)
+        self._detach(number)
         self._checked_at[number] = -np.inf
         del self._mapped[number]
-
-
-def _storage_reads() -> int:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_inblock + usage.ru_majflt

@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from workers.columns import Numbers
+from workers.content import Content
 from workers.decoders.descriptors import message_class
 from workers.decoders.tensor_types import BY_CODE, STRING
-from workers.files import OpenFile
-from workers.formats.framed import FramedContainer
+from workers.formats.framed import FramedContainer, index_of_frames
+from workers.formats.scanning import scan_whole
+from workers.messages import Index
 from workers.native import kernels
 
 _VARINT, _DELIMITED = 0, 2
@@ -19,9 +18,10 @@ _MOST_FIELDS = 200
 _TYPE, _TENSORS, _OF_TENSORS = 2, 3, 1
 
 
-def _outline(file: OpenFile) -> list[tuple[int, int, int]]:
+def _outline(content: Content) -> list[tuple[int, int, int]]:
     """The first top-level fields: number, wire type, and value or length. Damage never raises."""
-    return list(itertools.islice(_fields(file.map().data), _MOST_FIELDS))
+    data = content.whole().data if content.is_mappable else memoryview(content.head)
+    return list(itertools.islice(_fields(data), _MOST_FIELDS))
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, int, int]]:
@@ -44,34 +44,35 @@ def _fields(data: memoryview) -> Iterator[tuple[int, int, int]]:
         yield number, wire_type, value
 
 
-def _is_sequence(file: OpenFile) -> bool:
+def _is_sequence(content: Content) -> bool:
     # A tensor's field 3 is its segment, but a segment comes with values in later fields.
-    outline = _outline(file)
+    outline = _outline(content)
     kinds = {(number, wire_type) for number, wire_type, _ in outline}
     is_of_tensors = (_TYPE, _VARINT, _OF_TENSORS) in outline
     return is_of_tensors and kinds <= {(1, _DELIMITED), (_TYPE, _VARINT), (_TENSORS, _DELIMITED)}
 
 
-def _is_tensor(file: OpenFile) -> bool:
-    outline, known = _outline(file), message_class("TensorProto").DESCRIPTOR.fields_by_number
+def _is_tensor(content: Content) -> bool:
+    outline, known = _outline(content), message_class("TensorProto").DESCRIPTOR.fields_by_number
     codes = [value for number, wire_type, value in outline if (number, wire_type) == (_TYPE, _VARINT)]
     is_typed = len(codes) == 1 and (codes[0] in BY_CODE or codes[0] == STRING)
     return is_typed and all(number in known and kind in (0, 1, 2, 5) for number, kind, _ in outline)
 
 
 @dataclass(frozen=True)
-class _SequenceContainer(FramedContainer):
-    def index(self, file: OpenFile) -> Numbers:
-        offsets = super().index(file)
-        is_empty = len(offsets) == 2 and all(number != _TENSORS for number, _, _ in _outline(file))
-        return np.array(offsets[1:]) if is_empty else offsets
+class _OnnxContainer(FramedContainer):
+    def index(self, content: Content) -> Index:
+        """A message has no end but its file's, so it can't be scanned a piece at a time."""
+        offsets = scan_whole(content, self.framing, self.name)
+        if self is ONNX_SEQUENCE and len(offsets) == 2:
+            is_empty = all(number != _TENSORS for number, _, _ in _fields(content.whole().data))
+            offsets = offsets[1:] if is_empty else offsets
+        return index_of_frames(offsets, content)
 
 
 def _guess_payloads(payloads: list[bytes]) -> list[str]:
     return ["tensor"]
 
 
-ONNX = FramedContainer("onnx", kernels.Framing.WHOLE_FILE, _is_tensor, _guess_payloads)
-ONNX_SEQUENCE = _SequenceContainer(
-    "onnx_sequence", kernels.Framing.ONNX_SEQUENCE, _is_sequence, _guess_payloads
-)
+ONNX = _OnnxContainer("onnx", kernels.Framing.WHOLE_FILE, _is_tensor, _guess_payloads)
+ONNX_SEQUENCE = _OnnxContainer("onnx_sequence", kernels.Framing.ONNX_SEQUENCE, _is_sequence, _guess_payloads)

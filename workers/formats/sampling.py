@@ -7,14 +7,13 @@ import numpy as np
 
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
-from workers.decoders import decoder_of
+from workers.decoders import REFINERS, decoder_of
 from workers.decoders.plain import RAW
-from workers.decoders.sequence_example import sequence_names
 from workers.decoders.tensor import is_tensor
 from workers.errors import DataError, RowError
 from workers.fields import Field, ItemType
-from workers.formats.mapped_files import MappedFiles
-from workers.inference import check_sources, infer_schema, spread
+from workers.formats.frame_access import Frames
+from workers.inference import check_sources, infer_schema, with_step_lengths
 from workers.messages import Catalog, Schema, Selection
 from workers.native import kernels
 
@@ -23,22 +22,23 @@ Result = TypeVar("Result")
 
 def describe(
     catalog: Catalog,
-    files: MappedFiles,
+    files: Frames,
+    records: Numbers,
     selection: Selection,
     guess_payloads: Callable[[list[bytes]], list[str]],
 ) -> Schema:
-    sample = _Sample(files, spread(len(files), sum(file.size for file in catalog.files)))
+    sample = _Sample(files, records)
     wanted = [str(field.source) for field in (selection.fields or {}).values()]
     payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
-    if payload == "example":
-        payload = sequence_names(sample.decode, wanted) or payload
+    if isinstance(payload, str) and payload in REFINERS:
+        payload = REFINERS[payload](sample.decode, list((selection.fields or {}).values()), catalog.limits)
     decoder = decoder_of(payload)
     found = decoder.discover(sample.decode, wanted)
 
     fields = selection.fields
     if fields is None:
         fields = {name: Field(name) for name in found}
-    elif len(files) or not decoder.has_free_names:
+    elif catalog.count or not decoder.has_free_names:
         check_sources(fields, list(found), decoder.has_free_names)
     types: dict[str, ItemType] = {}
     for field in fields.values():
@@ -48,13 +48,15 @@ def describe(
 
     program = decoder.program(types, takes_all=False)
     values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel), sample.folder_of))
+    if selection.fields is None and decoder.has_free_names and payload != "example":
+        fields = with_step_lengths(fields, values)
     return infer_schema(payload, fields, values, takes_all=selection.fields is None)
 
 
 class _Sample:
     """Drops the records that prove bad, which raise when they are read in earnest, unless all do."""
 
-    def __init__(self, files: MappedFiles, records: Numbers) -> None:
+    def __init__(self, files: Frames, records: Numbers) -> None:
         self._files = files
         self._records = records
         self._first_error: DataError | None = None

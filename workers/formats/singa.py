@@ -2,21 +2,21 @@
 
 import functools
 
+from workers.content import Content
 from workers.decoders.singa import DECODERS, bare_record_shown_by
-from workers.files import OpenFile
 from workers.formats.framed import FramedContainer
 from workers.native import kernels
 
 
-def _recognises_shard(file: OpenFile) -> bool:
+def _recognises_shard(content: Content) -> bool:
     # There is no signature, but few other files open with two small 64-bit lengths just so far apart.
-    value_at = 8 + int.from_bytes(file.head[:8], "little")
-    value_length = file.head[value_at : value_at + 8]
+    value_at = 8 + int.from_bytes(content.head[:8], "little")
+    value_length = content.head[value_at : value_at + 8]
     return len(value_length) == 8 and 0 < int.from_bytes(value_length, "little") < 2**31
 
 
-def _recognises_binfile(file: OpenFile) -> bool:
-    return file.head.startswith((b"sg\0\0", b"sg\1\0"))
+def _recognises_binfile(content: Content) -> bool:
+    return content.head.startswith((b"sg\0\0", b"sg\1\0"))
 
 
 def _guess_payloads(bare_record: str, payloads: list[bytes]) -> list[str]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from workers.columns import Numbers
+from workers.content import Content
 from workers.decoders.example import is_example
-from workers.files import OpenFile
-from workers.formats.framed import FramedContainer
+from workers.formats.idx_files import IndexedContainer
 from workers.native import kernels
 
 
@@ -13,8 +14,8 @@ def masked_crc(data: bytes) -> bytes:
     return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
-def _recognises(file: OpenFile) -> bool:
-    return file.head[8:12] == masked_crc(file.head[:8])
+def _recognises(content: Content) -> bool:
+    return content.head[8:12] == masked_crc(content.head[:8])
 
 
 def _guess_payloads(payloads: list[bytes]) -> list[str]:
@@ -24,4 +25,12 @@ def _guess_payloads(payloads: list[bytes]) -> list[str]:
     return ["example"] if 2 * examples >= len(payloads) else ["example", "raw"]
 
 
-TFRECORD = FramedContainer("tfrecord", kernels.Framing.TFRECORD, _recognises, _guess_payloads)
+def _listed_offsets(rows: Numbers, size: int) -> tuple[Numbers, bool]:
+    """DALI's index has each record's offset and size, so any that it leaves out shows as a gap."""
+    starts, sizes = rows[np.argsort(rows[:, 0])].T
+    return starts, np.array_equal(starts + sizes, np.append(starts[1:], size))
+
+
+TFRECORD = IndexedContainer(
+    "tfrecord", kernels.Framing.TFRECORD, _recognises, _guess_payloads, _listed_offsets
+)

@@ -38,6 +38,7 @@ struct Fault : std::exception {
     kIndexMismatch,
     kMalformedMessage,
     kShortHeader,
+    kTarHeader,
   };
 
   explicit Fault(Kind what, uint64_t bytes_needed = 0) : kind(what), needed(bytes_needed) {}

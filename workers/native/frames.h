@@ -7,7 +7,8 @@
 
 namespace shardloader {
 
-enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence };
+// Lines have a scanner of their own. Spans have no frames: their index gives each key's and value's place.
+enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence, kTar, kLine, kSpans };
 
 struct Record {
   Bytes key;

@@ -10,10 +10,12 @@
 
 #include "arrays.h"
 #include "crc32c.h"
+#include "lines.h"
 #include "payloads.h"
 #include "permutation.h"
 #include "protobuf.h"
 #include "records.h"
+#include "tar.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -77,8 +79,7 @@ class FileTable {
   FileTable(Framing framing, size_t count) : framing_(framing), files_(count), arrays_(count) {}
 
   void attach(size_t number, Input<uint8_t> data, Input<int64_t> offsets) {
-    require(offsets.size() > 0, "an index has at least one offset");
-    files_.at(number) = {bytes_of(data), offsets.data(), offsets.size() - 1};
+    files_.at(number) = {bytes_of(data), offsets.data(), offsets.size()};
     arrays_[number] = {std::move(data), std::move(offsets)};
   }
 
@@ -179,7 +180,8 @@ void bind_faults(nb::module_& m) {
       .value("EMPTY_VALUE", Fault::kEmptyValue)
       .value("INDEX_MISMATCH", Fault::kIndexMismatch)
       .value("MALFORMED_MESSAGE", Fault::kMalformedMessage)
-      .value("SHORT_HEADER", Fault::kShortHeader);
+      .value("SHORT_HEADER", Fault::kShortHeader)
+      .value("TAR_HEADER", Fault::kTarHeader);
 
   PyObject* type = PyErr_NewException("_shardloader_native.Fault", nullptr, nullptr);
   m.attr("Fault") = nb::handle(type);
@@ -199,6 +201,7 @@ void bind_decoders(nb::module_& m) {
   nb::class_<Decoder>(m, "Decoder").def_prop_ro("widths", &Decoder::widths);
   nb::class_<RawDecoder, Decoder>(m, "RawDecoder").def(nb::init<>());
   nb::class_<ImageHeaderDecoder, Decoder>(m, "ImageHeaderDecoder").def(nb::init<>());
+  nb::class_<MembersDecoder, Decoder>(m, "MembersDecoder").def(nb::init<std::vector<std::string>>());
 
   nb::enum_<Encoding>(m, "Encoding")
       .value("BOOL", Encoding::kBool)
@@ -227,7 +230,10 @@ void bind_files(nb::module_& m) {
       .value("SINGA_KV", Framing::kSingaKv)
       .value("SINGA_BIN", Framing::kSingaBin)
       .value("WHOLE_FILE", Framing::kWholeFile)
-      .value("ONNX_SEQUENCE", Framing::kOnnxSequence);
+      .value("ONNX_SEQUENCE", Framing::kOnnxSequence)
+      .value("TAR", Framing::kTar)
+      .value("LINE", Framing::kLine)
+      .value("SPANS", Framing::kSpans);
 
   m.def("map_readable", &map_descriptor<const uint8_t>);
   m.def("map_writable", &map_descriptor<uint8_t>);
@@ -241,6 +247,17 @@ void bind_files(nb::module_& m) {
     }
     return to_numpy(std::move(offsets));
   });
+  m.def("is_tar_header", [](const Input<uint8_t>& data) { return is_tar_header(bytes_of(data)); });
+  nb::class_<LineScanner>(m, "LineScanner")
+      .def(nb::init<>())
+      .def("scan", [](LineScanner& scanner, const Input<uint8_t>& piece) {
+        std::vector<int64_t> starts, lines;
+        {
+          nb::gil_scoped_release released;
+          scanner.scan(bytes_of(piece), starts, lines);
+        }
+        return nb::make_tuple(to_numpy(std::move(starts)), to_numpy(std::move(lines)));
+      });
 
   nb::class_<FileTable>(m, "FileTable")
       .def(nb::init<Framing, size_t>())

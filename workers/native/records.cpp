@@ -8,10 +8,20 @@
 namespace shardloader {
 
 Bytes IndexedFile::frame(int64_t record) const {
-  if (static_cast<uint64_t>(record) >= count) throw std::out_of_range("no such record in the file");
-  const auto start = static_cast<uint64_t>(offsets[record]), stop = static_cast<uint64_t>(offsets[record + 1]);
+  if (record < 0 || static_cast<size_t>(record) + 1 >= index_size) throw std::out_of_range("no such record");
+  const auto start = static_cast<uint64_t>(index[record]), stop = static_cast<uint64_t>(index[record + 1]);
   if (start >= stop || stop > bytes.size) throw Fault(Fault::kIndexMismatch);
   return {bytes.data + start, stop - start};
+}
+
+Record IndexedFile::spans(int64_t record) const {
+  if (static_cast<uint64_t>(record) >= index_size / 4) throw std::out_of_range("no such record");
+  const auto span = [&](const int64_t* at) -> Bytes {
+    const auto start = static_cast<uint64_t>(at[0]), size = static_cast<uint64_t>(at[1]);
+    if (start > bytes.size || size > bytes.size - start) throw Fault(Fault::kIndexMismatch);
+    return {bytes.data + start, size};
+  };
+  return {span(index + 4 * record), span(index + 4 * record + 2)};
 }
 
 Records::Records(Framing framing, const std::vector<IndexedFile>& files, const int64_t* file_numbers,
@@ -20,7 +30,14 @@ Records::Records(Framing framing, const std::vector<IndexedFile>& files, const i
   size_t row = 0;
   try {
     for (; row < count; ++row) {
-      frames_[row] = files.at(static_cast<size_t>(file_numbers[row])).frame(record_numbers[row]);
+      const IndexedFile& file = files.at(static_cast<size_t>(file_numbers[row]));
+      if (framing == Framing::kSpans) {
+        const Record record = file.spans(record_numbers[row]);
+        keys_.push_back(record.key);
+        frames_[row] = record.payload;
+      } else {
+        frames_[row] = file.frame(record_numbers[row]);
+      }
     }
   } catch (Fault& fault) {
     fault.row = row;

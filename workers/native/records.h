@@ -10,11 +10,13 @@ namespace shardloader {
 
 struct IndexedFile {
   Bytes bytes;
-  const int64_t* offsets = nullptr;  // count + 1 of them
-  size_t count = 0;
+  // Where each frame starts, then where the last ends. For spans, the start and size of each key and value.
+  const int64_t* index = nullptr;
+  size_t index_size = 0;
 
-  // The frame of one record. The offsets come from a cache, so they are checked like any input.
+  // The index comes from a cache, so these check it like any input.
   Bytes frame(int64_t record) const;
+  Record spans(int64_t record) const;
 };
 
 // The records of one request, in the order asked for. The files must outlive it.
@@ -36,7 +38,7 @@ class Records {
     try {
       for (; row < size(); ++row) {
         if (row + kLookAhead < size()) prefetch(frames_[row + kLookAhead]);
-        visit(unframe(framing_, frames_[row], joined));
+        visit(keys_.empty() ? unframe(framing_, frames_[row], joined) : Record{keys_[row], frames_[row]});
       }
     } catch (Fault& fault) {
       fault.row = row;
@@ -51,11 +53,12 @@ class Records {
   static void prefetch(Bytes frame) {
     const size_t size = std::min(frame.size, kPrefetchBytes);
     for (size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(frame.data + at);
-    __builtin_prefetch(frame.end() - 1);
+    if (size) __builtin_prefetch(frame.end() - 1);
   }
 
   Framing framing_;
   std::vector<Bytes> frames_;
+  std::vector<Bytes> keys_;  // for spans only
 };
 
 }  // namespace shardloader

@@ -1,8 +1,10 @@
 """The cores and memory that this process may use, which in a container are less than the host's."""
 
+import ctypes
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -40,3 +42,16 @@ def _settings(name: str) -> Iterator[str]:
     for folder in folders:
         with suppress(OSError):
             yield (folder / name).read_text().strip()
+
+
+def return_free_memory() -> None:
+    """Allocators keep what each thread frees for that thread, which would let dropped shards pile up."""
+    if trim := getattr(_c_library(), "malloc_trim", None):
+        trim(0)
+    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
+        pool().release_unused()
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,0 +1,153 @@
+"""What remote shards cost: how often they are fetched, and how many are held."""
+
+import itertools
+import os
+import signal
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from loader import DataError, Dataset, Loader, fetching, owners
+from loader.roster import Peer
+from tests.helpers import digest, digests, eventually, frozen
+from tests.kinds import write_kind
+from tests.stores import Front, files_in
+from workers.formats import held_shards
+
+FILES, EACH, WINDOW = 40, 400, 1600
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_kind(tmp_path_factory.mktemp("held"), "tfrecord.gz", counts=[EACH] * FILES)
+
+
+@pytest.fixture
+def web(folder, monkeypatch):
+    monkeypatch.setattr(fetching, "_LEAST_REACH_BYTES", 0)
+    with Front(files_in(folder)) as front:
+        yield front
+
+
+@pytest.fixture
+def data(web):
+    data = Dataset(f"http://{web.address}/part-{{0..{FILES - 1}}}.tfrecord.gz")
+    assert data.schema
+    web.sent.clear()
+    return data
+
+
+def fetches(web, folder):
+    """How many times each file has been sent."""
+    return Counter(
+        {name: size // (folder / name[1:]).stat().st_size for name, size in web.sent.copy().items()}
+    )
+
+
+def shards_held(loader):
+    """By all its workers."""
+    import ray
+
+    key = loader.dataset._source.catalog().key
+    peers = loader._engine._hookup.pool._dispatcher.roster.peers
+    counts = (
+        peer.actor.__ray_call__.remote(lambda a: len(a._worker._readers[key]._shards._slots))
+        for peer in peers
+    )
+    return sum(ray.get(list(counts)))
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(data, web, folder, shuffle):
+    # 16,000 isn't a multiple of 3 x 41, so the last step has filler from the first window.
+    ranks = Loader(data, 41, shuffle=shuffle, shuffle_window=WINDOW, workers=2).split(3)
+    seen, most_held = [], 0
+    for step, batches in enumerate(zip(*ranks, strict=True)):
+        seen += [record for batch in batches for record in batch["id"][batch.mask].tolist()]
+        if step % 5 == 4:
+            most_held = max(most_held, shards_held(ranks[0]))
+    assert sorted(seen) == list(range(FILES * EACH))
+    assert most_held <= 3 * WINDOW // EACH + 2
+    # What is fetched twice is the start of the next epoch.
+    assert FILES <= fetches(web, folder).total() <= FILES + 2 * WINDOW // EACH
+    with Loader(data, 1, workers=2) as probe:
+        probe._engine.try_workers()
+        for rank in ranks:
+            rank.close()
+        eventually(lambda: shards_held(probe) == 0)
+
+
+def test_a_rank_that_lags_fetches_again_but_only_once(data, web, folder):
+    first, second = Loader(data, 50, shuffle=True, shuffle_window=WINDOW, workers=2).split(2)
+    with first, second:
+        ahead = iter(first)
+        for _ in range(80):
+            next(ahead)
+        assert len(list(zip(ahead, second, strict=False))) == 80
+    assert max(fetches(web, folder).values()) <= 3  # once for each rank, and once for the next epoch
+
+
+def test_resuming_fetches_nothing_that_it_skips(data, web, folder):
+    options = {"shuffle": True, "shuffle_window": WINDOW, "workers": 0}
+    local = Loader(Dataset(folder), 100, **options)
+    batches = iter(local)
+    skipped = {record // EACH for batch in itertools.islice(batches, 112) for record in batch.index.tolist()}
+    resumed = Loader(data, 100, **options)
+    resumed.load_state_dict(local.state_dict())
+    assert digest(next(iter(resumed))) == digest(next(batches))
+    assert not {f"/part-{number}.tfrecord.gz" for number in skipped} & set(web.sent)
+
+
+def test_shards_are_fetched_ahead_of_need(data, web, folder):
+    loader = Loader(data, 100, shuffle=True, shuffle_window=WINDOW, workers=0)
+    needed = {record // EACH for batch in itertools.islice(loader, 14) for record in batch.index.tolist()}
+    assert len(needed) == 4
+    eventually(lambda: fetches(web, folder).total() >= 8)
+
+
+def test_a_lease_is_renewed_while_the_trainer_is_busy(data, monkeypatch):
+    monkeypatch.setattr(owners, "_RENEWAL_SECONDS", 0.0)
+    with Loader(data, 100, shuffle=True, shuffle_window=WINDOW, workers=1) as loader:
+        import ray
+
+        next(iter(loader))
+        (peer,) = loader._engine._hookup.pool._dispatcher.roster.peers
+
+        def last_granted():
+            return ray.get(
+                peer.actor.__ray_call__.remote(
+                    lambda a: max(g.at for g in a._worker._leases._granted.values())
+                )
+            )
+
+        started = last_granted()
+        eventually(lambda: last_granted() > started + 2.5)
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen"])
+def test_the_stream_outlasts_an_owner(data, folder, fault):
+    options = {"shuffle": True, "shuffle_window": WINDOW}
+    with Loader(data, 100, workers=2, **options) as loader:
+        batches = iter(loader)
+        seen = [digest(next(batches)) for _ in range(20)]
+        pid = loader._engine._hookup.pool._dispatcher.roster.peers[0].greeting.where.pid
+        if fault == "killed":
+            os.kill(pid, signal.SIGKILL)
+        with frozen(*[pid] * (fault == "frozen")):
+            seen += map(digest, batches)
+        assert loader.stats()["retries"] > 0
+    assert seen == digests(Loader(Dataset(folder), 100, workers=0, **options))
+
+
+def test_a_worker_that_joins_takes_its_share_and_moves_no_other_shards():
+    peers, shards = [Peer(number, "") for number in (0, 1, 5, 6)], np.arange(4000)
+    before, after = owners.owners_of(shards, peers[:3]), owners.owners_of(shards, peers)
+    assert set(after[before != after]) == {3}
+    assert 900 < min(np.bincount(after)) <= max(np.bincount(after)) < 1100
+
+
+def test_a_window_too_large_for_the_machine_is_refused(data, monkeypatch):
+    monkeypatch.setattr(held_shards, "memory_limit", lambda: 200_000)
+    with pytest.raises(DataError, match=r"over half the memory there.*Lower shuffle_window"):
+        list(Loader(data, 100, shuffle=True, workers=0))

@@ -1,0 +1,80 @@
+"""Threads for fetching. Unlike an executor's, one that is stuck in a read doesn't keep the process alive."""
+
+import atexit
+import contextvars
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Waits are made in slices, which use a little CPU: a worker that uses none is taken for stalled.
+WAIT_SLICE = 0.25
+_EXIT_SECONDS = 5.0
+_THREAD_NAME = "shardloader-io"
+
+EXITING = threading.Event()
+
+
+def start(work: Callable[[], Result]) -> "Future[Result]":
+    """In a new thread, which sees the caller's context variables."""
+    outcome: Future[Result] = Future()
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(settle, outcome, work), name=_THREAD_NAME, daemon=True).start()
+    return outcome
+
+
+def settle(outcome: "Future[Result]", work: Callable[[], Result]) -> None:
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
+
+
+def result_of(outcome: "Future[Result]") -> Result:
+    while not outcome.done():
+        wait([outcome], WAIT_SLICE)
+    return outcome.result()
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Each item's result, in order. After a failure no more are begun, and the earliest is raised."""
+    if len(items) <= 1 or threads <= 1:
+        return list(map(function, items))
+    results: list[Any] = [None] * len(items)
+    failures: dict[int, BaseException] = {}
+    waiting = deque(range(len(items)))
+
+    def serve() -> None:
+        while not failures:
+            try:
+                place = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[place] = function(items[place])
+            except BaseException as error:
+                failures[place] = error
+
+    try:
+        for server in [start(serve) for _ in range(min(threads, len(items)))]:
+            result_of(server)
+    finally:
+        waiting.clear()
+    if failures:
+        raise failures[min(failures)]
+    return results
+
+
+@atexit.register
+def _let_threads_end() -> None:
+    """A thread that leaves native code while Python is finalising can abort the process."""
+    EXITING.set()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME and thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))

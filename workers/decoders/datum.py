@@ -1,0 +1,77 @@
+"""Caffe's Datum: a label, and pixel bytes, floats or an encoded picture."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from workers.columns import Column
+from workers.conform import Stored
+from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, typed
+from workers.decoders.descriptors import message_class, parse_strictly
+from workers.decoders.message_table import MessageTable
+from workers.decoders.singa import shaped_image
+from workers.errors import RowError
+from workers.fields import ItemType
+
+_INT32, _UINT8, _FLOAT32 = np.dtype("int32"), np.dtype("uint8"), np.dtype("float32")
+_AXES = ("channels", "height", "width")
+_KINDS: dict[str, ItemType] = {"pixel bytes": _UINT8, "floats": _FLOAT32, "an encoded picture": bytes}
+
+
+def is_datum(payload: bytes) -> bool:
+    datum = parse_strictly("Datum", payload)
+    return datum is not None and bool(datum.data or datum.float_data)
+
+
+class DatumDecoder:
+    has_free_names = False
+
+    def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
+        table, numbers = _table()
+        kinds = _kinds(sample(table.build()), numbers)
+        image_type = list(_KINDS.values())[int(np.bincount(kinds, minlength=1).argmax())]
+        found: dict[str, ItemType | None] = {"image": image_type, "label": _INT32, "key": bytes}
+        return found | dict.fromkeys(_AXES if wanted else (), _INT32)
+
+    def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
+        table, numbers = _table()
+        image_type = types.get("image", _UINT8)
+        kind = [str(each) for each in _KINDS.values()].index(str(image_type))
+        home = numbers["float_data" if str(image_type) == "float32" else "data"]
+
+        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
+            stored = {
+                name: Stored(or_default(typed(columns[numbers[name]], _INT32), 0))
+                for name in ("label", *_AXES)
+            }
+            stored["key"] = Stored(columns[KEY_COLUMN])
+            if "image" not in types:
+                return stored
+            found = _kinds(columns, numbers)
+            if (others := found != kind).any():
+                row, names = int(others.argmax()), list(_KINDS)
+                problem = (
+                    f"has {names[found[row]]}, but the schema has {names[kind]}. Keep them in separate "
+                    "datasets."
+                )
+                raise RowError(row, problem, "image")
+            image = typed(columns[home], image_type)
+            sizes = np.stack([stored[axis].column.values for axis in _AXES], axis=1)
+            dims = Column(sizes.reshape(-1), np.arange(len(image) + 1) * len(_AXES))
+            return stored | {
+                "image": Stored(image) if image_type is bytes else shaped_image(image, dims, "lmdb")
+            }
+
+        return Program(table.build(), extract, {"image": home})
+
+
+def _table() -> tuple[MessageTable, dict[str, int]]:
+    table = MessageTable(message_class("Datum").DESCRIPTOR)
+    return table, {name: table.values(name) for name in (*_AXES, "data", "label", "float_data", "encoded")}
+
+
+def _kinds(columns: list[Column], numbers: dict[str, int]) -> np.typing.NDArray[np.int64]:
+    """Each record's place in _KINDS."""
+    has_bytes = typed(columns[numbers["data"]], _UINT8).counts > 0
+    is_encoded = or_default(typed(columns[numbers["encoded"]], _UINT8), 0).values > 0
+    return np.where(is_encoded, 2, ~has_bytes & (columns[numbers["float_data"]].counts > 0)).astype(np.int64)

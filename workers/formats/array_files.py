@@ -1,0 +1,145 @@
+"""Files of one array, whose rows are the records: NumPy's npy and MNIST's IDX."""
+
+import functools
+import math
+import struct
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from workers.buffers import Memory, fresh
+from workers.columns import Array, offsets_of
+from workers.content import Content
+from workers.decoders.npy import NPY_MAGIC, ArrayHeader, npy_header, npy_header_size
+from workers.errors import DataError
+from workers.formats.faults import too_large
+from workers.formats.tables import Block, Rows, TableContainer
+from workers.messages import Index
+from workers.parts import Lane, Part, constant, lane_of
+from workers.shards import cut_evenly
+
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def _is_idx(content: Content) -> bool:
+    head = content.head
+    return len(head) >= 8 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES and 0 < head[3] <= 32
+
+
+def _idx_header(data: bytes) -> ArrayHeader:
+    if len(data) < 4 or data[2] not in _IDX_TYPES or len(data) < 4 + 4 * data[3]:
+        raise ValueError("it has no whole IDX header")
+    shape = struct.unpack_from(f">{data[3]}I", data, 4)
+    return ArrayHeader(np.dtype(_IDX_TYPES[data[2]]), shape, False, 4 + 4 * len(shape))
+
+
+def _index(parse: Callable[[bytes], ArrayHeader], content: Content) -> Index:
+    """Its blob is the header."""
+    try:
+        head = content.head
+        if head.startswith(NPY_MAGIC) and npy_header_size(head) > len(head):
+            head = content.read(0, npy_header_size(head)).tobytes()
+        header = parse(head)
+        if not header.shape:
+            raise ValueError("it holds one value, and records are an array's rows")
+    except ValueError as error:
+        raise DataError(f"can't be read: {error}. Save it again.", path=content.path) from None
+    if len(header.shape) > content.limits.nesting + 1:
+        raise DataError(
+            f"its rows have {len(header.shape) - 1} axes, {content.limits.exceeded('nesting')}",
+            path=content.path,
+        )
+    count, row_bytes = header.shape[0], _row_bytes(header)
+    if row_bytes > content.limits.record_size:
+        raise too_large(content, row_bytes, 0, header.size)
+    needed = header.size + count * row_bytes
+    content.check_decompressed(needed if content.compression else count * (row_bytes == 0))
+    size = sum(map(len, content.pieces())) if content.compression else content.size
+    if size != needed:
+        cause = "it is cut off" if size < needed else "something was added after the array"
+        raise DataError(
+            f"has {size:,} bytes, but its shape {header.shape} takes {needed:,}, so {cause}. Save it again.",
+            path=content.path,
+        )
+    has_strings = any(header.dtype[name].base.kind in "SU" for name in header.dtype.names or ())
+    is_random = not (_is_by_columns(header) or has_strings or header.dtype.kind in "SU")
+    blob = np.frombuffer(head[: header.size], np.uint8)
+    return Index(np.zeros(0, np.int64), cut_evenly(count, row_bytes), blob, is_random, row_bytes)
+
+
+def _load(
+    parse: Callable[[bytes], ArrayHeader],
+    content: Content,
+    index: Index,
+    records: range,
+    wanted: frozenset[str],
+) -> Rows:
+    header = parse(index.blob.tobytes())
+    dtype, row_bytes = header.dtype, _row_bytes(header)
+    start, stop = (header.size + row * row_bytes for row in (records.start, records.stop))
+    if _is_by_columns(header):
+        data = _transposed(content, header, records)
+    elif len(records) == index.count and (content.compression or content.is_mappable):
+        data = content.whole()[start:stop]
+    else:
+        data = content.read(start, stop)
+    rows = np.ndarray((len(records), *header.shape[1:]), dtype, data)
+    columns = {name: rows[name] for name in dtype.names} if dtype.names else {"data": rows}
+    for name, column in columns.items():
+        if (
+            column.dtype.kind == "U"
+            and np.frombuffer(column.tobytes(), f"{column.dtype.str[0]}u4").max(initial=0) > sys.maxunicode
+        ):
+            raise DataError(
+                "has text that isn't Unicode, so it is damaged. Save it again.", path=content.path, field=name
+            )
+    parts = {name: _part(column) for name, column in columns.items()}
+    return Rows([Block(records.start, parts)], list(parts), list(parts))
+
+
+def _row_bytes(header: ArrayHeader) -> int:
+    return math.prod(header.shape[1:]) * header.dtype.itemsize
+
+
+def _is_by_columns(header: ArrayHeader) -> bool:
+    return header.is_fortran and len(header.shape) > 1
+
+
+def _transposed(content: Content, header: ArrayHeader, records: range) -> Memory:
+    width, columns = header.dtype.itemsize, math.prod(header.shape[1:])
+    size = len(records) * width
+    starts = header.size + (np.arange(columns) * header.shape[0] + records.start) * width
+    data, starts = content.read_spans(starts, np.full(columns, size))
+    picked = np.concatenate([fresh(0), *(data[start : start + size] for start in starts.tolist())])
+    rows = np.ndarray((len(records), *header.shape[1:]), header.dtype, picked, order="F")
+    return np.ascontiguousarray(rows).reshape(-1).view(np.uint8)
+
+
+def _part(rows: Array) -> Part:
+    dims, per_row = constant(np.array(rows.shape[1:], np.int64)), math.prod(rows.shape[1:])
+    if rows.dtype.kind in "SU":
+        items = rows.reshape(-1).tolist()
+        strings = [item.encode(errors="surrogatepass") for item in items] if rows.dtype.kind == "U" else items
+        sizes = np.array(list(map(len, strings)), np.int64)
+        offsets = offsets_of(sizes.reshape(len(rows), per_row).sum(axis=1))
+        values = Lane(np.frombuffer(b"".join(strings), np.uint8), offsets=offsets)
+        return Part(str if rows.dtype.kind == "U" else bytes, values, dims, lane_of(sizes, per_row))
+    dtype = np.dtype("i8").newbyteorder(rows.dtype.byteorder) if rows.dtype.kind in "Mm" else rows.dtype
+    width = per_row * dtype.itemsize
+    if len(rows) > 1 and width and rows[:1].flags.c_contiguous and not rows.flags.c_contiguous:
+        # A field of a structured array is picked out of each row as it is read.
+        first = rows[:1].reshape(-1).view(np.uint8)
+        data = np.lib.stride_tricks.as_strided(first, ((len(rows) - 1) * rows.strides[0] + width,), (1,))
+        return Part(dtype, Lane(data, width, rows.strides[0]), dims)
+    return Part(dtype, lane_of(np.ascontiguousarray(rows), per_row), dims)
+
+
+def _container(
+    name: str, recognises: Callable[[Content], bool], parse: Callable[[bytes], ArrayHeader]
+) -> TableContainer:
+    return TableContainer(name, recognises, functools.partial(_index, parse), functools.partial(_load, parse))
+
+
+NPY = _container("npy", lambda content: content.head.startswith(NPY_MAGIC), npy_header)
+MNIST = _container("mnist", _is_idx, _idx_header)

@@ -1,0 +1,195 @@
+"""A folder of class folders. Each of those is indexed as one file would be, and its files are the records."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workers import folders
+from workers.background import side_by_side
+from workers.buffers import Allocate, Memory, fresh
+from workers.columns import Column, Numbers, offsets_of, strings_column
+from workers.conform import Stored
+from workers.content import Content
+from workers.decoders.plain import PICTURE_SUFFIXES, is_picture
+from workers.errors import DataError, FileError, RowError
+from workers.fields import Field
+from workers.files import OpenFile, Stamp, open_file, unreadable
+from workers.formats.base import ConformingReader, Reader
+from workers.formats.catalog_files import CatalogFiles
+from workers.formats.faults import check_record_sizes
+from workers.inference import check_sources, infer_schema, spread
+from workers.messages import Catalog, Index, Schema, Selection
+from workers.shards import cut
+from workers.stores.base import Url, version_of
+
+_FETCHED_AT_ONCE = 32
+_MOST_SAMPLED = 64
+
+
+def looks_like_picture(path: str) -> bool:
+    """By its name, or else its bytes. One that is named as a picture and is none is a bad record."""
+    if path.lower().endswith(PICTURE_SUFFIXES):
+        return True
+    with open_file(path) as file:
+        return is_picture(file.head) and file.head[8:12] != b"WAVE"
+
+
+def class_names(catalog: Catalog) -> list[str]:
+    """By label. They are sorted as text, as torchvision does, so that its models' labels fit."""
+    return sorted({folders.name_of(file.path) for file in catalog.files})
+
+
+class ClassFolder(OpenFile):
+    """A listing that stands in for an open file. Its version covers the names, and its digest doesn't."""
+
+    def __init__(self, path: str, only_pictures: bool) -> None:
+        self._paths = [each for each in folders.walk(path) if not only_pictures or looks_like_picture(each)]
+        self.sizes = np.array(list(map(_size_of, self._paths)), np.int64)
+        root = folders.below(path, "")
+        self.names = [
+            each.key[len(root.key) :]
+            if isinstance(each, Url) and isinstance(root, Url)
+            else each[len(root) :]
+            for each in self._paths
+        ]
+        super().__init__(
+            path, Stamp(int(self.sizes.sum()), version_of(only_pictures, self.names, self.sizes.tobytes(), 1))
+        )
+
+    @property
+    def digest(self) -> bytes:
+        digest = hashlib.blake2b(self.sizes.astype("<i8").tobytes(), digest_size=16)
+        for path in self._paths[:1]:
+            with open_file(path) as file:
+                digest.update(file.head)
+        return digest.digest()
+
+    def map(self) -> Memory:
+        raise IsADirectoryError(self.path)
+
+    def _fill(self, out: Memory, start: int) -> None:
+        raise IsADirectoryError(self.path)
+
+
+@dataclass(frozen=True)
+class FolderContainer:
+    """Its index has each file's size and where its name ends in the blob."""
+
+    name: str
+    only_pictures: bool
+
+    def recognises(self, content: Content) -> bool:
+        return False  # that is settled when the files are listed
+
+    def index(self, content: Content) -> Index:
+        folder = content.file
+        assert isinstance(folder, ClassFolder)
+        names = strings_column(list(map(os.fsencode, folder.names)))
+        assert names.string_offsets is not None
+        numbers = np.stack([folder.sizes, names.string_offsets[1:]], axis=1).reshape(-1)
+        largest = check_record_sizes(content, folder.sizes)
+        return Index(numbers, cut(offsets_of(folder.sizes)), names.values, largest=largest)
+
+    def reader(self, files: CatalogFiles) -> Reader:
+        return _FolderReader(files, "image" if self.only_pictures else "data")
+
+
+class _FolderReader(ConformingReader):
+    def __init__(self, files: CatalogFiles, body: str) -> None:
+        self._files = files
+        self._body = body
+        self._classes = [folders.name_of(file.path) for file in files.catalog.files]
+        self._labels = np.searchsorted(
+            np.array(class_names(files.catalog), object), np.array(self._classes, object)
+        )
+        self._indexes: dict[int, Index] = {}
+
+    def describe(self, selection: Selection) -> Schema:
+        catalog = self._files.catalog
+        fields = selection.fields or {name: Field(name) for name in (self._body, "label", "path")}
+        check_sources(fields, [self._body, "label", "path", "class"], may_be_unseen=False)
+        records = spread(catalog.count, sum(file.size for file in catalog.files))
+        records = records[:: -(-len(records) // _MOST_SAMPLED) or 1]
+        try:
+            sample = self._take({str(field.source) for field in fields.values()}, records, fresh)
+        except RowError as fault:
+            raise self.place(fault, records[fault.row]) from None
+        return infer_schema(catalog.container, fields, sample, takes_all=False)
+
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        return self._take({spec.source for spec in schema.fields}, records, allocate)
+
+    def place(self, fault: RowError, record: int) -> DataError:
+        error = self._files.place(fault, record)
+        if error.record is not None:
+            number = self._files.file_of(record)
+            error.path = str(
+                folders.below(self._files.path_of(record), self._listed(number, error.record)[0])
+            )
+        return error
+
+    def _take(self, sources: set[str], records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        numbers = self._files.files_of(records)
+        listed = []
+        for row, (number, within) in enumerate(
+            zip(numbers.tolist(), (records - self._files.starts[numbers]).tolist(), strict=True)
+        ):
+            try:
+                listed.append((number, *self._listed(number, within)))
+            except DataError as error:
+                raise FileError(row, error) from None
+        texts = {
+            "class": [self._classes[number] for number, _, _ in listed],
+            "path": [f"{self._classes[number]}/{name}" for number, name, _ in listed],
+        }
+        stored = {
+            "label": Stored(Column(self._labels[numbers].astype(np.int64), np.arange(len(records) + 1)))
+        }
+        for name in sources & texts.keys():
+            encoded = [os.fsencode(text).decode(errors="backslashreplace").encode() for text in texts[name]]
+            stored[name] = Stored(strings_column(encoded), is_text=True)
+        if self._body in sources:
+            stored[self._body] = Stored(self._bodies(listed, allocate))
+        return stored
+
+    def _bodies(self, listed: list[tuple[int, str, int]], allocate: Allocate) -> Column:
+        offsets = offsets_of(np.array([size for _, _, size in listed], np.int64))
+        out, files = allocate(int(offsets[-1])), self._files.catalog.files
+
+        def read(row: int) -> None:
+            number, name, size = listed[row]
+            try:
+                with open_file(folders.below(files[number].path, name)) as file:
+                    if file.stamp.size != size:
+                        problem = f"no longer has the {size:,} bytes that were listed. Leave files unchanged."
+                        raise DataError(problem, path=file.path)
+                    file.read_into(out[offsets[row] : offsets[row + 1]], 0)
+            except DataError as error:
+                raise FileError(row, error) from None
+
+        is_remote = any(isinstance(files[number].path, Url) for number, _, _ in listed)
+        side_by_side(read, range(len(listed)), _FETCHED_AT_ONCE if is_remote else 1)
+        return replace(Column(out, np.arange(len(listed) + 1)), string_offsets=offsets)
+
+    def _listed(self, number: int, within: int) -> tuple[str, int]:
+        """A file's name within its class folder, and its size."""
+        if number not in self._indexes:
+            self._indexes[number] = self._files.index(number)
+        numbers, names = self._indexes[number].numbers, self._indexes[number].blob
+        start = numbers[2 * within - 1] if within else 0
+        return os.fsdecode(names[start : numbers[2 * within + 1]].tobytes()), int(numbers[2 * within])
+
+
+def _size_of(path: str) -> int:
+    if isinstance(path, Url):
+        return path.size or 0
+    try:
+        return os.stat(path).st_size
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+IMAGE_FOLDER = FolderContainer("image_folder", only_pictures=True)
+FILE_FOLDER = FolderContainer("file_folder", only_pictures=False)

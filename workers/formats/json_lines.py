@@ -1,0 +1,53 @@
+"""JSON Lines: a record on each line that isn't blank."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workers.content import Content
+from workers.errors import DataError
+from workers.formats.faults import too_large
+from workers.formats.framed import FramedContainer, index_of_frames
+from workers.messages import Index
+from workers.native import kernels
+
+_BLANKS = rb"(?:\xef\xbb\xbf|[ \t\r\n])*"
+
+
+def _recognises(content: Content) -> bool:
+    return re.match(_BLANKS + rb"(\{\s*[\"'}]|\Z)", content.head) is not None
+
+
+@dataclass(frozen=True)
+class _Lines(FramedContainer):
+    """Its index's blob has a row for each run of adjacent lines: the first one's record, and its number."""
+
+    def index(self, content: Content) -> Index:
+        if re.match(_BLANKS + rb"\{[ \t]*[\r\n]", content.head):
+            raise DataError(
+                "is JSON spread over several lines, and JSON Lines has each object on one. If it is not "
+                "data, leave it out with a narrower pattern. If it is, `jq -c .` rewrites it.",
+                path=content.path,
+            )
+        scanner, starts, runs = kernels.LineScanner(), [], []
+        size = count = last_start = 0
+        for piece in content.pieces():
+            found, lines = scanner.scan(piece)
+            opens = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
+            starts.append(found)
+            runs.append(np.stack([count + opens, lines[opens]], axis=1))
+            size, count = size + len(piece), count + len(found)
+            last_start = int(found[-1]) if len(found) else last_start
+            if size - last_start > content.limits.record_size:
+                raise too_large(content, size - last_start, max(count - 1, 0), last_start)
+        index = index_of_frames(np.concatenate([*starts, [size]]), content)
+        return replace(index, blob=np.concatenate(runs).reshape(-1).view(np.uint8))
+
+    def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
+        runs = index.blob.view(np.int64).reshape(-1, 2)
+        first, line = runs[np.searchsorted(runs[:, 0], record, side="right") - 1].tolist()
+        return int(index.numbers[record]), line + record - first
+
+
+JSON_LINES = _Lines("jsonl", kernels.Framing.LINE, _recognises, lambda payloads: ["json"])

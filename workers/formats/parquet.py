@@ -1,0 +1,143 @@
+"""Parquet. A shard is one or more row groups, of which only the wanted columns are fetched."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from workers.columns import offsets_of
+from workers.content import Content
+from workers.decoders.arrow_columns import Leaves
+from workers.errors import DataError
+from workers.formats.arrow_tables import SeekableContent, reporting_damage, rows_of
+from workers.formats.tables import Rows, TableContainer
+from workers.messages import Index
+from workers.shards import cut
+
+_MAGIC = b"PAR1"
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # and 8 for the rest, as for a string's offset
+_BATCH_BYTES = 32 << 20
+_GLIMPSE_BYTES = 32 << 10
+_LARGEST_FOOTER_KEPT = 8 << 20
+
+
+def _recognises(content: Content) -> bool:
+    return content.head.startswith(_MAGIC)
+
+
+def _index(content: Content) -> Index:
+    """Its numbers are where each row group starts, in rows, and its blob is the footer."""
+    size = content.size
+    ending = content.whole()[-8:].tobytes() if content.compression else content.file.tail[-8:]
+    length = int.from_bytes(ending[:4], "little") + 8
+    if ending[4:] != _MAGIC or length > min(size - len(_MAGIC), content.limits.record_size):
+        problem = (
+            "lacks the footer that ends a Parquet file, so it is cut off or was never closed. Write it again."
+        )
+        raise DataError(problem, path=content.path)
+    footer = content.read(size - length, size).copy()
+    with reporting_damage(content, "Parquet"):
+        metadata = _metadata(footer.tobytes())
+        _check_chunks(metadata, content)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        counts = np.array([group.num_rows for group in groups], np.int64)
+        sizes = [_decoded_size(group) for group in groups]
+        content.check_decompressed(max(sizes, default=0))
+        if counts.min(initial=0) < 0 or counts.sum() != metadata.num_rows:
+            raise ValueError("its row groups don't add up")
+    return Index(
+        offsets_of(counts), cut(offsets_of(np.array(sizes, np.int64)), counts), footer, is_random=False
+    )
+
+
+class _NothingWrongYetError(Exception):
+    pass
+
+
+class _Unread(SeekableContent):
+    def read(self, size: int = -1) -> Any:
+        raise _NothingWrongYetError
+
+
+def _check_chunks(metadata: Any, content: Content) -> None:
+    """pyarrow's `column` aborts the process on a damaged entry.
+
+    Planning a read of them all raises instead.
+    """
+    import pyarrow.parquet as pq
+
+    with suppress(_NothingWrongYetError):
+        next(
+            pq.ParquetFile(_Unread(content), metadata=metadata, pre_buffer=True).iter_batches(
+                1, use_threads=False
+            ),
+            None,
+        )
+
+
+def _decoded_size(group: Any) -> int:
+    """Roughly. Pages' own sizes are of values that are still packed."""
+    chunks = map(group.column, range(group.num_columns))
+    sizes = (
+        max(c.total_uncompressed_size, c.num_values * _WIDTHS.get(c.physical_type, 8), 0) for c in chunks
+    )
+    return int(max(sum(sizes), group.num_rows))
+
+
+def _load(content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+    import pyarrow.parquet as pq
+
+    with reporting_damage(content, "Parquet", records):
+        footer, file = index.blob.tobytes(), SeekableContent(content)
+        metadata = (_kept_metadata if len(footer) <= _LARGEST_FOOTER_KEPT else _metadata)(footer)
+        first = int(np.searchsorted(index.numbers, records.start, side="right")) - 1
+        groups = list(range(first, int(np.searchsorted(index.numbers, records.stop)))) if records else []
+        is_whole = not groups or records.stop == index.numbers[groups[-1] + 1]
+        parquet = pq.ParquetFile(
+            file,
+            metadata=metadata,
+            pre_buffer=False,
+            buffer_size=0 if is_whole else _GLIMPSE_BYTES,
+            page_checksum_verification=True,
+        )
+        leaves = Leaves(parquet.schema_arrow, wanted, content.limits, content.path)
+        columns = [metadata.schema.column(number).path for number in leaves.numbers]
+        chunks = [metadata.row_group(group).column(number) for group in groups for number in leaves.numbers]
+        if is_whole:
+            starts = [
+                min(filter(None, (c.dictionary_page_offset, c.data_page_offset)), default=0) for c in chunks
+            ]
+            file.fetch(
+                np.array(starts, np.int64), np.array([c.total_compressed_size for c in chunks], np.int64)
+            )
+        size = max(sum(chunk.total_uncompressed_size for chunk in chunks), 1)
+        rows = max(min(len(records), len(records) * _BATCH_BYTES // size, 1 << 16), 1)
+        batches = (
+            parquet.iter_batches(rows, groups, columns, use_threads=False) if groups and columns else iter(())
+        )
+        schema = parquet.read_row_groups([], columns, use_threads=False).schema
+        return rows_of(
+            _first_rows(batches, len(records) * bool(columns)), schema, records.start, leaves, content
+        )
+
+
+def _first_rows(batches: Iterator[Any], count: int) -> Iterator[Any]:
+    while count > 0:
+        if (batch := next(batches, None)) is None:
+            raise ValueError("it has fewer rows than its footer says")
+        count -= batch.num_rows
+        yield batch
+
+
+def _metadata(footer: bytes) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(pa.BufferReader(_MAGIC + footer))
+
+
+_kept_metadata = functools.lru_cache(maxsize=16)(_metadata)
+
+PARQUET = TableContainer("parquet", _recognises, _index, _load)

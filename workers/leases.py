@@ -1,0 +1,51 @@
+"""Who has a claim on which shards. A shard stays in a worker's memory for as long as anyone does."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from workers.formats.held_shards import Claim, Slot
+from workers.machine import return_free_memory
+from workers.messages import Lease
+
+# A loader renews its leases well within this. One that was killed can't end them.
+_LEASE_SECONDS = 60.0
+_RECENT_BYTES = 256 << 20
+
+
+class _Granted(NamedTuple):
+    serial: int
+    claim: Claim | None
+    at: float
+
+
+class Leases:
+    """For any number of threads."""
+
+    def __init__(self) -> None:
+        self._granted: dict[tuple[str, str], _Granted] = {}
+        self._recent: dict[Slot, None] = {}  # for reads with no lease, oldest first
+        self._lock = threading.Lock()
+
+    def grant(self, lease: Lease, catalog_key: str, claim: Claim | None) -> None:
+        """In place of its holder's earlier one. Calls may arrive out of order."""
+        with self._lock:
+            earlier = self._granted.get((lease.holder, catalog_key))
+            if earlier is None or earlier.serial <= lease.serial:
+                self._granted[lease.holder, catalog_key] = _Granted(lease.serial, claim, time.monotonic())
+
+    def keep_recent(self, claim: Claim) -> None:
+        with self._lock:
+            older = [slot for slot in self._recent if slot not in claim.needed]
+            size = sum(slot.nbytes for slot in (*older, *claim.needed))
+            while older and size > _RECENT_BYTES:
+                size -= older.pop(0).nbytes
+            self._recent = dict.fromkeys([*older, *claim.needed])
+
+    def drop_expired(self) -> None:
+        since = time.monotonic() - _LEASE_SECONDS
+        with self._lock:
+            before = len(self._granted)
+            self._granted = {key: each for key, each in self._granted.items() if each.at > since}
+        if len(self._granted) < before:
+            return_free_memory()

@@ -1,0 +1,1 @@
+"""Object storage: S3 and GCS through pyarrow, HTTP, and any pyarrow or fsspec filesystem."""
