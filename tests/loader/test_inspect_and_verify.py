@@ -3,12 +3,15 @@ import os
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
 from loader import Loader
 from loader.cli import app
 from tests.helpers import environment
+from tests.kinds import write_kind
 from tests.writers import example, tfrecord_frame, write_frames, write_tfrecord
 
 
@@ -104,3 +107,17 @@ def test_empty_files_are_no_fault(tmp_path):
     (tmp_path / "empty").touch()
     assert command("verify", tmp_path, "--workers=0") == (0, "OK: 0 records in 1 file\n")
     assert "0 records in 1 file" in command("inspect", tmp_path)[1]
+
+
+def test_inspect_suggests_a_config_that_reads_nulls_and_verify_goes_on_past_a_damaged_shard(tmp_path):
+    folder = write_kind(tmp_path / "data", "parquet")
+    pq.write_table(pa.table({"id": [None, 1], "tokens": [[1, None], None]}), folder / "part-9.parquet")
+    report = json.loads(command("inspect", folder, "--json")[1])
+    assert (report["format"], report["records"]) == ("parquet", 302)
+    assert [field["default"] for field in report["config"]["dataset"]["fields"].values()] == [0, 0]
+
+    for name in ("part-1.parquet", "part-4.parquet"):
+        (folder / name).write_bytes(b"PAR1" + b"\xff" * 40 + (folder / name).read_bytes()[44:])
+    status, output = command("verify", folder, "--workers", 0)
+    assert status == 1 and "2 parts of a file could not be read" in output
+    assert "part-1.parquet: can't be read" in output and "part-4.parquet: can't be read" in output

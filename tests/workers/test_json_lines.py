@@ -84,6 +84,12 @@ def test_types_follow_the_values_and_text_stays_text(written):
     )
 
 
+def test_nan_and_infinity_read_as_python_writes_them(written):
+    records = [{"x": [float("nan"), 1], "id": 1}, {"id": 2, "x": [-float("inf"), 0.5], "other": 1}]
+    (batch,) = Loader(written("\n".join(map(json.dumps, records)), fields=["x"]), 2, workers=0)
+    assert np.array_equal(batch["x"], [[np.nan, 1], [-np.inf, 0.5]], equal_nan=True)
+
+
 def with_one_odd_line(line):
     """Record 3 isn't in the sample."""
     lines = ['{"id": 1, "tags": ["a"]}'] * 50_000
@@ -104,10 +110,11 @@ def with_one_odd_line(line):
         ('{"id": 1, "tags": ["a"], "new": 1}', "'new': was not in the sample"),
         ('{"id": 1, "id": 2, "tags": ["a"]}', "the key 'id' twice"),
         ('{"tags": ["a"]}', "'id': is missing"),
+        ('{"id": 1, "tags": ["\\ud83d"]}', "half a character"),
         ('{"id": 1, "tags": ["é"]}', "not UTF-8"),
         ('{"id": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested too deeply"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_line_is_named_by_its_number_and_can_be_skipped(written, line, problem):
     data = written(with_one_odd_line(line))

@@ -63,7 +63,7 @@ class JsonDecoder:
         """`texts` has one object in each row, with nothing around it."""
         table = self._parsed(texts, is_strict)
         if table is None:
-            raise self._first_fault(texts.byte_strings(), is_strict)
+            table = self._parsed_in_python(texts.byte_strings(), is_strict)
         parts = Leaves(self._schema, names, self._limits).parts(table)
         sources, rows = np.zeros(len(texts), np.int64), np.arange(len(texts))
         chosen = {name: [parts.get(name, ABSENT)] for name in names}
@@ -73,7 +73,7 @@ class JsonDecoder:
         }
 
     def _parsed(self, texts: Column, is_strict: bool) -> Any:
-        """None unless each is one sound object."""
+        """None unless each is one object of strict JSON that fits the types."""
         import pyarrow as pa
         import pyarrow.json
 
@@ -98,21 +98,19 @@ class JsonDecoder:
             return None
         return table if table.num_rows == len(texts) else None
 
-    def _first_fault(self, texts: list[bytes], is_strict: bool) -> RowError:
-        row, stop = 0, len(texts)
-        while stop - row > 1:
-            middle = (row + stop) // 2
-            is_sound = self._parsed(strings_column(texts[row:middle]), is_strict) is not None
-            row, stop = (middle, stop) if is_sound else (row, middle)
-        try:
-            found = departure(parse_object(texts[row], self._limits), self._types, None, is_strict)
-        except ValueError as error:
-            return RowError(row, str(error))
-        name, problem = found or (
-            None,
-            "has half a character in an escape, or too large a number. Write it again.",
-        )
-        return RowError(row, problem, name)
+    def _parsed_in_python(self, texts: list[bytes], is_strict: bool) -> Any:
+        """Slower, but it says which is at fault, and reads the NaN and Infinity that Python writes."""
+        import pyarrow as pa
+
+        objects = []
+        for row, text in enumerate(texts):
+            try:
+                objects.append(parse_object(text, self._limits))
+            except ValueError as error:
+                raise RowError(row, str(error)) from None
+            if found := departure(objects[-1], self._types, None, is_strict):
+                raise RowError(row, found[1], found[0])
+        return pa.Table.from_pylist(objects, pa.schema(self._schema))
 
 
 def _arrow_type(kind: Any) -> Any:

@@ -4,6 +4,7 @@ A type is Arrow's name for a value's, a list of the items' type, or a dict of th
 """
 
 import json
+import re
 from collections import Counter
 from typing import Any
 
@@ -93,6 +94,12 @@ def departure(value: Any, expected: Any, name: str | None, is_strict: bool) -> t
     elif expected in ("int64", "uint64") and not _fits(value, expected):
         fitting = Field(name, dtype="uint64" if _fits(value, "uint64") else "float64")
         return str(name), f"has {value!r:.40}, which is no {expected}. {fitting} would fit."
+    elif expected == "float64" and isinstance(value, int) and abs(value) > 2**53:
+        return str(
+            name
+        ), f"has {value!r:.40}, which float64 would change. Write all its numbers whole, or none."
+    elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        return str(name), "has an escape for half a character. Write the text again."
     return None
 
 
