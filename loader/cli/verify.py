@@ -66,15 +66,16 @@ def _faults(source: FileSource, settings: Settings) -> Iterator[DataError]:
             while position.consumed < layout.count:
                 try:
                     delivery = engine.take(position)
-                except DataError as error:
-                    # A shard failed whole. Its step's earlier records are still to be read.
-                    piece = source.records(
-                        np.arange(position.consumed, min(position.consumed + rows, layout.count)),
-                        skips_bad=True,
-                    )
-                    yield from (*piece.skipped.values(), piece.error or error)
-                    shard = layout.shards_of(np.array([position.consumed + piece.rows]))[0]
-                    position = Position(0, consumed=int(layout.bounds[min(shard + 1, len(layout.sizes))]))
+                except DataError:
+                    # A shard failed whole. The step's earlier records are still to be read.
+                    start = position.consumed
+                    piece = source.records(np.arange(start, min(start + rows, layout.count)), skips_bad=True)
+                    yield from piece.skipped.values()
+                    position = Position(0, consumed=start + piece.rows)
+                    if piece.error:  # unless it was only a filler row's
+                        yield piece.error
+                        (shard,) = layout.shards_of(np.array([position.consumed]))
+                        position = Position(0, consumed=int(layout.bounds[shard + 1]))
                 else:
                     position = delivery.after
                     yield from (error for _, error in delivery.skipped)
