@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(shardloader LANGUAGES CXX)
 
 option(SHARDLOADER_WERROR "Treat compiler warnings as errors" OFF)
+option(SHARDLOADER_JPEG "Decode JPEG with libjpeg-turbo, if its headers are found" ON)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,15 +16,34 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/arrays.cpp
   workers/native/crc32c.cpp
   workers/native/frames.cpp
+  workers/native/jpeg.cpp
   workers/native/lines.cpp
   workers/native/module.cpp
   workers/native/payloads.cpp
   workers/native/permutation.cpp
+  workers/native/pictures.cpp
+  workers/native/pictures_module.cpp
   workers/native/protobuf.cpp
   workers/native/records.cpp
+  workers/native/resample.cpp
   workers/native/tar.cpp)
 
-target_compile_options(_shardloader_native PRIVATE -Wall -Wextra -Wconversion -Wshadow)
+if(SHARDLOADER_JPEG)
+  find_package(JPEG)
+endif()
+if(SHARDLOADER_JPEG AND JPEG_FOUND)
+  # Plain libjpeg can't decode a region.
+  include(CheckCXXSymbolExists)
+  set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
+  check_cxx_symbol_exists(jpeg_crop_scanline "cstdio;jpeglib.h" JPEG_IS_TURBO)
+  if(JPEG_IS_TURBO)
+    target_link_libraries(_shardloader_native PRIVATE JPEG::JPEG)
+    target_compile_definitions(_shardloader_native PRIVATE SHARDLOADER_JPEG=1)
+  endif()
+endif()
+
+# Fused multiply-adds would round resizing's weights differently from one CPU to another.
+target_compile_options(_shardloader_native PRIVATE -ffp-contract=off -Wall -Wextra -Wconversion -Wshadow)
 if(SHARDLOADER_WERROR)
   target_compile_options(_shardloader_native PRIVATE -Werror)
 endif()

@@ -12,21 +12,30 @@ from loader.tensor_proto import TensorProto
 from loader.writing.writer import Writer
 from workers.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.fields import Field
+from workers.images.image import Image
+from workers.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from workers.version import __version__
 
 __all__ = [
     "Batch",
+    "CenterCrop",
     "ConfigError",
     "DataBatch",
     "DataDesc",
     "DataError",
     "Dataset",
     "Field",
+    "Image",
     "Loader",
     "LoaderError",
     "NDArrayIter",
     "NameManager",
+    "Normalize",
     "Prefix",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
     "StateError",
     "Storage",
     "TensorProto",

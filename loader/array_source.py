@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 
 from loader.interop import as_numpy
-from loader.pool import Pending, Pool
-from loader.source import GetPool, Send
+from loader.source import GetPool, Source
 from workers.arrays import ArrayTable, Held
-from workers.buffers import fresh
 from workers.casts import cast_into
-from workers.columns import Array, Column, Numbers, offsets_of
+from workers.columns import Array, offsets_of
 from workers.dtypes import is_number_type
 from workers.errors import ConfigError
 from workers.inference import common_shape
-from workers.messages import NO_CATALOG, Piece, Request, Schema, Selection
+from workers.messages import Schema, Selection
+from workers.recipes import Origin
 from workers.shards import Layout, cut_evenly
 
 # Saved states identify arrays by these samples, so their places and size never change.
 _SAMPLE_BYTES = 4096
 
 
-class ArraySource:
+class ArraySource(Source):
     def __init__(self, arrays: Mapping[str, Any], selection: Selection) -> None:
+        super().__init__()
         if not arrays or not all(isinstance(name, str) for name in arrays):
             raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
         rows = {name: _rows(name, value) for name, value in arrays.items()}
@@ -56,23 +56,11 @@ class ArraySource:
     def layout(self) -> Layout:
         return self._layout
 
-    def may_be_held(self) -> bool:
-        return False
+    def origin(self) -> Origin:
+        return Origin(self._schema.key, self._schema)
 
-    def submit(self, records: Numbers, send: Send) -> Pending:
-        return send(self.request(records), self._layout)
-
-    def open_on(self, pool: Pool) -> None:
-        """Each request brings the table."""
-
-    def request(self, records: Numbers) -> Request:
-        return Request(NO_CATALOG, self._schema, records, arrays=self._table)
-
-    def record(self, number: int) -> dict[str, Column | None]:
-        return self._table.read_one(self._schema, number)
-
-    def records(self, numbers: Numbers) -> Piece:
-        return self._table.read(self._schema, numbers, fresh)
+    def attachments(self) -> dict[str, Any]:
+        return {self._schema.key: self._table}
 
 
 def _rows(name: str, value: Any) -> Array:

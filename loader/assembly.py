@@ -13,7 +13,7 @@ from workers.buffers import Allocate, Block, Recycler
 from workers.columns import Array, Column, gather
 from workers.errors import DataError
 from workers.machine import memory_limit
-from workers.messages import FieldSpec, Piece, Schema
+from workers.messages import GEOMETRY, FieldSpec, Piece, Schema
 from workers.native import kernels
 
 Output: TypeAlias = Literal["numpy", "torch", "arrow"]
@@ -38,6 +38,7 @@ class Delivery(NamedTuple):
 class Assembler:
     def __init__(self, schema: Schema, output: Output) -> None:
         self._specs = schema.fields
+        self._pictures = schema.pictures
         self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
@@ -60,6 +61,7 @@ class Assembler:
         cutters = {spec.name: self._cutter(spec, columns[spec.name], small, run) for spec in self._specs}
         lengths = {spec.name: _lengths(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
+        geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
         padded = [spec.name for spec in self._specs if spec.varies and not spec.is_string]
         faults = deque(sorted((row, error) for row, error in piece.skipped.items() if run.mask[row]))
         run.mask[list(piece.skipped)] = False
@@ -85,6 +87,9 @@ class Assembler:
                 after.epoch,
                 number,
                 self._text_fields,
+                crop={name: each[start:stop, :4].copy() for name, each in geometry.items()},
+                scale={name: each[start:stop, 4:6].copy() for name, each in geometry.items()},
+                flip={name: each[start:stop, 6:] > 0 for name, each in geometry.items()},
             )
             nbytes = row_bytes * (stop - start) + sum(fields[name].nbytes for name in padded)
             rows = stop - start - pad - len(skipped)

@@ -1,7 +1,7 @@
 """`Batch`: one step's rows for one trainer."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from loader.interop import as_numpy
@@ -25,6 +25,8 @@ class Batch(MutableMapping[str, Any]):
     lengths: for each field with an axis that varies, the sizes before padding: (rows,), or
         (rows, axes) if several vary.
     valid: for each field with a default, false where the default stands in.
+    crop, scale, flip: for each `Image`, the part of the stored picture that a row shows, as (top, left,
+        height, width); and as (y, x), by how much that was scaled and whether it was then flipped.
     epoch, step: both from 0; `step` counts within the epoch.
 
     Arrays are contiguous, writable and the caller's own. They stay valid for as long as they are
@@ -44,6 +46,12 @@ class Batch(MutableMapping[str, Any]):
     step: int
     _text_fields: frozenset[str]  # empty lists don't show their type
     _arrow_stand_ins: tuple[tuple[str, str], ...] = ()  # fields whose true types Arrow lacks, with those
+    crop: dict[str, Any] = field(default_factory=dict)
+    scale: dict[str, Any] = field(default_factory=dict)
+    flip: dict[str, Any] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"crop": {}, "scale": {}, "flip": {}} | state)  # which earlier releases lack
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -111,6 +119,9 @@ class Batch(MutableMapping[str, Any]):
             mask=change(self.mask),
             lengths=each(self.lengths),
             valid=each(self.valid),
+            crop=each(self.crop),
+            scale=each(self.scale),
+            flip=each(self.flip),
         )
 
 

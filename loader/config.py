@@ -1,5 +1,6 @@
 """Makes a loader from a YAML file whose keys are the constructors' arguments."""
 
+import functools
 import glob
 import inspect
 import os
@@ -13,6 +14,8 @@ from loader.dataset import Dataset
 from loader.yaml_text import Document, Place, Unquoted
 from workers.errors import ConfigError, suggest
 from workers.fields import Field
+from workers.images.image import Image
+from workers.images.ops import OPS, Op
 
 Built = TypeVar("Built")
 
@@ -26,6 +29,10 @@ _TEXT_TYPES: dict[str, Any] = {
     "dtype": str | None,
     "shape": list[int | None] | int | None,
     "pad": Any,
+    "ops": Any,
+    "mode": str | None,
+    "layout": str,
+    "interpolation": str,
     "last_batch": str,
     "output": str,
     "on_error": str,
@@ -101,13 +108,42 @@ def beside(folder: Path, pattern: str) -> str:
     return os.path.join(glob.escape(str(folder)), pattern) if is_glob else joined
 
 
-def _field(document: Document, place: Place, content: Any) -> Field:
+def _field(document: Document, place: Place, content: Any) -> Field | Image:
+    if isinstance(content, dict) and content.keys() & {"ops", "mode", "layout", "like"}:
+        return _image(document, place, content)
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
     options = arguments(document, place, content, Field, {})
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
     return construct(document, place, Field, options, {})
+
+
+def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
+    options, listed = dict(content), content.get("ops") or []
+    source = options.pop("source", None)
+    if isinstance(source, dict):
+        source = _field(document, (*place, "source"), source)
+    if not isinstance(listed, list):
+        raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
+    ops = [_op(document, (*place, "ops", number), each) for number, each in enumerate(listed)]
+    options = arguments(document, place, options | {"ops": None}, Image, {"ops": None})
+    del options["ops"]
+    return construct(document, place, functools.partial(Image, source, *ops), options, {})
+
+
+def _op(document: Document, place: Place, content: Any) -> Op:
+    """A name; or that, with the first argument or a dict of them."""
+    name, given = (
+        next(iter(content.items())) if isinstance(content, dict) and len(content) == 1 else (content, None)
+    )
+    if not isinstance(name, str) or name not in OPS:
+        raise document.error(place, f"there is no op {name!r}. {suggest(name, OPS)}")
+    if not isinstance(given, dict):
+        given = {} if given is None else {next(iter(inspect.signature(OPS[name]).parameters)): given}
+    return construct(
+        document, place, OPS[name], arguments(document, (*place, name), given, OPS[name], {}), {}
+    )
 
 
 def _value(content: Any, dtype: str | None) -> Any:

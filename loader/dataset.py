@@ -1,25 +1,31 @@
 """`Dataset`: files, and the fields to read from their records."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from loader.array_source import ArraySource
+from loader.derived_sources import MappedSource, PictureSource
+from loader.file_source import FileSource
 from loader.interop import columns_of
 from loader.message_types import message_type
 from loader.paths import Pattern, find_files
-from loader.source import FileSource, Source
-from loader.zip_source import Member, ZipSource
+from loader.shipping import packed
+from loader.source import Source
+from loader.zip_source import ZipSource
 from workers.arguments import explains_misspelling, is_integer
-from workers.columns import Column, GappyColumn
 from workers.errors import ConfigError, RangeError
 from workers.fields import Field
 from workers.formats import check_takes_payloads, is_of_folders, parse_format
 from workers.formats.class_folders import class_names
+from workers.images.image import Image
 from workers.limits import Limits
-from workers.messages import FieldSpec, Opening, Selection
+from workers.messages import Opening, Selection
+from workers.values import value_of
+
+Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Image] | None
 
 _RECORDS_AHEAD, _BYTES_AHEAD = 1024, 4 << 20
 
@@ -29,7 +35,8 @@ class Dataset:
 
     files: a path, folder, glob, brace range or URL, or a list of them. A list keeps its order, and each
         pattern's matches are in natural order ("2" before "10").
-    fields: the names to keep, or a map from output name to a source name or a `Field`. By default, all.
+    fields: the names to keep, or a map from output name to a source name, a `Field` or an `Image`.
+        By default, all.
     format: "container" or "container/payload", such as "recordio/raw". By default, found from the bytes.
     filesystem: one of pyarrow.fs or fsspec, in which `files` lie. By default a URL's scheme chooses it.
     message: your own protobuf message, as its generated class, or as its full name together with
@@ -43,7 +50,7 @@ class Dataset:
         self,
         files: Pattern | Iterable[Pattern],
         *,
-        fields: Sequence[str] | Mapping[str, str | Field] | None = None,
+        fields: Fields = None,
         format: str | None = None,
         filesystem: Any = None,
         message: Any = None,
@@ -55,28 +62,26 @@ class Dataset:
             raise ConfigError(
                 f"format is {format!r}, but message= says what the records hold. Give {container!r}."
             )
-        selection = Selection(
-            message_type(message, descriptors) if is_own else payload, _named_fields(fields)
-        )
+        named, images = _named_fields(fields)
+        selection = Selection(message_type(message, descriptors) if is_own else payload, named)
         paths, container = find_files(files, filesystem, container)
         if is_own and container:
             check_takes_payloads(container)
-        self._source: Source = FileSource(paths, Opening(container, Limits.from_environment()), selection)
+        self._source = _with_pictures(
+            FileSource(paths, Opening(container, Limits.from_environment()), selection), images
+        )
 
     @classmethod
-    def from_arrays(
-        cls, arrays: Any, *, fields: Sequence[str] | Mapping[str, str | Field] | None = None
-    ) -> Self:
+    def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
         """Records that are the rows of arrays in memory: a dict or table of them, or one, named `data`.
 
         Each is an array or tensor of numbers, or a list of text, of bytes, or of arrays whose shapes vary.
         Contiguous arrays aren't copied, so leave them unchanged. For a loader's workers they are put in
         Ray's shared memory, once.
         """
-        dataset = cls.__new__(cls)
         named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
-        dataset._source = ArraySource(named, Selection(None, _named_fields(fields)))
-        return dataset
+        selected, images = _named_fields(fields)
+        return cls._of(_with_pictures(ArraySource(named, Selection(None, selected)), images))
 
     @classmethod
     def zip(cls, /, *datasets: "Dataset", **named: "Dataset") -> Self:
@@ -94,8 +99,35 @@ class Dataset:
             isinstance(each, Dataset) and isinstance(name, str | None) for name, each in members
         ):
             raise ConfigError("zip takes datasets, as in Dataset.zip(image=Dataset(a), label=Dataset(b)).")
+        return cls._of(ZipSource([each._source for _, each in members], [name for name, _ in members]))
+
+    def map(self, fn: Callable[..., Mapping[str, Any]], *, fields: Mapping[str, Field] | None = None) -> Self:
+        """A dataset whose records are `fn(record)` or `fn(record, rng)`, computed in the workers.
+
+        `record` is as `data[i]` gives it, and the dict returned takes its place. `rng`, and the global
+        generators
+        of `random`, NumPy and torch, are seeded by the loader's seed, the epoch and the record. A class is
+        made
+        once in each worker, and then called. `fields` declares the results' types, shapes, defaults and
+        padding;
+        the rest is inferred from a few.
+        """
+        return self._of(MappedSource(self._source, packed(fn), False, _declared(fields)))
+
+    def map_batches(
+        self, fn: Callable[..., Mapping[str, Any]], *, fields: Mapping[str, Field] | None = None
+    ) -> Self:
+        """As `map`, for a function of many rows at once, which must treat each as it would alone.
+
+        It gets an array for each field of fixed shape and a list for the others, and returns the same.
+        `fn(rows, rngs)` also gets a generator for each row.
+        """
+        return self._of(MappedSource(self._source, packed(fn), True, _declared(fields)))
+
+    @classmethod
+    def _of(cls, source: Source) -> Self:
         dataset = cls.__new__(cls)
-        dataset._source = ZipSource([Member(each._source, name) for name, each in members])
+        dataset._source = source
         return dataset
 
     def __repr__(self) -> str:
@@ -112,9 +144,9 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """For a folder of class folders, their names by label. Otherwise empty."""
-        source = self._source
-        if isinstance(source, FileSource) and is_of_folders(source.catalog().container):
-            return class_names(source.catalog())
+        for source in self._source.family():
+            if isinstance(source, FileSource) and is_of_folders(source.catalog().container):
+                return class_names(source.catalog())
         return []
 
     def __getitem__(self, index: int) -> dict[str, Any]:
@@ -129,7 +161,7 @@ class Dataset:
         if not -count <= index < count:
             raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
         columns = self._source.record(int(index) % count)
-        return {spec.name: _single_value(columns[spec.name], spec) for spec in self._source.schema().fields}
+        return {spec.name: value_of(columns[spec.name], spec) for spec in self._source.schema().fields}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each `data[i]` in order. It reads ahead, and so is much quicker."""
@@ -138,18 +170,30 @@ class Dataset:
         while done < len(self):
             piece = self._source.records(np.arange(done, min(done + ahead, len(self))))
             for row in range(piece.rows):
-                yield {
-                    spec.name: _single_value(piece.columns[spec.name], spec, row) for spec in schema.fields
-                }
+                yield {spec.name: value_of(piece.columns[spec.name], spec, row) for spec in schema.fields}
             done, ahead = done + piece.rows, min(2 * ahead, most)
             if piece.error:  # which may be only a missing value, and that is None here
                 yield self[done]
                 done, ahead = done + 1, piece.rows + 1
 
 
-def _named_fields(fields: object) -> dict[str, Field] | None:
+def _with_pictures(source: Source, images: dict[str, Image]) -> Source:
+    return PictureSource(source, images) if images else source
+
+
+def _declared(fields: Mapping[str, Field] | None) -> dict[str, Field]:
+    is_sound = isinstance(fields, Mapping) and all(
+        isinstance(field, Field) and field.source in (None, name) for name, field in fields.items()
+    )
+    if fields is not None and not is_sound:
+        raise ConfigError("fields must be a dict from the name of each result to a Field with no source.")
+    return {name: replace(field, source=name) for name, field in (fields or {}).items()}
+
+
+def _named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Image]]:
+    """What to read from the records, and which of that to decode as pictures."""
     if fields is None:
-        return None
+        return None, {}
     if isinstance(fields, str):
         fields = [fields]
     if isinstance(fields, Mapping):
@@ -160,27 +204,15 @@ def _named_fields(fields: object) -> dict[str, Field] | None:
         pairs = [(fields, fields)]
     if not pairs:
         raise ConfigError("fields is empty. Name the fields to read, or leave it out to read all.")
-    named = {}
+    named, images = {}, {}
     for name, given in pairs:
-        if not isinstance(name, str) or not isinstance(given, str | Field):
+        if not isinstance(name, str) or not isinstance(given, str | Field | Image):
             raise ConfigError(
                 f"fields has {given if isinstance(name, str) else name!r}. Give a list of names, or a dict "
-                "from each output name to a source name or a Field."
+                "from each output name to a source name, a Field or an Image."
             )
+        if isinstance(given, Image):
+            images[name], given = given, given.source or name
         field = Field(given) if isinstance(given, str) else given
         named[name] = replace(field, source=name) if field.source is None else field
-    return named
-
-
-def _single_value(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
-    if column is None:
-        return None
-    shape: Any = spec.shape if column.shapes is None else column.shapes[row]
-    if isinstance(column, GappyColumn):
-        found = column.strings(0, 1, spec.dtype is str) if spec.is_string else column.values.tolist()
-        items = np.fromiter(found, object)
-        items[[gap for gap in column.gaps if gap < len(items)]] = None
-        return items.reshape(shape).tolist()
-    if spec.is_string:
-        return column.nested_strings(row, spec.shape, as_text=spec.dtype is str)
-    return np.array(column.values[column.offsets[row] : column.offsets[row + 1]]).reshape(shape)[()]
+    return named, images

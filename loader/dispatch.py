@@ -54,13 +54,18 @@ class Dispatcher:
     def cancel(self, call: Call) -> None:
         self._calls = [other for other in self._calls if other is not call]
 
+    def refresh(self) -> None:
+        """Bring the roster up to date."""
+        self._crew.check_connected()
+        self.roster.refresh(lambda peer, files: self._supply(self, peer, files))
+
     def advance(self) -> None:
         """Take in the replies that have come, and send what can be sent."""
         self._crew.check_connected()
         for attempt in [attempt for attempt in self._attempts if attempt.future.done()]:
             self._attempts.remove(attempt)
             self._settle(attempt)
-        self.roster.refresh(lambda peer, files: self._supply(self, peer, files))
+        self.refresh()
         patience = min(max(_LEAST_PATIENCE, 8 * self._usual_seconds), self._ticket.timeout / 4)
         router = Router(self.roster, self._attempts, patience)
         for call in self._calls:

@@ -137,9 +137,7 @@ class Engine:
         # ask for.
         lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
         pacing = Pacing(settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes, lead)
-        new_fetcher = functools.partial(
-            Fetcher, source, planner, pool, pacing, settings.on_error == "skip", reach
-        )
+        new_fetcher = functools.partial(Fetcher, source, planner, pool, pacing, settings, reach)
         self._feed = Feed(new_fetcher, planner, pool, Assembler(schema, settings.output), pacing, self._stats)
         return self._feed
 

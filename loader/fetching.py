@@ -9,9 +9,11 @@ import numpy as np
 from loader.pacing import Pacing
 from loader.plan import Planner, Position, Run
 from loader.pool import Holding, Pending, Pool
+from loader.settings import Settings
 from loader.source import Source
 from workers.columns import Numbers
-from workers.messages import Piece, Request
+from workers.messages import Piece
+from workers.recipes import picture_stages
 from workers.shards import Layout
 
 # However small the window, shards are held for this far, so that calls can be of a useful size.
@@ -34,54 +36,55 @@ class Fetcher:
         planner: Planner,
         pool: Pool,
         pacing: Pacing,
-        skips_bad: bool,
+        settings: Settings,
         reach: int | None,
     ) -> None:
         self._source = source
         self._planner = planner
         self._pool = pool
         self._pacing = pacing
-        self._skips_bad = skips_bad
+        self._settings = settings
+        self._cache_bytes = int(settings.cache or 0) // max(picture_stages(source.schema()), 1)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = 0 if reach is None else reach if reach == source.count() else reach // 2 + 1
-        self._filler: tuple[Numbers, Pending] | None = None
+        self._filler: tuple[int, Pending] | None = None  # with its epoch
 
     def submit(self, position: Position, run: Run) -> Pending:
         if not self._margin:
-            return self._submit(run.records, None)
+            return self._submit(run, slice(None), None)
         near = self._planner.near(position, run.steps[-1].after, self._margin)
         real = int(np.count_nonzero(run.mask))
-        if self._filler and np.array_equal(self._filler[0], run.records[real:]):
+        if self._filler and self._filler[0] == position.epoch and real < len(run.records):
             filler, self._filler = self._filler[1], None
-            return _Chained(
-                [(self._submit(run.records[:real], near), real)] * (real > 0)
-                + [(filler, len(run.records) - real)]
-            )
-        pending = self._submit(run.records, near)
+            links = [(self._submit(run, slice(real), near), real)] if real else []
+            return _Chained([*links, (filler, len(run.records) - real)])
+        pending = self._submit(run, slice(None), near)
         if position.consumed == 0 and not run.steps[-1].after.ended:
             # Filler rows come from the start of the order, whose shards will be long gone by the last step.
             self.close()
-            filler_records = self._planner.filler(position)
-            self._filler = (
-                (filler_records, self._submit(filler_records, near)) if len(filler_records) else None
-            )
+            last = self._planner.last_step(position)
+            if pad := last.steps[0].pad:
+                self._filler = (position.epoch, self._submit(last, slice(-pad, None), near))
         return pending
 
     def close(self) -> None:
         if self._filler:
             self._filler[1].cancel()
+        self._filler = None
 
-    def _submit(self, records: Numbers, near: Numbers | None) -> Pending:
-        parts = self._pacing.parts
+    def _submit(self, run: Run, rows: slice, near: Numbers | None) -> Pending:
+        records, epochs, parts = run.records[rows], run.epochs[rows], self._pacing.parts
+        request = replace(
+            self._source.request(records),
+            skips_bad=self._settings.on_error == "skip",
+            epochs=int(epochs[0]) if epochs[0] == epochs[-1] else epochs,
+            seed=self._settings.seed,
+            cache_bytes=self._cache_bytes,
+        )
         capacity = self._pacing.capacity(math.ceil(len(records) / parts))
-
-        def send(request: Request, layout: Layout) -> Pending:
-            holding = (
-                Holding(layout, layout.overlapping(near)) if layout.is_held and near is not None else None
-            )
-            return self._pool.submit(replace(request, skips_bad=self._skips_bad), capacity, parts, holding)
-
-        return self._source.submit(records, send)
+        return self._pool.submit(
+            request, capacity, parts, None if near is None else Holding(self._source.layout(), near)
+        )
 
 
 class _Chained:

@@ -44,6 +44,7 @@ class Loader:
         stay in step, and lists it in `stats()`.
     max_skipped: how many bad records this rank may skip in one epoch before raising.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
+    cache: memory on each node for decoded pictures, so that later epochs skip decoding. As "8GiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
 
@@ -72,6 +73,7 @@ class Loader:
         on_error: OnError = "raise",
         max_skipped: int = 100,
         prefetch: int | str | None = None,
+        cache: int | str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         transport: TransportName = "auto",
     ) -> None:
@@ -97,6 +99,7 @@ class Loader:
             job,
             NameManager.current.get(name, "loader"),
             shuffle_window,
+            cache,
         )
         self.__setstate__((dataset, settings, Cursor()))
 

@@ -64,7 +64,7 @@ class Order:
         span, (shards, line) = self._window_size, _line(self.layout, self.seed, epoch)
         first = np.searchsorted(line, start // span * span, side="right") - 1
         chosen = shards[first : np.searchsorted(line, -(-stop // span) * span)]
-        return np.stack([self.layout.bounds[chosen], self.layout.bounds[chosen + 1]], axis=1)
+        return self.layout.spans_of(chosen)
 
     @property
     def _is_windowed(self) -> bool:

@@ -2,9 +2,10 @@
 
 import hashlib
 import itertools
+import math
 import time
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from loader.roster import Peer
 from loader.service.crew import Crew
 from loader.service.ticket import Ticket
 from workers.columns import Numbers
+from workers.draws import mixed
 from workers.messages import Lease, Request
 
 _RENEWAL_SECONDS = 15.0
@@ -20,9 +22,7 @@ _RENEWAL_SECONDS = 15.0
 def owners_of(shards: Numbers, peers: list[Peer]) -> Numbers:
     """Places in `peers`, by rendezvous hashing: a worker that joins or leaves moves only its own shards."""
     digests = (hashlib.blake2b(b"%d" % peer.number, digest_size=8).digest() for peer in peers)
-    scores = shards.astype(np.uint64)[:, None] + np.frombuffer(b"".join(digests), "<u8")
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's finaliser
-        scores = (scores ^ scores >> np.uint64(shift)) * np.uint64(factor)
+    scores = mixed(shards.astype(np.uint64)[:, None] + np.frombuffer(b"".join(digests), "<u8"))
     owners: Numbers = scores.argmax(axis=1)
     return owners
 
@@ -38,41 +38,51 @@ class Leaseholder:
     def __init__(self, crew: Crew, ticket: Ticket) -> None:
         self._crew = crew
         self._ticket = ticket
+        self.shared: tuple[Any, ...] = ()  # the requests' attachments
         self._serials = itertools.count()
-        self._sent: dict[tuple[str, str, Peer], _Sent] = {}
+        self._sent: dict[Peer, _Sent] = {}
 
-    def leased(self, request: Request, peer: Peer, shards: Numbers) -> Request:
-        """The request with a lease on these shards.
+    def leased(self, request: Request, peer: Peer, spans: Numbers) -> Request:
+        """The request with a lease on these spans.
 
         With no records, it is sent here if it says anything new.
         """
         # Named for its owner, so that a worker that stands in for that one keeps its own lease too.
-        lease = Lease(f"{self._ticket.key}/{request.schema.key}/{peer.number}", next(self._serials), shards)
-        request, key = replace(request, lease=lease), (request.catalog_key, request.schema.key, peer)
+        lease = Lease(f"{self._ticket.key}/{peer.number}", next(self._serials), spans)
+        request = replace(request, lease=lease)
+        at = time.monotonic()
         if len(request.records) == 0:
-            earlier = self._sent[key].request.lease if key in self._sent else None
-            if np.array_equal(earlier.shards if earlier else [], shards) or not self._send(peer, request):
+            earlier = self._sent[peer].request.lease if peer in self._sent else None
+            if earlier and np.array_equal(np.asarray(earlier.spans), spans):
                 return request
-        self._sent[key] = _Sent(replace(request, records=request.records[:0].copy()), time.monotonic())
+            if not self._send(peer, request):
+                at = -math.inf  # so that it is sent as soon as the worker is ready
+        self._sent[peer] = _Sent(request.part(np.arange(0)), at)
         return request
 
     def renew(self) -> None:
         """For a trainer whose steps are so slow that it seldom calls."""
-        for key, sent in self._sent.copy().items():
-            if sent.at < time.monotonic() - _RENEWAL_SECONDS and self._send(key[2], sent.request):
-                self._sent[key] = self._sent.get(key, sent)._replace(at=time.monotonic())
+        for peer, sent in self._sent.copy().items():
+            if sent.at < time.monotonic() - _RENEWAL_SECONDS and self._send(peer, sent.request):
+                self._sent[peer] = self._sent.get(peer, sent)._replace(at=time.monotonic())
 
     def end(self) -> None:
         sent, self._sent = self._sent, {}
-        for (_, _, peer), (request, _) in sent.copy().items():
+        for peer, (request, _) in sent.copy().items():
             assert request.lease is not None
-            lease = Lease(request.lease.holder, next(self._serials), request.lease.shards[:0])
-            self._send(peer, replace(request, lease=lease))
+            lease = Lease(request.lease.holder, next(self._serials), None)
+            self._send(peer, replace(request, lease=lease, cache_bytes=0))
 
     def _send(self, peer: Peer, request: Request) -> bool:
         """No answer is awaited: a lease that is lost only costs a fetch."""
         actor = peer.actor
-        if actor is None or not peer.catalogs or not self._crew.is_connected:
+        if (
+            actor is None
+            or peer.greeting is None
+            or peer.asked
+            or peer.awaits_indexes
+            or not self._crew.is_connected
+        ):
             return False
-        self._crew.call(actor, self._ticket, "hold", request)
+        self._crew.call(actor, self._ticket, "hold", request, shared=self.shared)
         return True

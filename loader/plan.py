@@ -73,8 +73,8 @@ class Planner(Protocol):
     def run(self, position: Position, steps: int) -> Run:
         """The next `steps` steps, which must be left in the epoch."""
 
-    def filler(self, position: Position) -> Numbers:
-        """The records that will fill the last step of the epoch."""
+    def last_step(self, position: Position) -> Run:
+        """Of the epoch, which must have steps left."""
 
     def near(self, position: Position, after: Position, margin: int) -> Numbers:
         """`Order.spans` from `position` to `margin` places past `after`, on into the next epoch."""
@@ -160,10 +160,9 @@ class PlainPlanner:
             ],
         )
 
-    def filler(self, position: Position) -> Numbers:
+    def last_step(self, position: Position) -> Run:
         before_last = position.consumed + (self.steps_left(position) - 1) * self._global_batch
-        last = self.run(position._replace(consumed=before_last), 1)
-        return last.records[~last.mask]
+        return self.run(position._replace(consumed=before_last), 1)
 
     def near(self, position: Position, after: Position, margin: int) -> Numbers:
         size = self.order.size

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+
 from loader.backoff import Backoff, is_unreadable
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Numbers
@@ -23,10 +25,11 @@ Answer = TypeVar("Answer")
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
 LOCAL_INDEXES = Indexes()
+NO_SPANS = np.zeros((0, 2), np.int64)
 
 
 class Holding(NamedTuple):
-    """For a request to held shards: all of them, and the numbers of those to keep at hand, soonest first."""
+    """For a request to held shards: their layout, and the spans of records to keep at hand, soonest first."""
 
     layout: Layout
     near: Numbers
@@ -104,8 +107,10 @@ class InlinePool:
         return self._retrying(lambda: self.worker.describe(catalog_key, selection))
 
     def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        if holding:
-            request = replace(request, lease=Lease(request.schema.key, 0, holding.near))
+        if holding or request.cache_bytes:
+            request = replace(
+                request, lease=Lease(request.schema.key, 0, holding.near if holding else NO_SPANS)
+            )
 
         def read() -> Piece:
             return self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate)

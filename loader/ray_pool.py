@@ -15,7 +15,7 @@ import numpy as np
 from loader.calls import Call
 from loader.dispatch import Dispatcher
 from loader.owners import Leaseholder, owners_of
-from loader.pool import LOCAL_INDEXES, Holding, Outcomes, Pending
+from loader.pool import LOCAL_INDEXES, NO_SPANS, Holding, Outcomes, Pending
 from loader.roster import Peer
 from loader.service.crew import Crew
 from loader.service.ticket import Ticket
@@ -45,7 +45,7 @@ class RayPool:
     def __init__(self, crew: Crew, ticket: Ticket, may_share: bool) -> None:
         self._dispatcher = Dispatcher(crew, ticket, may_share, _supply_indexes)
         self._crew = crew
-        self._crashers: dict[str, dict[int, str]] = defaultdict(dict)  # by catalog
+        self._crashers: dict[int, str] = {}
         self._leases = ticket.leases = Leaseholder(crew, ticket)
 
     @property
@@ -97,17 +97,21 @@ class RayPool:
         return schema
 
     def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        crashers = self._crashers[request.catalog_key]
-        shared = (self._crew.share(request.arrays),) if request.arrays else ()
+        crashers = self._crashers
+        shared = self._leases.shared = tuple(map(self._crew.share, request.attachments.values()))
         # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
         records = request.records.astype(np.uint32 if request.records.max(initial=0) < 2**32 else np.int64)
-        request = replace(request, records=records, arrays=None, crashers=crashers)
-        self._dispatcher.roster.follow_roll()
+        request = replace(
+            request, records=records, attachments=dict.fromkeys(request.attachments), crashers=crashers
+        )
+        self._dispatcher.refresh()
         if holding and self._dispatcher.roster.peers:
             reads = list(self._reads_by_owner(request, holding))
         else:
             shares = np.array_split(np.arange(len(records)), parts)
-            reads = [(Call("read", (replace(request, records=records[rows]),)), rows) for rows in shares]
+            reads = [(Call("read", (request.part(rows),)), rows) for rows in shares]
+            for peer in self._dispatcher.roster.peers if request.cache_bytes else ():
+                self._leases.leased(request.part(np.arange(0)), peer, NO_SPANS)
         for call, rows in reads:
             call.shared, call.capacity, call.rows = shared, capacity, len(rows)
             call.then = functools.partial(_learn_crashers, crashers)
@@ -120,12 +124,12 @@ class RayPool:
     def _reads_by_owner(self, request: Request, holding: Holding) -> Iterator[tuple[Call, Numbers]]:
         peers, layout = self._dispatcher.roster.peers, holding.layout
         shards, places = np.unique(layout.shards_of(request.records.astype(np.int64)), return_inverse=True)
-        owners, near_owners = owners_of(shards, peers), owners_of(holding.near, peers)
+        near = layout.overlapping(holding.near)
+        owners, near_owners = owners_of(shards, peers), owners_of(near, peers)
         row_owners = owners[places]
         for place, peer in enumerate(peers):
             rows = np.flatnonzero(row_owners == place)
-            part = replace(request, records=request.records[rows])
-            part = self._leases.leased(part, peer, holding.near[near_owners == place])
+            part = self._leases.leased(request.part(rows), peer, layout.spans_of(near[near_owners == place]))
             if len(rows):
                 allowance = _FETCH_SECONDS + layout.sizes[shards[owners == place]].sum() / _SLOWEST_SCAN
                 yield Call("read", (part,), owner=peer, is_held=True, allowance=allowance), rows

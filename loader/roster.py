@@ -73,7 +73,7 @@ class Roster:
         self._wake = wake
         self._roll: Roll | None = None
         self._has_warned = False
-        self.follow_roll()
+        self._follow_roll()
 
     def open(self, catalog: Catalog) -> None:
         if all(catalog.key != other.key for other in self.catalogs):
@@ -90,7 +90,7 @@ class Roster:
 
     def refresh(self, supply: Callable[[Peer, list[FileSummary]], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
-        self.follow_roll()
+        self._follow_roll()
         for peer in self.peers:
             if peer.asked and peer.asked[0].done():
                 (future, catalogs), peer.asked = peer.asked, None
@@ -101,7 +101,7 @@ class Roster:
             if not (is_ready or peer.asked or peer.awaits_indexes or peer.is_resting):
                 self._greet(peer)
 
-    def follow_roll(self) -> None:
+    def _follow_roll(self) -> None:
         roll = self._crew.roll
         if roll is None or roll is self._roll:
             return

@@ -43,6 +43,7 @@ class Settings:
     job: str | None = None
     name: str = "loader"
     shuffle_window: int | None = None
+    cache: int | str | None = None
     restored_window: int | None = None  # from a saved state, where it wins over the default
 
     def __post_init__(self) -> None:
@@ -67,6 +68,8 @@ class Settings:
             self.service = service_name("service", self.service)
         if self.job is not None and not (isinstance(self.job, str) and self.job):
             raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
+        if self.cache is not None:
+            self.cache = byte_size("cache", self.cache)
         if self.prefetch is not None:
             self.prefetch = byte_size("prefetch", self.prefetch)
 

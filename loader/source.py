@@ -1,229 +1,85 @@
 """What a dataset's records are: how many, their schema, their fingerprint, and how to ask for them."""
 
-import copy
-import hashlib
-import struct
 import threading
-import warnings
-from collections.abc import Callable
-from contextlib import closing, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, TypeAlias
 
-from loader.pool import LOCAL_INDEXES, InlinePool, Outcomes, Pending, Pool
-from workers import formats
-from workers.background import side_by_side
+import numpy as np
+
+from loader.pool import InlinePool, Pool
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
-from workers.errors import DataError
-from workers.fields import Field
-from workers.files import open_file
-from workers.formats.arrow_ipc import ARROW
-from workers.formats.parquet import PARQUET
-from workers.limits import Limits
-from workers.messages import Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
+from workers.messages import Piece, Request, Schema
+from workers.recipes import Origin
 from workers.shards import Layout
-from workers.stores.base import Url
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
 GetPool: TypeAlias = Callable[[], Pool] | None
 
-# Hands the pool a request for records of the files or arrays that have this layout.
-Send: TypeAlias = Callable[[Request, Layout], Pending]
 
-_LOOKS_AT_ONCE = 32
+class Source(ABC):
+    """Picklable. `inners` are the sources that its records are made from."""
 
+    inners: Sequence["Source"] = ()
 
-class Source(Protocol):
+    def __init__(self) -> None:
+        self._local = InlinePool()
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_local", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Source.__init__(self)
+
+    @abstractmethod
     def count(self, get_pool: GetPool = None) -> int: ...
 
+    @abstractmethod
     def schema(self, get_pool: GetPool = None) -> Schema: ...
 
+    @abstractmethod
     def fingerprint(self) -> str:
         """Identifies the records, wherever they lie and whichever fields are read."""
 
+    @abstractmethod
     def layout(self) -> Layout: ...
+
+    def family(self) -> list["Source"]:
+        """Itself, and all below it."""
+        return [self, *(each for inner in self.inners for each in inner.family())]
 
     def may_be_held(self) -> bool:
         """A guess at the layout's `is_held`, made without indexing."""
+        return any(inner.may_be_held() for inner in self.inners)
 
     def open_on(self, pool: Pool) -> None:
         """Ready a pool for this source's requests."""
+        for inner in self.inners:
+            inner.open_on(pool)
 
-    def submit(self, records: Numbers, send: Send) -> Pending: ...
+    def origin(self) -> Origin:
+        return Origin("", self.schema())
+
+    def attachments(self) -> dict[str, Any]:
+        return {key: each for inner in self.inners for key, each in inner.attachments().items()}
+
+    def request(self, records: Numbers) -> Request:
+        return Request(*self.origin(), records, self.attachments())
 
     def record(self, number: int) -> dict[str, Column | None]:
         """Read in this process."""
-
-    def records(self, numbers: Numbers) -> Piece:
-        """Likewise, as a worker would."""
-
-
-class FileSource:
-    """Records numbered through files in order. It holds a count per file, and no offsets."""
-
-    def __init__(self, paths: tuple[str, ...], opening: Opening, selection: Selection) -> None:
-        self._paths = paths
-        self._opening = opening
-        self._selection = selection
-        self._catalog: Catalog | None = None
-        self._schema: Schema | None = None
-        self._is_indexed_here = True
-        self._start_local()
-
-    def _start_local(self) -> None:
-        self._local = InlinePool()
-        self._lock = threading.Lock()
-        self._layout: Layout | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {
-            name: value for name, value in vars(self).items() if name not in ("_local", "_lock", "_layout")
-        }
-        return state | {"_is_indexed_here": self._catalog is None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_container" in state:  # pickled before catalogs knew their shards
-            opening = Opening(state.pop("_container"), Limits.from_environment())
-            state |= {"_opening": opening, "_catalog": None, "_schema": None, "_is_indexed_here": True}
-        vars(self).update(state)
-        self._start_local()
-
-    def __str__(self) -> str:
-        others = len(self._paths) - 1
-        return repr(self._paths[0]) + (f" and {others:,} more" if others else "")
-
-    def count(self, get_pool: GetPool = None) -> int:
-        return self.catalog(get_pool).count
-
-    def schema(self, get_pool: GetPool = None) -> Schema:
-        if self._schema is None:
-            catalog = self.catalog(get_pool)
-            is_near = self._is_indexed_here and not catalog.is_held
-            pool = self._local if get_pool is None or is_near else get_pool()
-            with self._lock:
-                pool.open(catalog)
-                self._schema = pool.describe(catalog.key, self._selection)
-        return self._schema
-
-    def fingerprint(self) -> str:
-        return self.catalog().fingerprint
-
-    def layout(self) -> Layout:
-        if self._layout is None:
-            self._layout = Layout.of_files(self.catalog().files)
-        return self._layout
-
-    def may_be_held(self) -> bool:
-        if self._catalog is not None:
-            return self._catalog.is_held
-        if isinstance(self._paths[0], Url):
-            return not formats.is_of_folders(self._opening.container)
-        with suppress(DataError), open_file(self._paths[0]) as file:
-            container, content = formats.identify(file, self._opening)
-            return bool(content.compression) or container in (PARQUET, ARROW)
-        return False
-
-    def submit(self, records: Numbers, send: Send) -> Pending:
-        return send(self.request(records), self.layout())
-
-    def open_on(self, pool: Pool) -> None:
-        pool.open(self.catalog())
-
-    def request(self, records: Numbers) -> Request:
-        return Request(self.catalog().key, self.schema(), records)
-
-    def record(self, number: int) -> dict[str, Column | None]:
-        catalog, schema = self.catalog(), self.schema()
+        request = self.request(np.array([number]))
         with self._lock:
-            self._local.open(catalog)
-            return self._local.worker.read_one(catalog.key, schema, number)
+            self.open_on(self._local)
+            return self._local.worker.read_one(request)
 
     def records(self, numbers: Numbers, skips_bad: bool = False) -> Piece:
-        catalog, request = self.catalog(), replace(self.request(numbers), skips_bad=skips_bad)
+        """Likewise, as a worker would."""
+        request = replace(self.request(numbers), skips_bad=skips_bad)
         with self._lock:
-            self._local.open(catalog)
+            self.open_on(self._local)
             return self._local.worker.read(request, fresh)
-
-    def format(self) -> str:
-        """As `format=` would name it."""
-        container, payload = self.catalog().container, self.schema().payload
-        name = getattr(payload, "format_name", payload)
-        return container + (f"/{name}" if isinstance(name, str) and name != container else "")
-
-    def with_fields(self, fields: dict[str, Field]) -> Self:
-        other = copy.copy(self)
-        other._selection, other._schema = replace(self._selection, fields=fields), None
-        return other
-
-    def leave_out_bad_files(self, pool: Pool) -> list[DataError]:
-        """Index all the files, go on without those that can't be, and give their errors."""
-        outcomes = list(self._outcomes(lambda: pool))
-        files = tuple(outcome for outcome in outcomes if isinstance(outcome, FileSummary))
-        self._catalog = _catalog_of(files, self._opening)
-        return [outcome for outcome in outcomes if isinstance(outcome, DataError)]
-
-    def catalog(self, get_pool: GetPool = None) -> Catalog:
-        if self._catalog is None:
-            files = []
-            with closing(self._outcomes(get_pool)) as outcomes:
-                for outcome in outcomes:
-                    if isinstance(outcome, DataError):
-                        raise outcome
-                    files.append(outcome)
-            self._catalog = _catalog_of(tuple(files), self._opening)
-            if notes := [file.note for file in files if file.note]:
-                warnings.warn(
-                    notes[0] + f" So it is with {len(notes) - 1:,} more." * (len(notes) > 1), stacklevel=2
-                )
-        return self._catalog
-
-    def _outcomes(self, get_pool: GetPool) -> Outcomes:
-        def cached(path: str) -> FileSummary | None:
-            with suppress(DataError):  # the pool will say, unless its workers see what this process can't
-                return LOCAL_INDEXES.cached_summary(path, self._opening)
-            return None
-
-        is_slow = formats.is_of_folders(self._opening.container) or any(
-            isinstance(p, Url) for p in self._paths
-        )
-        summaries = side_by_side(cached, self._paths, _LOOKS_AT_ONCE if is_slow else 1)
-        found: dict[str, FileSummary | DataError] = {
-            summary.path: summary for summary in summaries if summary
-        }
-        unknown = [path for path in dict.fromkeys(self._paths) if path not in found]
-        pool = get_pool() if get_pool and unknown else self._local
-        if unknown:
-            self._is_indexed_here = pool is self._local
-        with closing(pool.index(unknown, self._opening)) as scanned:
-            for path in self._paths:
-                if path not in found:
-                    found[path] = next(scanned)
-                yield found[path]
-
-
-def _catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
-    filled = [file for file in files if file.count]
-    for file in filled:
-        if formats.family_of(file.container) != formats.family_of(filled[0].container):
-            raise DataError(
-                f"is a {file.container} file, but {filled[0].path} is {filled[0].container}. A dataset has "
-                "one format: leave one kind out with a narrower pattern.",
-                path=file.path,
-            )
-    # Saved states hold this fingerprint, so its recipe never changes.
-    identity = b"".join(struct.pack("<QQ", file.count, file.size) + file.digest for file in filled)
-    # Workers keep a catalog with its credentials, so those are part of what tells it from another.
-    secrets = {secret for file in files if isinstance(file.path, Url) for secret in file.path.store.secrets}
-    credentials = ascii(sorted(secrets)).encode()
-    return Catalog(
-        files,
-        container=next(
-            filter(None, (file.container for file in (*filled, *files))), opening.container or "tfrecord"
-        ),
-        count=sum(file.count for file in files),
-        fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
-        key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),
-        limits=opening.limits,
-        is_held=any(file.is_held for file in filled),
-    )

@@ -141,3 +141,35 @@ def dlpack_capsule(memory: _Bytes, code: int, width: int) -> object:
     """The memory as a flat tensor of the DLPack type with that code and width in bytes."""
 
 def split_strings(data: _Bytes, offsets: _Numbers, as_text: bool, /) -> list[bytes] | list[str]: ...
+
+class Filter(enum.Enum):
+    NEAREST = 0
+    BILINEAR = 1
+    BICUBIC = 2
+
+def has_jpeg_decoder() -> bool: ...
+def outline_jpegs(data: _Bytes, offsets: _Numbers, out: _Numbers) -> None:
+    """A row of height, width, components, scans and whether it ends.
+
+    `scans` is 0 only for what is no JPEG.
+    """
+
+def render(
+    data: _Bytes,
+    sources: _Numbers,
+    views: _Numbers,
+    out: _Bytes,
+    out_starts: _Numbers,
+    filter: Filter,
+    antialias: bool,
+    channels: int,
+    fill: Sequence[int],
+    is_planar: bool,
+    table: _Bytes,
+    may_use_simd: bool = True,
+) -> tuple[int, str]:
+    """Draw a view of each source. Gives how many it drew, and if that is not all, the next one's damage.
+
+    A source is its start and size in `data`, height, width, channels and form. A view is as pictures.h has
+    it.
+    """

@@ -15,11 +15,9 @@ import ray
 
 from workers.activity import long_activity
 from workers.apart import read_apart
-from workers.arrays import ArrayTable
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Array
 from workers.errors import DataError, LoaderError, WorkerError
-from workers.formats.held_shards import Claim
 from workers.indexes import Indexes
 from workers.limits import Limits
 from workers.messages import (
@@ -41,7 +39,7 @@ from workers.segments import BorrowedSegments, SegmentAddress
 from workers.stores.retrying import within
 from workers.turns import Turns
 from workers.version import require_version
-from workers.worker import Worker
+from workers.worker import Prepared, Worker
 
 # Workers reserve no CPUs unless a service says so, and so start even where trainers hold them all. Only
 # the pool retries a call, since only it knows that the lent segment must not be used again.
@@ -74,18 +72,25 @@ class Actor:
     def call(self, version: str, message: bytes, *shared: Any) -> Any:
         """Run one of the methods below. Errors return as values, so they reach users unwrapped.
 
-        `shared` are further arguments, which come through the object store.
+        `shared` are a request's attachments, which come through the object store.
         """
         try:
             require_version(version)
             caller, timeout, method, arguments = pickle.loads(message)
-            work = functools.partial(getattr(self, f"_{method}"), *arguments, *shared)
             with within(timeout):
-                # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
-                if method == "hold":
-                    return work()
-                if method == "read" and not arguments[1]:
-                    work = functools.partial(work, claim=self._worker.claim(arguments[0]))
+                if method in ("read", "hold"):
+                    # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
+                    request, *rest = arguments
+                    request = replace(
+                        request, attachments=dict(zip(request.attachments, shared, strict=True))
+                    )
+                    is_suspect = method == "read" and rest[0]
+                    prepared = None if is_suspect else self._worker.prepare(request)
+                    if method == "hold":
+                        return None
+                    work = functools.partial(self._read, request, prepared, *rest[1:])
+                else:
+                    work = functools.partial(getattr(self, f"_{method}"), *arguments)
                 return self._turns.take(
                     caller, method, functools.partial(contextvars.copy_context().run, work)
                 )
@@ -125,25 +130,16 @@ class Actor:
             self._schemas = dict([*newest, (key, self._worker.describe(catalog_key, selection))])
         return self._schemas[key]
 
-    def _hold(self, request: Request) -> None:
-        """For a lease with no records to read."""
-        self._worker.claim(request)
-
     def _read(
-        self,
-        request: Request,
-        is_suspect: bool,
-        capacity: int,
-        address: SegmentAddress | None,
-        arrays: ArrayTable | None = None,
-        claim: Claim | None = None,
+        self, request: Request, prepared: Prepared | None, capacity: int, address: SegmentAddress | None
     ) -> Parcel:
+        """A request that workers have died on comes unprepared, and is read in a child process."""
         segment = self._segments.open(address) if address else None
         arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
-        if is_suspect and arrays is None:
-            piece = read_apart(self._worker.catalog(request.catalog_key), request)
+        if prepared is None:
+            piece = read_apart(self._worker.catalogs_of(request), request)
         else:
-            piece = self._worker.read(replace(request, arrays=arrays), arena.allocate, claim)
+            piece = self._worker.read(request, arena.allocate, prepared)
         placed: dict[str, list[Extent | Array | None]] = {
             name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
             for name, column in piece.columns.items()

@@ -30,15 +30,19 @@ class _Crash(NamedTuple):
     cause: str
 
 
-def read_apart(catalog: Catalog, request: Request) -> Piece:
+def read_apart(catalogs: list[Catalog], request: Request) -> Piece:
     """As `Worker.read`. The piece's `crashers` are the records that crash when read alone, twice over."""
     started = time.perf_counter()
-    child, request = _Child(catalog), replace(request, lease=None)
+    child, request = _Child(catalogs), replace(request, lease=None, cache_bytes=0)
     try:
         found: dict[int, str] = {}
         outcome = child.read(request)
         if isinstance(outcome, _Crash):
-            found = dict(_crashers(child, replace(request, skips_bad=True), np.unique(request.records)))
+            found = dict(
+                _crashers(
+                    child, replace(request, skips_bad=True), np.unique(request.records, return_index=True)[1]
+                )
+            )
             outcome = child.read(replace(request, crashers=request.crashers | found))
     finally:
         child.end()
@@ -52,13 +56,17 @@ def read_apart(catalog: Catalog, request: Request) -> Piece:
 
 
 def _crashers(child: "_Child", request: Request, suspects: Array) -> Iterator[tuple[int, str]]:
+    """`suspects` are rows of the request."""
     for part in np.array_split(suspects, min(_WAYS, len(suspects))):
-        outcome = child.read(replace(request, records=part))
+        outcome = child.read(request.part(part))
         if not isinstance(outcome, _Crash):
             continue
         if len(suspects) == 1:
             problem = f"crashes the process that reads it ({outcome.cause})."
-            yield int(part[0]), f"{problem} Mend or remove the record, or pass over it with on_error='skip'."
+            yield (
+                int(request.records[part[0]]),
+                f"{problem} Mend or remove the record, or pass over it with on_error='skip'.",
+            )
         else:
             yield from _crashers(child, request, part)
 
@@ -66,14 +74,14 @@ def _crashers(child: "_Child", request: Request, suspects: Array) -> Iterator[tu
 class _Child:
     """A reading process, started anew after each crash. Not forked, since a worker has threads."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalogs: list[Catalog]) -> None:
+        self._catalogs = catalogs
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def read(self, request: Request) -> Piece | _Crash:
         process, pipe = self._running = self._running or _start()
         try:
-            pipe.send((self._catalog, request))
+            pipe.send((self._catalogs, request))
             outcome: Piece | Exception = pipe.recv()
         except (EOFError, ConnectionError):
             crash = _Crash(_cause(process.wait()))
@@ -119,9 +127,10 @@ def _serve(pipe: Connection, parent: int) -> None:
     worker = Worker(Indexes())
     with suppress(EOFError):
         while True:
-            catalog, request = pipe.recv()
+            catalogs, request = pipe.recv()
             try:
-                worker.open(catalog)
+                for catalog in catalogs:
+                    worker.open(catalog)
                 pipe.send(worker.read(request, fresh))
             except Exception as error:  # a fault of ours, which must not pass for a crash
                 pipe.send(error)

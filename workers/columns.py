@@ -47,6 +47,20 @@ class Column:
         """In the order of the constructor's arguments."""
         return [self.values, self.offsets, self.string_offsets, self.shapes, self.valid]
 
+    def head(self, count: int) -> "Column":
+        """Its first rows, without a copy."""
+        items = self.offsets[count]
+        strings = None if self.string_offsets is None else self.string_offsets[: items + 1]
+        shapes = None if self.shapes is None else self.shapes[:count]
+        valid = None if self.valid is None else self.valid[:count]
+        return Column(
+            self.values[: items if strings is None else strings[-1]],
+            self.offsets[: count + 1],
+            strings,
+            shapes,
+            valid,
+        )
+
     def row_of(self, item: int) -> int:
         return int(np.searchsorted(self.offsets, item, side="right")) - 1
 

@@ -1,4 +1,4 @@
-"""Who has a claim on which shards. A shard stays in a worker's memory for as long as anyone does."""
+"""Who has a claim on which shards and caches. Each stays in a worker's memory for as long as anyone does."""
 
 import threading
 import time
@@ -10,12 +10,13 @@ from workers.messages import Lease
 
 # A loader renews its leases well within this. One that was killed can't end them.
 _LEASE_SECONDS = 60.0
+_BRIEF_SECONDS = 3.0
 _RECENT_BYTES = 256 << 20
 
 
 class _Granted(NamedTuple):
     serial: int
-    claim: Claim | None
+    kept: object
     at: float
 
 
@@ -23,24 +24,32 @@ class Leases:
     """For any number of threads."""
 
     def __init__(self) -> None:
-        self._granted: dict[tuple[str, str], _Granted] = {}
+        self._granted: dict[str, _Granted] = {}
         self._recent: dict[Slot, None] = {}  # for reads with no lease, oldest first
         self._lock = threading.Lock()
 
-    def grant(self, lease: Lease, catalog_key: str, claim: Claim | None) -> None:
+    def grant(self, lease: Lease, kept: object) -> None:
         """In place of its holder's earlier one. Calls may arrive out of order."""
         with self._lock:
-            earlier = self._granted.get((lease.holder, catalog_key))
+            earlier = self._granted.get(lease.holder)
             if earlier is None or earlier.serial <= lease.serial:
-                self._granted[lease.holder, catalog_key] = _Granted(lease.serial, claim, time.monotonic())
+                self._granted[lease.holder] = _Granted(
+                    lease.serial, None if lease.spans is None else kept, time.monotonic()
+                )
 
-    def keep_recent(self, claim: Claim) -> None:
+    def keep_briefly(self, kept: object) -> None:
+        """For a read that has come ahead of its loader's lease."""
         with self._lock:
-            older = [slot for slot in self._recent if slot not in claim.needed]
-            size = sum(slot.nbytes for slot in (*older, *claim.needed))
+            self._granted[""] = _Granted(0, kept, time.monotonic() - _LEASE_SECONDS + _BRIEF_SECONDS)
+
+    def keep_recent(self, claims: list[Claim]) -> None:
+        needed = [slot for claim in claims for slot in claim.needed]
+        with self._lock:
+            older = [slot for slot in self._recent if slot not in needed]
+            size = sum(slot.nbytes for slot in (*older, *needed))
             while older and size > _RECENT_BYTES:
                 size -= older.pop(0).nbytes
-            self._recent = dict.fromkeys([*older, *claim.needed])
+            self._recent = dict.fromkeys([*older, *needed])
 
     def drop_expired(self) -> None:
         since = time.monotonic() - _LEASE_SECONDS

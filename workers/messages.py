@@ -1,6 +1,6 @@
 """What trainers and workers say to each other."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -12,9 +12,10 @@ from workers.fields import Field, ItemType, Shape
 from workers.limits import Limits
 
 if TYPE_CHECKING:
-    from workers.arrays import ArrayTable
+    from workers.recipes import Recipe
 
-NO_CATALOG = ""  # the key in a request for rows of arrays
+# After a picture's name, it is that of the column with each row's crop, scale and flip.
+GEOMETRY = "\0geometry"
 
 
 class Opening(NamedTuple):
@@ -169,30 +170,49 @@ class Schema:
     takes_all: bool  # so a value with no field is a loss, and an error
     row_bytes: float  # decoded, on average over the sample
     key: str
+    recipe: "Recipe | None" = None  # unless the records are read as they are stored
+    pictures: tuple[str, ...] = ()  # the fields that come with their geometry
+
+    @property
+    def columns(self) -> list[FieldSpec]:
+        """All that a piece has."""
+        floats, names = np.dtype("float32"), (name + GEOMETRY for name in self.pictures)
+        return [*self.fields, *(FieldSpec(name, Field(), name, floats, floats, (8,)) for name in names)]
 
 
 class Lease(NamedTuple):
-    """The shards that a loader wants a worker to hold, soonest needed first, until it sends a later list."""
+    """Has a worker keep what a loader needs, until a later one from the same holder.
+
+    `spans` are rows of (first record, end), soonest needed first; None ends the lease.
+    """
 
     holder: str
     serial: int
-    shards: Numbers
+    spans: Numbers | None
 
 
 @dataclass(frozen=True)
 class Request:
     """`crashers` are records not to touch, each with the problem to report in its place.
 
-    `arrays` stand in for a catalog when the records are in memory.
+    `attachments` are the arrays and the users' functions that the schema names by their keys. `epochs` is one
+    for all the records, or one for each.
     """
 
     catalog_key: str
     schema: Schema
     records: Array
-    arrays: "ArrayTable | None" = None
+    attachments: dict[str, Any] = field(default_factory=dict)
     skips_bad: bool = False
     crashers: dict[int, str] = field(default_factory=dict)
     lease: Lease | None = None
+    epochs: int | Numbers = 0
+    seed: int = 0
+    cache_bytes: int = 0
+
+    def part(self, rows: Numbers) -> "Request":
+        epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
+        return replace(self, records=self.records[rows], epochs=epochs)
 
 
 @dataclass

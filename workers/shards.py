@@ -68,6 +68,9 @@ class Layout:
     def shards_of(self, records: Numbers) -> Numbers:
         return np.searchsorted(self.bounds, records, side="right") - 1
 
+    def spans_of(self, shards: Numbers) -> Numbers:
+        return np.stack([self.bounds[shards], self.bounds[shards + 1]], axis=1)
+
     def overlapping(self, spans: Numbers) -> Numbers:
         """The shards that rows of (first record, end) touch, each once, in the order of the rows."""
         firsts, lasts = self.shards_of(spans[:, 0]), self.shards_of(spans[:, 1] - 1)

@@ -7,38 +7,39 @@ from typing import TypeAlias
 import numpy as np
 
 from workers.buffers import Allocate, fresh
-from workers.columns import Column, Numbers, gather
+from workers.columns import Column, gather
+from workers.draws import Rows
 from workers.errors import DataError
-from workers.formats.base import Reader
 from workers.messages import FieldSpec, Piece, Schema
+from workers.stages.base import Stage
 
-Read: TypeAlias = Callable[[Schema, Numbers, Allocate], Piece]
+Read: TypeAlias = Callable[[Rows, Allocate], Piece]
 
 # Finding a fault can cost a decode of all the rows asked for, so after one, few are asked for.
 _ROWS_AFTER_FAULT = 32
 
 
-def avoiding(crashers: dict[int, str], reader: Reader) -> Read:
-    """The reader's `read`, which takes these records for bad without touching them."""
+def avoiding(crashers: dict[int, str], stage: Stage) -> Read:
+    """The stage's `read`, which takes these records for bad without touching them."""
 
-    def read(schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        rows = np.flatnonzero(np.isin(records, list(crashers)))
-        piece = reader.read(schema, records[: rows[0]] if len(rows) else records, allocate)
-        if len(rows) and piece.error is None:
-            record = int(records[rows[0]])
-            piece.error = reader.blame(record, crashers[record])
+    def read(rows: Rows, allocate: Allocate) -> Piece:
+        found = np.flatnonzero(np.isin(rows.records, list(crashers)))
+        piece = stage.read(rows[: found[0]] if len(found) else rows, allocate)
+        if len(found) and piece.error is None:
+            record = int(rows.records[found[0]])
+            piece.error = stage.blame(record, crashers[record])
         return piece
 
-    return read if crashers else reader.read
+    return read if crashers else stage.read
 
 
-def read_skipping(read: Read, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate) -> Piece:
     """Only a record's own fault is skipped. That of a whole file may pass, and still ends the piece."""
     parts: list[Piece] = []
     skipped: dict[int, DataError] = {}
     done, window, error = 0, len(records), None
     while done < len(records) and error is None:
-        part = read(schema, records[done : done + window], fresh if parts else allocate)
+        part = read(records[done : done + window], fresh if parts else allocate)
         if not parts and part.error is None:
             return part
         parts.append(part)
@@ -55,13 +56,13 @@ def read_skipping(read: Read, schema: Schema, records: Numbers, allocate: Alloca
     is_good[list(skipped)] = False
     rows = np.where(is_good, np.cumsum(is_good) - 1, done - len(skipped))
     columns = {}
-    for spec in schema.fields:
+    for spec in schema.columns:
         good = [part.columns[spec.name] for part in parts]
-        columns[spec.name] = gather([*good, blank_row(spec, good[0])], rows, allocate)
+        columns[spec.name] = gather([*good, _blank_row(spec, good[0])], rows, allocate)
     return Piece(columns, done, error, skipped=skipped)
 
 
-def blank_row(spec: FieldSpec, like: Column) -> Column:
+def _blank_row(spec: FieldSpec, like: Column) -> Column:
     """Zeros, or empty strings; and nothing along an axis that varies."""
     shape = [size or 0 for size in spec.shape]
     count = math.prod(shape)

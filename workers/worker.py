@@ -1,23 +1,28 @@
 """The work itself, the same in an actor as in the trainer's process. All that it keeps is a cache."""
 
+import functools
+import threading
 import time
+import weakref
+from typing import NamedTuple
 
 import numpy as np
 
 from workers.background import side_by_side
-from workers.buffers import Allocate
+from workers.buffers import Allocate, Block, Recycler
 from workers.columns import Column
+from workers.draws import Rows
 from workers.errors import DataError
 from workers.files import REQUESTS_AT_ONCE
 from workers.formats import CONTAINERS
 from workers.formats.base import Reader
 from workers.formats.catalog_files import CatalogFiles
 from workers.formats.held_shards import Claim
+from workers.images.cache import PixelCache
 from workers.indexes import Indexes
 from workers.leases import Leases
 from workers.limits import Limits
 from workers.messages import (
-    NO_CATALOG,
     Catalog,
     FileSummary,
     Index,
@@ -28,12 +33,25 @@ from workers.messages import (
     Selection,
     UnknownCatalogError,
 )
+from workers.recipes import Mapped, Origin, Pictured, Zipped, keys_below
 from workers.skipping import avoiding, read_skipping
+from workers.stages.applying import Applying
+from workers.stages.base import Reading, Stage
+from workers.stages.picturing import Picturing
+from workers.stages.zipping import Zipping
 from workers.stores.base import Url
+from workers.user_code import Code, UserFunction
+
+_MOST_FUNCTIONS = 8
+
+
+class Prepared(NamedTuple):
+    stage: Stage
+    claims: list[Claim]
 
 
 class Worker:
-    """For one thread at a time, except `index`, `claim` and `drop_idle`."""
+    """For one thread at a time, except `index`, `prepare` and `drop_idle`."""
 
     def __init__(self, indexes: Indexes) -> None:
         self.indexes = indexes
@@ -41,6 +59,10 @@ class Worker:
         self._catalogs: dict[str, Catalog] = {}
         self._used_at: dict[str, float] = {}
         self._leases = Leases()
+        self._functions: dict[str, UserFunction] = {}  # least recently used first
+        self._caches: weakref.WeakValueDictionary[str, PixelCache] = weakref.WeakValueDictionary()
+        self._opening_cache = threading.Lock()
+        self._scratch = Recycler(Block, keep=8)
 
     def index(self, paths: list[str], opening: Opening) -> list[FileSummary | DataError]:
         def summary(path: str) -> FileSummary | DataError:
@@ -75,40 +97,47 @@ class Worker:
     def describe(self, catalog_key: str, selection: Selection) -> Schema:
         return self._reader(catalog_key).describe(selection)
 
-    def claim(self, request: Request) -> Claim | None:
-        """Fetch any shards that a request needs, which stay for as long as the result or a lease does."""
-        if request.catalog_key == NO_CATALOG:
-            return None
-        lease, records = request.lease, request.records.astype(np.int64, copy=False)
-        near = lease.shards if lease else records[:0]
-        claim = self._reader(request.catalog_key).claim(request.schema, records, near)
-        if claim:
-            if lease:
-                self._leases.grant(lease, request.catalog_key, claim)
+    def prepare(self, request: Request) -> Prepared:
+        """Fetch any shards that a request needs. They stay for as long as the result or a lease does."""
+        caches: list[PixelCache] = []
+        stage, lease = (
+            self._stage(Origin(request.catalog_key, request.schema), request, caches),
+            request.lease,
+        )
+        near = np.zeros((0, 2), np.int64) if lease is None or lease.spans is None else lease.spans
+        claims = stage.claims(request.records.astype(np.int64, copy=False), near)
+        if lease:
+            self._leases.grant(lease, (claims, caches))
+        elif caches:
+            self._leases.keep_briefly(caches)
+        for claim in claims:
             claim.fulfil()
-            if not lease:
-                self._leases.keep_recent(claim)
-        return claim
+        if claims and not lease:
+            self._leases.keep_recent(claims)
+        return Prepared(stage, claims)
 
-    def read(self, request: Request, allocate: Allocate, claim: Claim | None = None) -> Piece:
-        """`claim` is the request's, if that has been made already."""
-        started, claim = time.perf_counter(), claim or self.claim(request)
-        records = request.records.astype(np.int64, copy=False)
-        read = avoiding(request.crashers, request.arrays or self._reader(request.catalog_key))
-        if request.skips_bad:
-            piece = read_skipping(read, request.schema, records, allocate)
-        else:
-            piece = read(request.schema, records, allocate)
+    def read(self, request: Request, allocate: Allocate, prepared: Prepared | None = None) -> Piece:
+        started, prepared = time.perf_counter(), prepared or self.prepare(request)
+        read, rows = avoiding(request.crashers, prepared.stage), _rows_of(request)
+        piece = (
+            read_skipping(read, request.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
+        )
         piece.seconds = time.perf_counter() - started
         return piece
 
-    def read_one(self, catalog_key: str, schema: Schema, record: int) -> dict[str, Column | None]:
-        self.claim(Request(catalog_key, schema, np.array([record])))
-        return self._reader(catalog_key).read_one(schema, record)
+    def read_one(self, request: Request) -> dict[str, Column | None]:
+        prepared = self.prepare(request)
+        return prepared.stage.read_one(_rows_of(request))
 
-    def catalog(self, key: str) -> Catalog:
-        self._reader(key)
-        return self._catalogs[key]
+    def catalogs_of(self, request: Request) -> list[Catalog]:
+        keys = [
+            key
+            for key in keys_below(Origin(request.catalog_key, request.schema))
+            if key not in request.attachments
+        ]
+        for key in keys:
+            self._reader(key)
+        return [self._catalogs[key] for key in keys]
 
     def drop_idle(self, seconds: float) -> None:
         """Close the catalogs unused for that long, since a trainer that dies can't say it has finished."""
@@ -119,9 +148,51 @@ class Worker:
                 self._catalogs.pop(key, None)
                 del self._used_at[key]
 
+    def _stage(self, origin: Origin, request: Request, caches: list[PixelCache]) -> Stage:
+        key, schema = origin
+        match recipe := schema.recipe:
+            case Zipped():
+                return Zipping(
+                    [(self._stage(each, request, caches), names) for each, names in recipe.members]
+                )
+            case Pictured():
+                cache = self._cache(recipe, request.cache_bytes) if request.cache_bytes else None
+                caches += [cache] if cache else []
+                return Picturing(
+                    self._stage(recipe.inner, request, caches), recipe, schema, cache, self._scratch.allocate
+                )
+            case Mapped():
+                function = functools.partial(self._function, request.attachments[recipe.code_key])
+                return Applying(
+                    self._stage(recipe.inner, request, caches),
+                    recipe,
+                    schema,
+                    function,
+                    self._scratch.allocate,
+                )
+        return Reading(request.attachments.get(key) or self._reader(key), schema)
+
+    def _cache(self, recipe: Pictured, budget: int) -> PixelCache | None:
+        key = f"{recipe.cache_key}-{budget}"
+        with self._opening_cache:
+            cache = self._caches.get(key) or PixelCache.open(key, recipe.count * len(recipe.pictures), budget)
+            if cache:
+                self._caches[key] = cache
+            return cache
+
+    def _function(self, code: Code) -> UserFunction:
+        function = self._functions.pop(code.key, None) or UserFunction(code)
+        self._functions = dict([*list(self._functions.items())[1 - _MOST_FUNCTIONS :], (code.key, function)])
+        return function
+
     def _reader(self, catalog_key: str) -> Reader:
         reader = self._readers.get(catalog_key)
         if reader is None:
             raise UnknownCatalogError
         self._used_at[catalog_key] = time.monotonic()
         return reader
+
+
+def _rows_of(request: Request) -> Rows:
+    records = request.records.astype(np.int64, copy=False)
+    return Rows(records, np.broadcast_to(request.epochs, len(records)), request.seed)

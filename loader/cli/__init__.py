@@ -11,6 +11,7 @@ from loader.cli.demo import run_demo
 from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among
 from loader.cli.inspect import inspect
 from loader.cli.pack import pack
+from loader.cli.preview import preview
 from loader.cli.run import feed_trainers
 from loader.cli.verify import verify
 from loader.cli.wording import printable
@@ -71,7 +72,7 @@ def demo(workers: Workers = None) -> None:
     run_demo(workers)
 
 
-for command in (inspect, verify, pack, service.serve, service.status, service.scale, service.stop):
+for command in (inspect, verify, preview, pack, service.serve, service.status, service.scale, service.stop):
     app.command()(command)
 
 

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from loader import ConfigError, Dataset
-from loader.source import FileSource
-from loader.zip_source import ZipSource
+from loader.file_source import FileSource
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -28,11 +27,5 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
 
 
 def file_sources(data: Dataset) -> list[FileSource]:
-    """Its own, or those that a config zipped."""
-    found, waiting = [], [data._source]
-    while waiting:
-        if isinstance(source := waiting.pop(0), ZipSource):
-            waiting += source.sources
-        elif isinstance(source, FileSource):
-            found.append(source)
-    return found
+    """Its own, or those that its records are made from."""
+    return [source for source in data._source.family() if isinstance(source, FileSource)]

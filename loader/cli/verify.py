@@ -13,9 +13,10 @@ from loader.cli.survey import survey
 from loader.cli.wording import printable, progress_bar, some
 from loader.config import read_dataset
 from loader.engine import Engine
+from loader.file_source import FileSource
 from loader.plan import Position
 from loader.settings import Settings
-from loader.source import FileSource
+from loader.source import Source
 
 _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _NO_LIMIT = 2**62
@@ -38,8 +39,10 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     if not bad_files:
         len(data)  # which raises for zipped datasets that don't line up
 
-    for source in [source for source in sources if source.count()]:
-        if not config:
+    # Together, so that pictures are decoded too, unless leaving files out has put them out of line.
+    whole = sources if bad_files and len(sources) > 1 else [data._source]
+    for source in [source for source in whole if source.count()]:
+        if not config and isinstance(source, FileSource):
             source = source.with_fields({name: each.tolerant for name, each in survey(data).fields.items()})
         for error in _faults(source, lenient._settings):
             print(printable(str(error)), flush=True)
@@ -55,7 +58,7 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     raise typer.Exit(1)
 
 
-def _faults(source: FileSource, settings: Settings) -> Iterator[DataError]:
+def _faults(source: Source, settings: Settings) -> Iterator[DataError]:
     """Through the engine, since a loader lists only the latest that it skipped."""
     rows = max(1, min(_MOST_ROWS, int(_BATCH_BYTES / max(source.schema().row_bytes, 1))))
     engine = Engine(source, replace(settings, batch_size=rows))

@@ -18,6 +18,7 @@ from loader.service.spec import UNNAMED
 from loader.service.ticket import Ticket
 from workers.errors import LoaderError, WorkerError
 from workers.messages import Caller, Whereabouts
+from workers.user_code import Code
 from workers.version import __version__
 
 _ANSWER_SECONDS = 5.0
@@ -98,6 +99,8 @@ class Crew:
         """A reference to one copy in the object store, which lasts as long as `value` does."""
         self.check_connected()
         if value not in self._shared:
+            if isinstance(value, Code):
+                value.require_pickled()  # or Ray would wrap the error
             self._shared[value] = ray.put(value)
         return self._shared[value]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from benchmark.timing import BATCH_SIZE, Job, report
+from benchmark.timing import BATCH_SIZE, PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
 
 SHUFFLE_BUFFER = 10_000
 
@@ -25,9 +25,27 @@ def parse_tokens(serialised: Any) -> Any:
     return (tf.io.parse_example(serialised, {"tokens": padded})["tokens"],)
 
 
+def parse_photo(serialised: Any) -> Any:
+    """Decodes just the crop, as TensorFlow's own ResNet does. It doesn't antialias."""
+    features = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
+    parsed = tf.io.parse_single_example(serialised, features)
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        tf.io.extract_jpeg_shape(parsed["image"]),
+        tf.zeros([1, 0, 4]),
+        min_object_covered=0.0,
+        aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(0.08, 1.0),
+        max_attempts=10,
+        use_image_if_no_bounding_boxes=True,
+    )
+    image = tf.io.decode_and_crop_jpeg(parsed["image"], tf.concat([corner[:2], size[:2]], 0), channels=3)
+    image = tf.cast(tf.image.resize(image, [PHOTO_SIDE, PHOTO_SIDE]), tf.uint8)
+    return tf.image.random_flip_left_right(image), parsed["label"]
+
+
 def main() -> None:
     job = Job.from_command_line()
-    paths = sorted(glob.glob(f"{job.folder}/*"))
+    paths = sorted(glob.glob(f"{job.folder}/**/*.tfrecord", recursive=True))
     files = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
     if job.variant == "parallel interleave":
         records = files.interleave(
@@ -37,6 +55,10 @@ def main() -> None:
         records = files.interleave(tf.data.TFRecordDataset, block_length=16)
     else:
         records = tf.data.TFRecordDataset(files)
+    if job.workload == "photos":
+        photos = records.shuffle(SHUFFLE_BUFFER // 10).repeat().map(parse_photo, tf.data.AUTOTUNE)
+        report(job, photos.batch(PHOTO_BATCH_SIZE).prefetch(tf.data.AUTOTUNE).as_numpy_iterator())
+        os._exit(0)
     parse = parse_pixels if job.workload == "pixels" else parse_tokens
     batches = records.shuffle(SHUFFLE_BUFFER).batch(BATCH_SIZE).repeat()
     batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)

@@ -23,7 +23,7 @@ class Reader(Protocol):
         """Infer the schema. The result depends on the data and the selection alone."""
 
     def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
-        """On the records' shards, and the shards numbered `near`. None if it holds no shards."""
+        """On the records' shards, and those of the spans `near`. None if it holds no shards."""
 
     def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
         """Decode records in the order given, up to the first bad one, into memory from `allocate`."""

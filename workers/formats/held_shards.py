@@ -89,7 +89,11 @@ class HeldShards(Generic[Value]):
 
     def claim(self, records: Numbers, near: Numbers, wanted: Hashable) -> Claim:
         needed = [self._slot(shard, wanted, renews=True) for shard in self._distinct(records)]
-        return Claim(needed, [self._slot(shard, wanted) for shard in near.tolist()], self._load_ahead)
+        return Claim(
+            needed,
+            [self._slot(shard, wanted) for shard in self.layout.overlapping(near).tolist()],
+            self._load_ahead,
+        )
 
     def get(self, records: Numbers, wanted: Hashable) -> dict[int, Value]:
         """The records' shards by number. Raises a FileError for the first row whose shard can't be had."""

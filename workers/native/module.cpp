@@ -1,7 +1,5 @@
 // The Python binding: checks arguments, releases the GIL and calls a kernel.
 // stubs/_shardloader_native.pyi documents it.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -9,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "arrays.h"
+#include "binding.h"
 #include "crc32c.h"
 #include "lines.h"
 #include "payloads.h"
@@ -17,26 +16,13 @@
 #include "records.h"
 #include "tar.h"
 
-namespace nb = nanobind;
-using namespace nb::literals;
 using namespace shardloader;
+using namespace nb::literals;
 
 namespace {
 
-template <typename T, size_t Rank = 1>
-using Input = nb::ndarray<const T, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
-template <typename T>
-using InOut = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 template <typename T>
 using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
-
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-Bytes bytes_of(const Input<uint8_t>& array) { return {array.data(), array.size()}; }
-
-void require(bool holds, const char* message) {
-  if (!holds) throw nb::value_error(message);
-}
 
 Result<int64_t> to_numpy(std::vector<int64_t>&& numbers) {
   auto* kept = new std::vector<int64_t>(std::move(numbers));
@@ -303,4 +289,5 @@ NB_MODULE(_shardloader_native, m) {
   bind_decoders(m);
   bind_files(m);
   bind_arrays(m);
+  bind_pictures(m);
 }

@@ -1,0 +1,38 @@
+"""Several datasets' records side by side."""
+
+from dataclasses import dataclass
+
+from workers.buffers import Allocate
+from workers.columns import Column, Numbers
+from workers.draws import Rows
+from workers.errors import DataError
+from workers.formats.held_shards import Claim
+from workers.messages import Piece
+from workers.stages.base import Stage
+
+
+@dataclass(frozen=True)
+class Zipping:
+    members: list[tuple[Stage, dict[str, str]]]
+
+    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
+        return [claim for stage, _ in self.members for claim in stage.claims(records, near)]
+
+    def read(self, rows: Rows, allocate: Allocate) -> Piece:
+        columns: dict[str, Column] = {}
+        error = None
+        for stage, names in self.members:
+            piece = stage.read(rows, allocate)
+            rows, error = rows[: piece.rows], piece.error or error
+            columns |= {names[name]: column for name, column in piece.columns.items()}
+        return Piece({name: column.head(len(rows)) for name, column in columns.items()}, len(rows), error)
+
+    def read_one(self, row: Rows) -> dict[str, Column | None]:
+        return {
+            names[name]: column
+            for stage, names in self.members
+            for name, column in stage.read_one(row).items()
+        }
+
+    def blame(self, record: int, problem: str) -> DataError:
+        return self.members[0][0].blame(record, problem)
