@@ -104,10 +104,8 @@ class PictureSource(DerivedSource):
             row_bytes += size * image.dtype.itemsize
         if len(pictures) < len(specs):
             row_bytes += min(inner.row_bytes, row_bytes / 8)  # a guess, which the first runs correct
-        origin = self._inner.origin()
-        identity = ascii(
-            (origin.key, self.fingerprint(), inner.payload, [s.field for s in inner.fields], pictures)
-        )
+        origin, payload = self._inner.origin(), getattr(inner.payload, "format_name", inner.payload)
+        identity = ascii((origin.key, self.fingerprint(), payload, [s.field for s in inner.fields], pictures))
         key = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
         recipe = Pictured(origin, pictures, self._limits, self.count(), key)
         return Schema(

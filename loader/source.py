@@ -83,3 +83,12 @@ class Source(ABC):
         with self._lock:
             self.open_on(self._local)
             return self._local.worker.read(request, fresh)
+
+
+def __getattr__(name: str) -> Any:
+    """Datasets that an earlier release pickled name their source's class as being here."""
+    if name != "FileSource":
+        raise AttributeError(name)
+    from loader.file_source import FileSource
+
+    return FileSource
