@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 from loader import CenterCrop, Dataset, Image, Loader, Normalize, RandomFlip, RandomResizedCrop, Resize
 from loader.cli import app
-from tests.helpers import digest, digests, eventually
+from tests.helpers import ROOT, digest, digests, eventually
 from tests.pictures import encoded, scene
 from tests.writers import example, write_tfrecord
 from workers.images.sources import Form
@@ -183,3 +184,15 @@ def test_verify_decodes_the_pictures_of_a_config(tmp_path):
     (tmp_path / "c.yaml").write_text(CONFIG.format(path=path))
     result = CliRunner().invoke(app, ["verify", str(tmp_path / "c.yaml"), "--workers", "0"])
     assert result.exit_code == 1 and "record 1" in result.output and "cut off" in result.output
+
+
+def test_the_example_config_works(tmp_path):
+    (tmp_path / "data/train/cat").mkdir(parents=True)
+    (tmp_path / "data/train/cat/1.jpg").write_bytes(encoded(scene(*SIZE)))
+    config = shutil.copy(ROOT / "configs/photos.yaml", tmp_path)
+    (batch,) = Loader.from_config(config, batch_size=1, workers=0)
+    assert (batch["image"].shape, batch["image"].dtype, batch["label"].tolist()) == (
+        (1, 3, 224, 224),
+        "float16",
+        [0],
+    )

@@ -239,6 +239,15 @@ def test_credentials_stay_out_of_errors_logs_reports_state_and_the_cache(
     assert "part-0.jsonl" in str(said) and "hunter" not in str(said)
 
 
+def test_a_signed_url_in_an_fsspec_filesystem_is_not_shown_either(web, tmp_path):
+    pytest.importorskip("aiohttp")
+    write_kind(tmp_path, "jsonl")
+    data = Dataset(
+        f"http://{web.address}/part-1.jsonl?Signature=hunter2", filesystem=fsspec.filesystem("http")
+    )
+    assert len(list(data)) == 130 and "part-1.jsonl" in repr(data) and "hunter" not in repr(data)
+
+
 @pytest.mark.parametrize(
     ("url", "parts", "shown"),
     [

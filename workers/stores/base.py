@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol, Self
 
+from workers.stores.urls import without_credentials
+
 
 class Remote(NamedTuple):
     """An opened object. `version` changes when it is written, and is 0 if the store can't tell."""
@@ -55,6 +57,8 @@ class Url(str):
 
     def at(self, key: str, size: int | None = None) -> "Url":
         """Another file of the same store."""
+        if self.key not in self:  # it is a whole URL, with credentials
+            return Url(without_credentials(key), self.store, key, size)
         before, _, after = self.rpartition(self.key) if self.key else (str(self), "", "")
         return Url(before + key + after, self.store, key, size)
 

@@ -54,7 +54,7 @@ def url_of(text: str) -> Url:
             f"files has a {parts.scheme}:// URL, which can't be opened: {cause}. Schemes other than s3, gs, "
             "http and https need fsspec, and its package for that store."
         ) from None
-    return Url(f"{parts.scheme}://{key}", _given(filesystem), key)
+    return Url(without_credentials(f"{parts.scheme}://{key}"), _given(filesystem), key)
 
 
 def urls_in(filesystem: Any) -> Callable[[str], Url]:
