@@ -7,15 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
-import numpy as np
-
 from loader.backoff import Backoff, is_unreadable
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Numbers
 from workers.errors import DataError, UnreadableError
 from workers.indexes import Indexes
 from workers.machine import core_count
-from workers.messages import Catalog, FileSummary, Lease, Opening, Piece, Request, Schema, Selection
+from workers.messages import NO_SPANS, Catalog, FileSummary, Lease, Opening, Piece, Request, Schema, Selection
 from workers.shards import Layout
 from workers.stores.base import Url
 from workers.stores.retrying import within
@@ -25,7 +23,6 @@ Answer = TypeVar("Answer")
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
 LOCAL_INDEXES = Indexes()
-NO_SPANS = np.zeros((0, 2), np.int64)
 
 
 class Holding(NamedTuple):

@@ -15,14 +15,14 @@ import numpy as np
 from loader.calls import Call
 from loader.dispatch import Dispatcher
 from loader.owners import Leaseholder, owners_of
-from loader.pool import LOCAL_INDEXES, NO_SPANS, Holding, Outcomes, Pending
+from loader.pool import LOCAL_INDEXES, Holding, Outcomes, Pending
 from loader.roster import Peer
 from loader.service.crew import Crew
 from loader.service.ticket import Ticket
 from workers.columns import Numbers
 from workers.errors import DataError, LoaderError
 from workers.files import current_stamp
-from workers.messages import Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
+from workers.messages import NO_SPANS, Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
 from workers.stores.base import Url
 
 Item = TypeVar("Item")
@@ -97,12 +97,11 @@ class RayPool:
         return schema
 
     def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        crashers = self._crashers
         shared = self._leases.shared = tuple(map(self._crew.share, request.attachments.values()))
         # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
         records = request.records.astype(np.uint32 if request.records.max(initial=0) < 2**32 else np.int64)
         request = replace(
-            request, records=records, attachments=dict.fromkeys(request.attachments), crashers=crashers
+            request, records=records, attachments=dict.fromkeys(request.attachments), crashers=self._crashers
         )
         self._dispatcher.refresh()
         if holding and self._dispatcher.roster.peers:
@@ -114,7 +113,7 @@ class RayPool:
                 self._leases.leased(request.part(np.arange(0)), peer, NO_SPANS)
         for call, rows in reads:
             call.shared, call.capacity, call.rows = shared, capacity, len(rows)
-            call.then = functools.partial(_learn_crashers, crashers)
+            call.then = functools.partial(_learn_crashers, self._crashers)
             self._dispatcher.add(call)
         self._dispatcher.advance()
         return _PendingRun(

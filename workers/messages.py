@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # After a picture's name, it is that of the column with each row's crop, scale and flip.
 GEOMETRY = "\0geometry"
 
+NO_SPANS: Numbers = np.zeros((0, 2), np.int64)
+
 
 class Opening(NamedTuple):
     """How to index a file. With no container, its bytes tell."""

@@ -37,6 +37,11 @@ def cut_evenly(count: int, row_bytes: int) -> Numbers:
     return np.stack([counts, counts * row_bytes], axis=1)
 
 
+def distinct(shards: Numbers) -> Numbers:
+    """Each once, in the order in which they first come."""
+    return shards[np.sort(np.unique(shards, return_index=True)[1])]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """A dataset's shards in order: the record that each starts at, then the count; and their bytes.
@@ -75,6 +80,4 @@ class Layout:
         """The shards that rows of (first record, end) touch, each once, in the order of the rows."""
         firsts, lasts = self.shards_of(spans[:, 0]), self.shards_of(spans[:, 1] - 1)
         places = offsets_of(lasts + 1 - firsts)
-        shards = np.arange(places[-1]) + np.repeat(firsts - places[:-1], np.diff(places))
-        distinct: Numbers = shards[np.sort(np.unique(shards, return_index=True)[1])]
-        return distinct
+        return distinct(np.arange(places[-1]) + np.repeat(firsts - places[:-1], np.diff(places)))

@@ -23,6 +23,7 @@ from workers.indexes import Indexes
 from workers.leases import Leases
 from workers.limits import Limits
 from workers.messages import (
+    NO_SPANS,
     Catalog,
     FileSummary,
     Index,
@@ -104,7 +105,7 @@ class Worker:
             self._stage(Origin(request.catalog_key, request.schema), request, caches),
             request.lease,
         )
-        near = np.zeros((0, 2), np.int64) if lease is None or lease.spans is None else lease.spans
+        near = NO_SPANS if lease is None or lease.spans is None else lease.spans
         claims = stage.claims(request.records.astype(np.int64, copy=False), near)
         if lease:
             self._leases.grant(lease, (claims, caches))

@@ -11,7 +11,7 @@ from workers.files import OpenFile
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.base import Container
-from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder
+from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
 from workers.formats.framed import FramedContainer
 from workers.formats.json_lines import JSON_LINES
 from workers.formats.lmdb import LMDB
@@ -80,7 +80,7 @@ def may_be_read_as(container: str, file: OpenFile, opening: Opening) -> bool:
 
 
 def is_of_folders(container: str | None) -> bool:
-    return container in (IMAGE_FOLDER.name, FILE_FOLDER.name)
+    return isinstance(CONTAINERS.get(container or ""), FolderContainer)
 
 
 def family_of(container: str) -> str:

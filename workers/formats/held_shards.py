@@ -23,7 +23,7 @@ from workers.formats.catalog_files import CatalogFiles
 from workers.inference import SAMPLE_RECORDS, golden_places, spread
 from workers.machine import memory_limit, return_free_memory
 from workers.messages import Index
-from workers.shards import Layout
+from workers.shards import Layout, distinct
 from workers.stores.base import Url
 
 _LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
@@ -146,9 +146,8 @@ class HeldShards(Generic[Value]):
         return records[np.isin(layout.shards_of(records), list(found))], found
 
     def _distinct(self, records: Numbers) -> list[int]:
-        shards = self.layout.shards_of(records)
-        distinct: list[int] = shards[np.sort(np.unique(shards, return_index=True)[1])].tolist()
-        return distinct
+        shards: list[int] = distinct(self.layout.shards_of(records)).tolist()
+        return shards
 
     def _start_afresh(self) -> None:
         self._slots: weakref.WeakValueDictionary[Hashable, Slot] = weakref.WeakValueDictionary()
