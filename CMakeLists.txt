@@ -19,6 +19,7 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/jpeg.cpp
   workers/native/lines.cpp
   workers/native/module.cpp
+  workers/native/packing.cpp
   workers/native/payloads.cpp
   workers/native/permutation.cpp
   workers/native/pictures.cpp

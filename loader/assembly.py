@@ -151,6 +151,8 @@ def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Ru
     def cut(start: int, stop: int) -> Any:
         row_shapes = shapes[start:stop]
         shape = row_shapes.max(axis=0).tolist()
+        for rule in spec.axis_rules:
+            shape[rule.axis] = rule.width(shape[rule.axis])
         size = (stop - start) * math.prod(shape) * dtype.itemsize
         if size > limit:
             largest = run.records[start + row_shapes.max(axis=1).argmax()]
@@ -160,7 +162,9 @@ def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Ru
                 field=spec.name,
             )
         out = allocate(size)
-        kernels.pad(values[bounds[start] : bounds[stop]], row_shapes, shape, fill, out)
+        kernels.pad(
+            values[bounds[start] : bounds[stop]], row_shapes, shape, fill, out, spec.field.pad_side == "left"
+        )
         return out.view(dtype).reshape(stop - start, *shape)
 
     return cut

@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
@@ -29,6 +29,11 @@ _TEXT_TYPES: dict[str, Any] = {
     "dtype": str | None,
     "shape": list[int | None] | int | None,
     "pad": Any,
+    "pad_side": str,
+    "pad_to": dict[int, list[int] | int] | list[int] | int | None,
+    "pad_multiple": dict[int, int] | int | None,
+    "max_length": dict[int, int] | int | None,
+    "truncate": Annotated[bool | str, pydantic.Field(union_mode="left_to_right")],
     "ops": Any,
     "mode": str | None,
     "layout": str,

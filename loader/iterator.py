@@ -161,7 +161,7 @@ class Loader:
     def describe(self) -> list[DataDesc]:
         """Each field's name, shape and type in a batch, without reading one. None is an axis that varies."""
         return [
-            DataDesc(spec.name, (self.batch_size, *spec.shape), spec.delivered_type, layout=None)
+            DataDesc(spec.name, (self.batch_size, *spec.padded_shape), spec.delivered_type, layout=None)
             for spec in self._engine.schema().fields
         ]
 

@@ -126,8 +126,15 @@ def is_tar_header(data: _Bytes, /) -> bool: ...
 def scan_frames(framing: Framing, file: _Bytes, /) -> _Numbers:
     """Where each record starts, then the file's size."""
 
-def pad(values: _Bytes, row_shapes: _Numbers, shape: Sequence[int], fill: _Bytes, out: _Bytes) -> None:
-    """Lay consecutive rows out as (rows, *shape), filled at the end of each axis."""
+def pad(
+    values: _Bytes,
+    row_shapes: _Numbers,
+    shape: Sequence[int],
+    fill: _Bytes,
+    out: _Bytes,
+    on_left: bool = False,
+) -> None:
+    """Lay consecutive rows out as (rows, *shape), filled at the end of each axis or at its start."""
 
 def gather(
     sources: Sequence[_Bytes], source_numbers: _Numbers, starts: _Numbers, sizes: _Numbers, out: _Bytes
@@ -136,6 +143,15 @@ def gather(
 
 def permute(positions: _Numbers, size: int, keys: Sequence[int]) -> None:
     """Replace each position by its image under the permutation of 0..size-1 that eight keys select."""
+
+def permute_each(positions: _Numbers, sizes: _Numbers, keys: NDArray[np.uint64]) -> None:
+    """Likewise, with a size and one key for each position."""
+
+def best_fit(sizes: _Numbers, capacity: int, bins: _Numbers) -> int:
+    """Put each size in turn in the fullest bin that has room, and write which. Gives the number of bins."""
+
+def number_segments(sizes: _Numbers, ids: NDArray[np.int32], positions: NDArray[np.int32]) -> None:
+    """From (rows, segments) sizes, write each item's segment, from 1, and place in it. The rest are 0."""
 
 def dlpack_capsule(memory: _Bytes, code: int, width: int) -> object:
     """The memory as a flat tensor of the DLPack type with that code and width in bytes."""

@@ -9,7 +9,7 @@ from workers.buffers import Allocate, Memory, fresh
 from workers.columns import Column, Numbers, offsets_of
 from workers.conform import Stored
 from workers.errors import DataError, RowError
-from workers.fields import Field, ItemType, Shape
+from workers.fields import Field, ItemType, Shape, with_padded_axes
 from workers.formats.base import ConformingReader
 from workers.inference import check_sources, infer_schema, spread
 from workers.messages import Schema, Selection
@@ -89,4 +89,6 @@ class ArrayTable(ConformingReader):
         """The shape is known from all the rows, so no sample need tell it."""
         held = self.arrays[str(field.source)]
         is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(held.item_type, np.dtype)
-        return field if field.shape is not None or is_reinterpreted else replace(field, shape=held.shape)
+        if field.shape is not None or is_reinterpreted:
+            return field
+        return replace(field, shape=with_padded_axes(held.shape, field))

@@ -98,6 +98,12 @@ def offsets_of(counts: Array) -> Numbers:
     return offsets
 
 
+def ranges(starts: Numbers, counts: Numbers) -> Numbers:
+    """The `count` numbers from each start, one range after another."""
+    places = offsets_of(counts)
+    return np.arange(places[-1]) + np.repeat(starts - places[:-1], counts)
+
+
 def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Column:
     """Copy out the given rows, numbered through `columns` one after another."""
 

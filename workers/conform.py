@@ -12,6 +12,7 @@ from workers.columns import Column, Flags, GappyColumn, Numbers, gather
 from workers.errors import RowError
 from workers.fields import Field, Shape
 from workers.messages import FieldSpec
+from workers.truncation import within_limits
 
 # In place of a size: a row with no list to measure at that level, and one whose lists there differ.
 UNKNOWN, JAGGED = -1, -2
@@ -79,7 +80,7 @@ def conform_one(stored: Mapping[str, Stored], specs: Sequence[FieldSpec]) -> dic
 def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     """A column of the field's type whose every row has its shape. Raises a RowError that names it."""
     try:
-        return _conform(stored, spec, allocate)
+        return within_limits(_conform(stored, spec, allocate), spec, allocate)
     except RowError as error:
         error.field = spec.name
         raise

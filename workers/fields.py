@@ -2,14 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from workers import padding
 from workers.arguments import explains_misspelling, is_integer
 from workers.dtypes import is_number_type, parse_dtype
 from workers.errors import ConfigError
@@ -33,6 +34,13 @@ class Field:
         pads to its longest. With such an axis, an absent value reads as empty.
     default: stands in for a missing value; `Batch.valid` says where it did.
     pad: the number that fills the varying axes, by default 0.
+    pad_side: "right" or "left".
+    pad_to: in place of the longest, a fixed length; or a list, whose shortest that fits a batch is taken.
+    pad_multiple: pads to the longest, rounded up to a multiple of this.
+    max_length: a row that is longer than this, or than `pad_to`, is an error.
+    truncate: cuts such a row instead. True or "right" keeps its start, and "left" its end.
+
+    The three lengths apply to every varying axis, or to some if given as a dict, such as `{0: 100}`.
 
     `dtype` and `shape` are inferred from a sample of the records when left out.
     """
@@ -42,6 +50,12 @@ class Field:
     shape: Shape | None
     default: Any
     pad: float | None
+    # With defaults, for the Fields that earlier releases pickled.
+    pad_side: padding.Side = "right"
+    pad_to: Any = None
+    pad_multiple: Any = None
+    max_length: Any = None
+    truncate: bool | padding.Side = False
 
     @explains_misspelling
     def __init__(
@@ -52,14 +66,30 @@ class Field:
         shape: Sequence[int | None] | int | None = None,
         default: Any = None,
         pad: float | None = None,
+        pad_side: padding.Side = "right",
+        pad_to: padding.Sizes | Mapping[int, padding.Sizes] | None = None,
+        pad_multiple: padding.PerAxis | None = None,
+        max_length: padding.PerAxis | None = None,
+        truncate: bool | padding.Side = False,
     ) -> None:
         if not isinstance(source, str | None):
             raise ConfigError(f"A Field's source is {source!r}. Give the name that it has in the records.")
         if not isinstance(pad, numbers.Real | None):
             raise ConfigError(f"A Field's pad is {pad!r}. Give the number to pad with.")
         vars(self).update(
-            source=source, dtype=_item_type(dtype), shape=_shape(shape), default=_frozen(default), pad=pad
+            source=source,
+            dtype=_item_type(dtype),
+            shape=_shape(shape),
+            default=_frozen(default),
+            pad=pad,
+            pad_side=padding.side("pad_side", pad_side),
+            pad_to=padding.per_axis("pad_to", pad_to, may_be_several=True),
+            pad_multiple=padding.per_axis("pad_multiple", pad_multiple),
+            max_length=padding.per_axis("max_length", max_length),
+            truncate=truncate if isinstance(truncate, bool) else padding.side("truncate", truncate),
         )
+        if truncate and self.pad_to is None and self.max_length is None:
+            raise ConfigError("truncate needs a length to cut to. Give max_length or pad_to as well.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Field) and self._key() == other._key()
@@ -68,16 +98,33 @@ class Field:
         return hash(self._key())
 
     def _key(self) -> tuple[object, ...]:
+        padded = self.pad_side, repr(length_options(self)), self.truncate
         # The dtype goes by name, because to NumPy float64 equals None.
-        return self.source, str(self.dtype), self.shape, self.default, self.pad
+        return self.source, str(self.dtype), self.shape, self.default, self.pad, padded
 
     def __repr__(self) -> str:
         arguments = []
-        for attribute, value in zip(fields(self), astuple(self), strict=True):
-            if value is not None:
+        for attribute in fields(self):
+            value = getattr(self, attribute.name)
+            if value is not None and (attribute.default is MISSING or value != attribute.default):
                 text = type_name(value, quoted=True) if attribute.name == "dtype" else repr(value)
                 arguments.append(text if attribute.name == "source" else f"{attribute.name}={text}")
         return f"Field({', '.join(arguments)})"
+
+
+def length_options(field: Field) -> dict[str, Any]:
+    """Those that it was given."""
+    options = {"pad_to": field.pad_to, "pad_multiple": field.pad_multiple, "max_length": field.max_length}
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def with_padded_axes(shape: Shape, field: Field) -> Shape:
+    """An inferred shape in which the axes that the field gives lengths for vary, as a sample may not show."""
+    options = length_options(field).values()
+    axes = {axis for given in options if isinstance(given, dict) for axis in given}
+    if options and not axes and None not in shape:
+        axes = {0}
+    return tuple(None if axis in axes else size for axis, size in enumerate(shape or [1] * bool(axes)))
 
 
 def type_name(item_type: ItemType, quoted: bool = False) -> str:

@@ -12,8 +12,9 @@ from workers.casts import cast_into
 from workers.columns import Array, Column, Numbers, offsets_of, value_offsets
 from workers.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
 from workers.errors import ConfigError, closest, suggest
-from workers.fields import MAX_RANK, Field, ItemType, Shape, type_name
+from workers.fields import MAX_RANK, Field, ItemType, Shape, length_options, type_name, with_padded_axes
 from workers.messages import FieldSpec, Payload, Schema
+from workers.padding import axis_rules
 
 SAMPLE_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
 
@@ -123,6 +124,8 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         shape = (None,)
     elif shape is None:
         shape = stated if stated is not None else _common_count(column, dtype)
+    if field.shape is None:
+        shape = with_padded_axes(shape, field)
     has_stated_shape = stored.dims is not None and (
         len(stored.dims) == 0 or len(stated or ()) == len(shape) > 0
     )
@@ -138,10 +141,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         step_size=step_size,
     )
     _check_shape(spec)
-    if field.pad is not None:
-        if not isinstance(dtype, np.dtype):
-            raise ConfigError("bytes and text come as lists, unpadded. Leave out pad, or give a dtype.")
-        _exactly(field.pad, dtype, "pad")
+    _check_padding(spec)
     return spec if field.default is None else replace(spec, default=_default_row(field.default, spec))
 
 
@@ -198,6 +198,20 @@ def _check_shape(spec: FieldSpec) -> None:
             f"the records hold flat lists, whose length can't settle shape {spec.shape}. "
             "Give all the axes but one a size above 0."
         )
+
+
+def _check_padding(spec: FieldSpec) -> None:
+    field = spec.field
+    given = [*["pad"] * (field.pad is not None), *length_options(field)]
+    if not isinstance(spec.dtype, np.dtype):
+        if given:
+            raise ConfigError(
+                f"bytes and text come as lists, unpadded. Leave out {given[0]}, or give a dtype."
+            )
+        return
+    axis_rules(spec.shape, length_options(field))
+    if field.pad is not None:
+        _exactly(field.pad, spec.dtype, "pad")
 
 
 def _default_row(default: Any, spec: FieldSpec) -> Column:

@@ -1,5 +1,6 @@
 """What trainers and workers say to each other."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -8,8 +9,9 @@ import numpy as np
 from workers.buffers import Memory, fresh
 from workers.columns import Array, Column, Numbers
 from workers.errors import DataError
-from workers.fields import Field, ItemType, Shape
+from workers.fields import Field, ItemType, Shape, length_options
 from workers.limits import Limits
+from workers.padding import AxisRule, axis_rules
 
 if TYPE_CHECKING:
     from workers.recipes import Recipe
@@ -148,6 +150,15 @@ class FieldSpec:
     @property
     def varies(self) -> bool:
         return None in self.shape
+
+    @functools.cached_property
+    def axis_rules(self) -> tuple[AxisRule, ...]:
+        return axis_rules(self.shape, length_options(self.field))
+
+    @property
+    def padded_shape(self) -> Shape:
+        fixed = {rule.axis: rule.sizes[0] for rule in self.axis_rules if len(rule.sizes) == 1}
+        return tuple(fixed.get(axis, size) for axis, size in enumerate(self.shape))
 
     @property
     def is_string(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from workers.columns import Numbers, offsets_of
+from workers.columns import Numbers, offsets_of, ranges
 from workers.messages import FileSummary
 
 SHARD_BYTES = 8 << 20
@@ -79,5 +79,4 @@ class Layout:
     def overlapping(self, spans: Numbers) -> Numbers:
         """The shards that rows of (first record, end) touch, each once, in the order of the rows."""
         firsts, lasts = self.shards_of(spans[:, 0]), self.shards_of(spans[:, 1] - 1)
-        places = offsets_of(lasts + 1 - firsts)
-        return distinct(np.arange(places[-1]) + np.repeat(firsts - places[:-1], np.diff(places)))
+        return distinct(ranges(firsts, lasts + 1 - firsts))

@@ -12,8 +12,8 @@ void require(bool holds, const char* message) {
 
 class Padder {
  public:
-  Padder(Bytes values, const std::vector<size_t>& shape, Bytes fill)
-      : rest_(values), shape_(shape), fill_(fill), block_sizes_(shape.size() + 1, fill.size) {
+  Padder(Bytes values, const std::vector<size_t>& shape, Bytes fill, bool on_left)
+      : rest_(values), shape_(shape), fill_(fill), on_left_(on_left), block_sizes_(shape.size() + 1, fill.size) {
     for (size_t axis = shape.size(); axis--;) {
       require(!__builtin_mul_overflow(block_sizes_[axis + 1], shape[axis], &block_sizes_[axis]), "huge shape");
     }
@@ -37,6 +37,9 @@ class Padder {
  private:
   void copy_block(const int64_t* row_shape, size_t axis, size_t last_axis, uint8_t* out) {
     const size_t step = block_sizes_[axis + 1], used = static_cast<size_t>(row_shape[axis]) * step;
+    const size_t spare = block_sizes_[axis] - used;
+    fill(on_left_ ? out : out + used, spare);
+    if (on_left_) out += spare;
     if (axis < last_axis) {
       for (size_t at = 0; at < used; at += step) copy_block(row_shape, axis + 1, last_axis, out + at);
     } else if (used) {
@@ -44,7 +47,6 @@ class Padder {
       std::memcpy(out, rest_.data, used);
       rest_ = rest_.from(used);
     }
-    fill(out + used, block_sizes_[axis] - used);
   }
 
   void fill(uint8_t* out, size_t size) const {
@@ -60,6 +62,7 @@ class Padder {
   Bytes rest_;
   const std::vector<size_t>& shape_;
   Bytes fill_;
+  bool on_left_;
   bool uniform_fill_;
   std::vector<size_t> block_sizes_;  // bytes spanned by the axes from each one onwards
 };
@@ -67,9 +70,9 @@ class Padder {
 }  // namespace
 
 void pad(Bytes values, const int64_t* row_shapes, size_t rows, const std::vector<size_t>& shape, Bytes fill,
-         Output out) {
+         bool on_left, Output out) {
   require(!shape.empty() && fill.size, "padding needs an axis and a fill value");
-  Padder padder(values, shape, fill);
+  Padder padder(values, shape, fill, on_left);
   size_t total = 0;
   require(!__builtin_mul_overflow(rows, padder.slot_size(), &total) && total == out.size, "wrong output size");
   for (size_t row = 0; row < rows; ++row) {

@@ -12,10 +12,10 @@ struct Output {
   size_t size;
 };
 
-// Lays consecutive rows out as an array of shape (rows, *shape), each in the leading corner of its
-// slot, with `fill` (one element) everywhere else. `row_shapes` has shape.size() numbers per row.
+// Lays consecutive rows out as an array of shape (rows, *shape), with `fill` (one element) after each row
+// along every axis, or before it if `on_left`. `row_shapes` has shape.size() numbers per row.
 void pad(Bytes values, const int64_t* row_shapes, size_t rows, const std::vector<size_t>& shape, Bytes fill,
-         Output out);
+         bool on_left, Output out);
 
 // Joins `count` ranges: the i-th is sizes[i] bytes at starts[i] of sources[source_numbers[i]].
 void gather(const std::vector<Bytes>& sources, const int64_t* source_numbers, const int64_t* starts,

@@ -13,4 +13,7 @@ using RoundKeys = std::array<uint64_t, 8>;
 // Replaces each position by its image. Throws std::out_of_range if one is not below `size`.
 void permute(int64_t* positions, size_t count, uint64_t size, const RoundKeys& keys);
 
+// Likewise, where each position has a size of its own, and a key that its round keys are derived from.
+void permute_each(int64_t* positions, const int64_t* sizes, const uint64_t* keys, size_t count);
+
 }  // namespace shardloader
