@@ -1,6 +1,7 @@
 """Shardloader: exact, fast batches for distributed training. Importing it starts nothing."""
 
 from loader.batch import Batch
+from loader.batching import Buckets, Packed, TokenBudget
 from loader.client import connect
 from loader.dataset import Dataset
 from loader.descriptions import DataBatch, DataDesc
@@ -18,6 +19,7 @@ from workers.version import __version__
 
 __all__ = [
     "Batch",
+    "Buckets",
     "CenterCrop",
     "ConfigError",
     "DataBatch",
@@ -31,6 +33,7 @@ __all__ = [
     "NDArrayIter",
     "NameManager",
     "Normalize",
+    "Packed",
     "Prefix",
     "RandomCrop",
     "RandomFlip",
@@ -39,6 +42,7 @@ __all__ = [
     "StateError",
     "Storage",
     "TensorProto",
+    "TokenBudget",
     "WorkerError",
     "Writer",
     "__version__",

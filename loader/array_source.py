@@ -56,6 +56,14 @@ class ArraySource(Source):
     def layout(self) -> Layout:
         return self._layout
 
+    def edition(self) -> str:
+        digest = hashlib.blake2b(digest_size=16)
+        for name, held in self._table.arrays.items():
+            digest.update(ascii((name, held.item_type, held.shape, len(held.values))).encode())
+            for array in (held.values, held.offsets, held.shapes):
+                digest.update(b"" if array is None else array.reshape(-1).data)
+        return digest.hexdigest()
+
     def origin(self) -> Origin:
         return Origin(self._schema.key, self._schema)
 

@@ -1,25 +1,25 @@
-"""Turns a run's decoded pieces into batches: joins, slices and pads."""
+"""Turns a run's decoded pieces into batches."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from loader.batch import Batch
+from loader.census_cache import census_folder
+from loader.cutters import cutter, varying_sizes
+from loader.narrowing import spec_of
 from loader.plan import Position, Run
-from workers.buffers import Allocate, Block, Recycler
-from workers.columns import Array, Column, gather
+from loader.source import Source
+from workers.buffers import Block, Recycler
+from workers.columns import Flags
 from workers.errors import DataError
-from workers.machine import memory_limit
-from workers.messages import GEOMETRY, FieldSpec, Piece, Schema
-from workers.native import kernels
+from workers.messages import GEOMETRY, FieldSpec, Piece
+from workers.pieces import join
 
 Output: TypeAlias = Literal["numpy", "torch", "arrow"]
-
-# A field's value for rows start to stop of a run.
-Cutter: TypeAlias = Callable[[int, int], Any]
 
 # A slice keeps its whole run in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
@@ -30,14 +30,19 @@ _PADDED_BLOCKS_PER_FIELD = 64
 class Delivery(NamedTuple):
     batch: Batch
     after: Position
-    rows: int  # that count
+    records: int  # that count
     nbytes: int
     skipped: list[tuple[int, DataError]]  # by record number; filler rows aren't among them
 
 
 class Assembler:
-    def __init__(self, schema: Schema, output: Output) -> None:
-        self._specs = schema.fields
+    """`measured` is the field and axis whose lengths the plan was made from, if it was."""
+
+    def __init__(self, source: Source, output: Output, measured: tuple[str, int] | None = None) -> None:
+        schema = source.schema()
+        self._source = source
+        self._specs: Sequence[FieldSpec] = schema.fields
+        self._measured = measured and (spec_of(schema, measured[0]), measured[1])
         self._pictures = schema.pictures
         self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
@@ -54,31 +59,45 @@ class Assembler:
 
     def deliveries(self, run: Run, pieces: list[Piece]) -> Iterator[Delivery]:
         """The run's batches, up to the step that holds a bad record, where it raises."""
-        piece = pieces[0] if len(pieces) == 1 else join(pieces, self._joined.allocate)
-        small = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes)
-        row_bytes = piece.nbytes // max(piece.rows, 1)
-        columns = piece.columns
-        cutters = {spec.name: self._cutter(spec, columns[spec.name], small, run) for spec in self._specs}
-        lengths = {spec.name: _lengths(spec, columns[spec.name]) for spec in self._specs if spec.varies}
-        valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
-        geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
-        padded = [spec.name for spec in self._specs if spec.varies and not spec.is_string]
+        piece = self._checked(run, join(pieces, self._joined.allocate))
         faults = deque(sorted((row, error) for row, error in piece.skipped.items() if run.mask[row]))
-        run.mask[list(piece.skipped)] = False
-
-        for start, stop, number, pad, carried, global_count, after in run.steps:
-            if stop > piece.rows:
+        batches = self._batches(run, piece)
+        for step in run.steps:
+            if step.stop > piece.rows:
                 assert piece.error is not None
                 raise piece.error
             skipped = []
-            while faults and faults[0][0] < stop:
+            while faults and faults[0][0] < step.stop:
                 row, error = faults.popleft()
                 skipped.append((int(run.records[row]), error))
-            fields = {name: cut(start, stop) for name, cut in cutters.items()}
+            batch, records, nbytes = next(batches)
+            yield Delivery(
+                self._convert(batch) if self._convert else batch, step.after, records, nbytes, skipped
+            )
+
+    def _batches(self, run: Run, piece: Piece) -> Iterator[tuple[Batch, int, int]]:
+        """With a row for each record; each with its records that count, and its bytes."""
+        small, columns = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes), piece.columns
+        row_bytes, mask = piece.nbytes // max(piece.rows, 1), run.mask & self._is_sound(run, piece)
+        cutters = {
+            spec.name: cutter(
+                spec, column, run, self._padded[spec.name].allocate, column.values.nbytes <= small
+            )
+            for spec in self._specs
+            for column in [columns[spec.name]]
+        }
+        lengths = {spec.name: varying_sizes(spec, columns[spec.name]) for spec in self._specs if spec.varies}
+        valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
+        geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
+        padded = [spec.name for spec in self._specs if spec.varies and not spec.is_string]
+        sources = self._source.sources_of(run.records)
+
+        for start, stop, number, pad, carried, global_count, after, global_tokens, width in run.steps:
+            fields = {name: cut(start, stop, width) for name, cut in cutters.items()}
             batch = Batch(
                 fields,
                 run.records[start:stop],
-                run.mask[start:stop],
+                mask[start:stop],
                 pad,
                 carried,
                 global_count,
@@ -90,81 +109,44 @@ class Assembler:
                 crop={name: each[start:stop, :4].copy() for name, each in geometry.items()},
                 scale={name: each[start:stop, 4:6].copy() for name, each in geometry.items()},
                 flip={name: each[start:stop, 6:] > 0 for name, each in geometry.items()},
+                source=None if sources is None else sources[start:stop],
+                global_tokens=global_tokens,
+                bucket_key=width,
             )
             nbytes = row_bytes * (stop - start) + sum(fields[name].nbytes for name in padded)
-            rows = stop - start - pad - len(skipped)
-            yield Delivery(self._convert(batch) if self._convert else batch, after, rows, nbytes, skipped)
+            yield batch, int(np.count_nonzero(batch.mask)), nbytes
 
-    def _cutter(self, spec: FieldSpec, column: Column, small: float, run: Run) -> Cutter:
-        if spec.is_string:
-            return _string_cutter(spec, column)
-        if spec.varies:
-            return _padding_cutter(spec, column, self._padded[spec.name].allocate, run)
-        values = column.values.copy() if column.values.nbytes <= small else column.values
-        shape: Any = spec.shape
-        rows = values.reshape(len(column), *shape)
-        return lambda start, stop: rows[start:stop]
-
-
-def join(pieces: list[Piece], allocate: Allocate) -> Piece:
-    """One piece with the rows in the run's order, up to the first bad record."""
-    positions, faults = [], []
-    skipped: dict[int, DataError] = {}
-    for piece in pieces:
-        assert piece.positions is not None
-        positions.append(piece.positions[: piece.rows])
-        skipped |= {int(piece.positions[row]): error for row, error in piece.skipped.items()}
-        if piece.error:
-            faults.append((int(piece.positions[piece.rows]), piece.error))
-    count, error = min(faults, key=lambda fault: fault[0], default=(sum(map(len, positions)), None))
-    rows = np.argsort(np.concatenate(positions))[:count]
-    columns = {name: gather([p.columns[name] for p in pieces], rows, allocate) for name in pieces[0].columns}
-    return Piece(columns, count, error, skipped=skipped)
-
-
-def _lengths(spec: FieldSpec, column: Column) -> Array:
-    assert column.shapes is not None
-    axes = [axis for axis, size in enumerate(spec.shape) if size is None]
-    return column.shapes[:, axes[0] if len(axes) == 1 else axes].copy()
-
-
-def _string_cutter(spec: FieldSpec, column: Column) -> Cutter:
-    def cut(start: int, stop: int) -> Any:
-        if len(spec.shape) > 1:
-            return [column.nested_strings(row, spec.shape, spec.dtype is str) for row in range(start, stop)]
-        strings = column.strings(start, stop, as_text=spec.dtype is str)
-        if not spec.shape:
-            return strings
-        bounds = (column.offsets[start : stop + 1] - column.offsets[start]).tolist()
-        return list(map(strings.__getitem__, map(slice, bounds, bounds[1:])))
-
-    return cut
-
-
-def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Run) -> Cutter:
-    shapes, dtype = column.shapes, column.values.dtype
-    assert shapes is not None
-    values, bounds = column.values.view(np.uint8), column.offsets * dtype.itemsize
-    fill = np.array([spec.field.pad or 0]).astype(dtype).view(np.uint8)
-    limit = memory_limit()
-
-    def cut(start: int, stop: int) -> Any:
-        row_shapes = shapes[start:stop]
-        shape = row_shapes.max(axis=0).tolist()
-        for rule in spec.axis_rules:
-            shape[rule.axis] = rule.width(shape[rule.axis])
-        size = (stop - start) * math.prod(shape) * dtype.itemsize
-        if size > limit:
-            largest = run.records[start + row_shapes.max(axis=1).argmax()]
-            raise DataError(
-                f"padding {stop - start} rows to {tuple(shape)} takes {size:,} bytes, and this machine has "
-                f"{limit:,}. Look at data[{largest}], the longest, or lower batch_size.",
-                field=spec.name,
-            )
-        out = allocate(size)
-        kernels.pad(
-            values[bounds[start] : bounds[stop]], row_shapes, shape, fill, out, spec.field.pad_side == "left"
+    def _checked(self, run: Run, piece: Piece) -> Piece:
+        if not self._measured:
+            return piece
+        return self._with_planned_lengths(
+            run,
+            piece,
+            *self._measured,
+            lambda length: (
+                f"had {length:,} when the lengths were gathered. If a map makes it, give that a new "
+                f"version=, and see that its lengths aren't random. Otherwise delete {census_folder()}."
+            ),
         )
-        return out.view(dtype).reshape(stop - start, *shape)
 
-    return cut
+    def _with_planned_lengths(
+        self, run: Run, piece: Piece, spec: FieldSpec, axis: int, problem: Callable[[int], str]
+    ) -> Piece:
+        """Up to the first record that has another. That is never skipped, since the record isn't to blame."""
+        assert run.lengths is not None
+        found = piece.columns[spec.name].lengths(spec.shape, axis)[: piece.rows]
+        differs = (found != run.lengths[: piece.rows]) & self._is_sound(run, piece)[: piece.rows]
+        if not differs.any():
+            return piece
+        row = int(differs.argmax())
+        error = self._source.blame(
+            int(run.records[row]), f"has {found[row]:,} items, but {problem(run.lengths[row])}"
+        )
+        error.field = spec.name
+        return replace(piece, rows=row, error=error)
+
+    @staticmethod
+    def _is_sound(run: Run, piece: Piece) -> Flags:
+        is_sound = np.ones(len(run.records), bool)
+        is_sound[list(piece.skipped)] = False
+        return is_sound

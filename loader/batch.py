@@ -11,6 +11,8 @@ from workers.errors import ConfigError, MissingFieldError, suggest
 if TYPE_CHECKING:
     import pyarrow
 
+_OPTIONAL_ARRAYS = ("source", "segment_ids", "positions", "segment_offsets", "cu_seqlens")
+
 
 # A dataclass, because frameworks that rebuild batches keep all the attributes of one.
 @dataclass(eq=False, repr=False)
@@ -28,6 +30,19 @@ class Batch(MutableMapping[str, Any]):
     crop, scale, flip: for each `Image`, the part of the stored picture that a row shows, as (top, left,
         height, width); and as (y, x), by how much that was scaled and whether it was then flipped.
     epoch, step: both from 0; `step` counts within the epoch.
+    source: for a concatenation or mix, which of its datasets each row is from.
+    global_tokens: with `batching`, the total length of the step's real rows over all ranks.
+    bucket_key: with `Buckets`, the length that the step is padded to on all ranks.
+
+    With `Packed`, what belongs to a record comes as (rows, segments, ...), with -1 in `index` where a row has
+    fewer, and there are also:
+
+    segment_ids, positions: (rows, length) int32. Each item's segment in its row, from 1, and its place in
+    that,
+        from 0. Both are 0 in the padding.
+    segment_offsets: (rows, segments). Where in its record each segment starts.
+    cu_seqlens, max_seqlen: the int32 bounds of the sequences in the rows laid end to end, and the longest. A
+        row's padding counts as one.
 
     Arrays are contiguous, writable and the caller's own. They stay valid for as long as they are
     referenced, also after the loader is closed. With output="torch" they are tensors, and with "arrow"
@@ -49,6 +64,14 @@ class Batch(MutableMapping[str, Any]):
     crop: dict[str, Any] = field(default_factory=dict)
     scale: dict[str, Any] = field(default_factory=dict)
     flip: dict[str, Any] = field(default_factory=dict)
+    source: Any = None
+    global_tokens: int | None = None
+    bucket_key: int | None = None
+    segment_ids: Any = None
+    positions: Any = None
+    segment_offsets: Any = None
+    cu_seqlens: Any = None
+    max_seqlen: int | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"crop": {}, "scale": {}, "flip": {}} | state)  # which earlier releases lack
@@ -122,6 +145,9 @@ class Batch(MutableMapping[str, Any]):
             crop=each(self.crop),
             scale=each(self.scale),
             flip=each(self.flip),
+            **{
+                name: change(value) for name in _OPTIONAL_ARRAYS if (value := getattr(self, name)) is not None
+            },
         )
 
 

@@ -101,7 +101,7 @@ class Cursor:
         if standing.finished and epoch == standing.finished.epoch:
             self._move(Standing(standing.finished, restored=True))
         elif epoch == position.epoch:
-            self._move(Standing(position if standing.restored else Position(epoch, position.carry), True))
+            self._move(Standing(position if standing.restored else position.rewound(), True))
         elif runs_on_to_epoch(position):
             self._move(Standing(get_planner().next_epoch(position)))
         else:

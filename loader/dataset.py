@@ -2,27 +2,30 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, get_args
 
 import numpy as np
 
 from loader.array_source import ArraySource
+from loader.blend_sources import BlendSource, MixSource, Until
 from loader.derived_sources import MappedSource, PictureSource
 from loader.file_source import FileSource
 from loader.interop import columns_of
 from loader.message_types import message_type
 from loader.paths import Pattern, find_files
+from loader.settings import OnError
 from loader.shipping import packed
 from loader.source import Source
+from loader.subset_source import Listed, Passing, SubsetSource, shares
 from loader.zip_source import ZipSource
 from workers.arguments import explains_misspelling, is_integer
-from workers.errors import ConfigError, RangeError
+from workers.errors import ConfigError, RangeError, suggest
 from workers.fields import Field
-from workers.formats import check_takes_payloads, is_of_folders, parse_format
-from workers.formats.class_folders import class_names
+from workers.formats import check_takes_payloads, parse_format
 from workers.images.image import Image
 from workers.limits import Limits
 from workers.messages import Opening, Selection
+from workers.user_code import Sieve
 from workers.values import value_of
 
 Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Image] | None
@@ -99,30 +102,104 @@ class Dataset:
             isinstance(each, Dataset) and isinstance(name, str | None) for name, each in members
         ):
             raise ConfigError("zip takes datasets, as in Dataset.zip(image=Dataset(a), label=Dataset(b)).")
-        return cls._of(ZipSource([each._source for _, each in members], [name for name, _ in members]))
+        return cls._of(
+            ZipSource([_unmixed("zip", each) for _, each in members], [name for name, _ in members])
+        )
 
-    def map(self, fn: Callable[..., Mapping[str, Any]], *, fields: Mapping[str, Field] | None = None) -> Self:
+    @classmethod
+    def concat(cls, /, *datasets: "Dataset") -> Self:
+        """One dataset after another, as in `Dataset.concat(a, b)`.
+
+        `Batch.source` says which a row is from.
+        """
+        given: Any = datasets[0] if len(datasets) == 1 and isinstance(datasets[0], list | tuple) else datasets
+        return cls._of(BlendSource(_members("concat", given)))
+
+    @classmethod
+    def mix(
+        cls,
+        datasets: Sequence["Dataset"],
+        weights: Sequence[float] | None = None,
+        *,
+        until: Until = "first_exhausted",
+    ) -> Self:
+        """As `concat`, but a loader draws on the datasets in proportion to `weights`, by default equally.
+
+        An epoch ends once one of them has given all its records or, with "all_exhausted", once each has. None
+        repeats a record before it has given them all. `len` and `Batch.index` count each record once.
+        """
+        return cls._of(MixSource(_members("mix", datasets), weights, until))
+
+    def select(self, indices: Any) -> Self:
+        """The records with these numbers, in this order. It also takes a slice, or a boolean for each."""
+        return self._of(SubsetSource(_unmixed("select", self), Listed(indices)))
+
+    def split(self, sizes: Sequence[float | None], *, seed: int = 0) -> list[Self]:
+        """Random parts with no record in common, as in `train, validation = data.split([0.9, 0.1])`.
+
+        Each size is a share, or a whole number of records, or None for the rest. Records keep their order.
+        """
+        return [self._of(SubsetSource(_unmixed("split", self), share)) for share in shares(sizes, seed)]
+
+    def filter(
+        self,
+        fn: Callable[..., Any],
+        *,
+        fields: Sequence[str] | str | None = None,
+        version: str | int | None = None,
+        on_error: OnError = "raise",
+    ) -> Self:
+        """The records for which `fn(record)` is true. It is asked once for each, when they are first counted.
+
+        fields: the only ones to read for it. By default, all but the pictures.
+        version: caches the answers on disk. Change it when something that `fn` reads from elsewhere does.
+        on_error: "skip" leaves out a record that can't be read or tested, with a warning.
+        """
+        names: Any = [fields] if isinstance(fields, str) else fields
+        if not (
+            names is None or (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names))
+        ):
+            raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
+        if on_error not in get_args(OnError):
+            raise ConfigError(f"on_error is {on_error!r}. {suggest(on_error, get_args(OnError))}")
+        code = packed(Sieve(_function("filter", fn)))
+        choice = Passing(code, names and tuple(names), _version(version), on_error == "skip")
+        return self._of(SubsetSource(_unmixed("filter", self), choice))
+
+    def map(
+        self,
+        fn: Callable[..., Mapping[str, Any]],
+        *,
+        fields: Mapping[str, Field] | None = None,
+        version: str | int | None = None,
+    ) -> Self:
         """A dataset whose records are `fn(record)` or `fn(record, rng)`, computed in the workers.
 
         `record` is as `data[i]` gives it, and the dict returned takes its place. `rng`, and the global
-        generators
-        of `random`, NumPy and torch, are seeded by the loader's seed, the epoch and the record. A class is
-        made
-        once in each worker, and then called. `fields` declares the results' types, shapes, defaults and
-        padding;
-        the rest is inferred from a few.
+        generators of `random`, NumPy and torch, are seeded by the loader's seed, the epoch and the record. A
+        class is made once in each worker, and then called.
+
+        fields: declares the results' types, shapes, defaults and padding. The rest is inferred from a few.
+        version: names what `fn` does, so change it when that changes. Batching by the length of a result
+            needs one, to cache the lengths under. A state saved with another is refused.
         """
-        return self._of(MappedSource(self._source, packed(fn), False, _declared(fields)))
+        code = packed(_function("map", fn))
+        return self._of(MappedSource(self._source, code, False, _declared(fields), _version(version)))
 
     def map_batches(
-        self, fn: Callable[..., Mapping[str, Any]], *, fields: Mapping[str, Field] | None = None
+        self,
+        fn: Callable[..., Mapping[str, Any]],
+        *,
+        fields: Mapping[str, Field] | None = None,
+        version: str | int | None = None,
     ) -> Self:
         """As `map`, for a function of many rows at once, which must treat each as it would alone.
 
         It gets an array for each field of fixed shape and a list for the others, and returns the same.
         `fn(rows, rngs)` also gets a generator for each row.
         """
-        return self._of(MappedSource(self._source, packed(fn), True, _declared(fields)))
+        code = packed(_function("map", fn))
+        return self._of(MappedSource(self._source, code, True, _declared(fields), _version(version)))
 
     @classmethod
     def _of(cls, source: Source) -> Self:
@@ -144,10 +221,7 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """For a folder of class folders, their names by label. Otherwise empty."""
-        for source in self._source.family():
-            if isinstance(source, FileSource) and is_of_folders(source.catalog().container):
-                return class_names(source.catalog())
-        return []
+        return max((source.classes() for source in self._source.family()), key=len)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """One record, read in this process: arrays, NumPy scalars, bytes, text, or lists of the last two.
@@ -175,6 +249,34 @@ class Dataset:
             if piece.error:  # which may be only a missing value, and that is None here
                 yield self[done]
                 done, ahead = done + 1, piece.rows + 1
+
+
+def _members(method: str, datasets: Any) -> list[Source]:
+    is_list = isinstance(datasets, list | tuple) and len(datasets) > 0
+    if not is_list or not all(isinstance(each, Dataset) for each in datasets):
+        raise ConfigError(f"{method} takes datasets, as in Dataset.{method}([Dataset(a), Dataset(b)]).")
+    return [_unmixed(method, each) for each in datasets]
+
+
+def _unmixed(method: str, dataset: Dataset) -> Source:
+    if dataset._source.is_mixed():
+        advice = "Give one mix all the sources." if method == "mix" else f"Use {method} first, and then mix."
+        raise ConfigError(f"{method} was given a mix, whose weights would be lost. {advice}")
+    return dataset._source
+
+
+def _function(method: str, given: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(given):
+        raise ConfigError(
+            f"{method} was given {given!r:.80}. Give a function, or a class whose instances are one."
+        )
+    return given
+
+
+def _version(given: object) -> str | None:
+    if not (given is None or is_integer(given) or (isinstance(given, str) and given)):
+        raise ConfigError(f"version is {given!r:.80}. Give some text or a whole number, such as 'gpt2-1'.")
+    return None if given is None else str(given)
 
 
 def _with_pictures(source: Source, images: dict[str, Image]) -> Source:

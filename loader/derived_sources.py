@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from loader.assembly import join
+from loader.order import Ordering
 from loader.pool import Pool
 from loader.source import GetPool, Source
 from workers.buffers import fresh
@@ -29,6 +29,7 @@ from workers.inference import golden_places, infer_schema
 from workers.limits import Limits
 from workers.messages import FieldSpec, Request, Schema
 from workers.native import kernels
+from workers.pieces import join
 from workers.recipes import Mapped, Picture, Pictured
 from workers.shards import Layout
 from workers.stages.applying import PROBED, Result
@@ -65,6 +66,15 @@ class DerivedSource(Source):
     def layout(self) -> Layout:
         return self._inner.layout()
 
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        return self._inner.order(shuffle, seed, window)
+
+    def is_mixed(self) -> bool:
+        return self._inner.is_mixed()
+
+    def sources_of(self, records: Numbers) -> Numbers | None:
+        return self._inner.sources_of(records)
+
     @abstractmethod
     def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema: ...
 
@@ -95,7 +105,9 @@ class PictureSource(DerivedSource):
             picture = pictures[spec.name] = Picture(image, ops, leader, _form_of(spec, inner))
             shape = self._shape_of(picture, spec)
             field = Field(spec.source, dtype=image.dtype, shape=shape)
-            specs.append(FieldSpec(spec.name, field, spec.source, image.dtype, image.dtype, shape))
+            specs.append(
+                FieldSpec(spec.name, field, spec.source, image.dtype, image.dtype, shape, spec.default)
+            )
             size = (
                 _PIXELS_PER_STORED_BYTE * inner.row_bytes
                 if None in shape
@@ -161,18 +173,27 @@ def _say_how_to_be_faster() -> None:
 
 
 class MappedSource(DerivedSource):
-    def __init__(self, inner: Source, code: Code, is_batched: bool, fields: dict[str, Field]) -> None:
+    version: str | None = None  # which those pickled by earlier releases lack
+
+    def __init__(
+        self, inner: Source, code: Code, is_batched: bool, fields: dict[str, Field], version: str | None
+    ) -> None:
         super().__init__(inner)
+        self.version = version
         self._code = code
         self._is_batched = is_batched
         self._fields = fields
+
+    def classes(self) -> list[str]:
+        return []
 
     def attachments(self) -> dict[str, Any]:
         return super().attachments() | {self._code.key: self._code}
 
     def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
         depth = sum(isinstance(source, MappedSource) for source in self._inner.family())
-        recipe = Mapped(self._inner.origin(), self._code.key, self._is_batched, depth)
+        version = self.version and f"{self._code.name} {self.version}"
+        recipe = Mapped(self._inner.origin(), self._code.key, self._is_batched, depth, version=version)
         results = self._probe(get_pool() if get_pool else self._local, recipe)
         fields = {name: Field(name) for result in results for name in result} | self._fields
         sample, varying = {}, set()
@@ -205,7 +226,7 @@ class MappedSource(DerivedSource):
         self.open_on(pool)
         request = Request("", schema, records, self.attachments(), skips_bad=True)
         pieces = pool.submit(request, _PROBE_CAPACITY, 1, None).result(threading.Event())
-        piece = pieces[0] if len(pieces) == 1 else join(pieces, fresh)
+        piece = join(pieces, fresh)
         if piece.error or len(piece.skipped) == len(records):
             raise piece.error or piece.skipped[0]
         return [pickle.loads(result) for result in piece.columns[PROBED].byte_strings() if result]
@@ -214,7 +235,7 @@ class MappedSource(DerivedSource):
 def _probed_records(layout: Layout) -> Numbers:
     """Where each costs its whole shard, they come from the first few."""
     count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_held else layout.count
-    return np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64))
+    return layout.records_at(np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64)))
 
 
 def _type_for(field: Field, arrays: list[Any]) -> ItemType:

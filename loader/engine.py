@@ -3,14 +3,22 @@
 import functools
 import math
 import time
+from collections.abc import Mapping
+from typing import Any
 
+from loader import state as saved_state
 from loader.assembly import Assembler, Delivery
+from loader.batching import Packed, TokenBudget, terms_of
+from loader.derived_sources import MappedSource
 from loader.feed import Feed
 from loader.fetching import Fetcher, reach_of
 from loader.hookup import Hookup
-from loader.order import Order, default_window
+from loader.lengths import Lengths
+from loader.order import default_window
 from loader.pacing import LEAST_RUNS_HELD, Pacing
-from loader.plan import PlainPlanner, Planner, Position
+from loader.packing import PackingAssembler, packed_specs
+from loader.plan import Planner, Position
+from loader.planning import Planning
 from loader.pool import Pool
 from loader.ranks import Seat, find_seat
 from loader.settings import Settings
@@ -33,34 +41,63 @@ class Engine:
         self._feed: Feed | None = None
         self._stats = Stats(settings.name)
         self._hookup = Hookup(source, settings, self._stats)
+        self._planning = Planning(source, settings)
         self._skips = Skips(settings.max_skipped)
         self._is_closed = False
 
     def identity(self, may_use_workers: bool = False) -> Identity:
         source, settings = self._source, self._settings
         count = source.count(self._scanning_pool() if may_use_workers and self._hookup.is_at_hand else None)
+        versions = [each.version for each in source.family() if isinstance(each, MappedSource)]
         return Identity(
-            count, source.fingerprint(), settings.shuffle, settings.seed, settings.last_batch, self._window()
+            count,
+            source.fingerprint(),
+            settings.shuffle,
+            settings.seed,
+            settings.last_batch,
+            self._window(),
+            saved_state.brief(terms_of(settings.batching, settings.batch_size)),
+            saved_state.brief(", ".join(dict.fromkeys(map(repr, filter(None, versions))))),
         )
 
-    def restore_window(self, window: int) -> None:
+    def save(self, position: Position) -> dict[str, Any]:
+        has_begun = position.consumed or position.carry
+        return saved_state.save(self.identity(), position, self._lengths_digest() if has_begun else None)
+
+    def load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
+        """Its position, and where to go on from.
+
+        It fixes no rank, and a state that is refused changes nothing.
+        """
+        identity, settings = self.identity(may_use_workers=True), self._settings
+        position, window, lengths = saved_state.load(identity, state, settings.shuffle_window is not None)
+        following = position
+        if position != Position(position.epoch):
+            planner = self._planning.planner(window, Seat(0, 1, "a state"), self._scanning_pool())
+            saved_state.check_against_plan(position, planner, lengths, self._lengths_digest())
+            following = planner.next_epoch(position)
         if window != self._window() and self._feed is not None:
             self._feed.close()
             self._feed = None
-        self._settings.restored_window = window
+        settings.restored_window = window
+        return position, following
 
     def planner(self) -> Planner:
-        settings, seat = self._settings, self._check_seat()
-        count = self._source.count(self._scanning_pool())
-        order = Order(count, settings.shuffle, settings.seed, self._window(), self._source.layout())
-        return PlainPlanner(order, settings.batch_size, settings.last_batch, seat.rank, seat.world_size)
+        seat = self._check_seat()
+        self._source.count(self._scanning_pool())
+        return self._planning.planner(self._window(), seat, self._scanning_pool())
+
+    def lengths(self) -> Lengths:
+        return self._planning.lengths(self._scanning_pool())
 
     def prepare(self) -> None:
         """Raise whatever is wrong with the settings or the schema, before a loop moves the cursor."""
         self._check_open()
         self._check_seat()
         schema = self._source.schema(self._scanning_pool())
-        needed = int(self._settings.batch_size * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
+        if isinstance(self._settings.batching, Packed) and self._source.count():
+            packed_specs(self._settings.batching, schema)
+        needed = int(self.planner().usual_reads * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
         held = 1 if self._settings.workers == 0 else LEAST_RUNS_HELD
         if held * needed > memory_limit():
             ahead = f", or {held * needed:,} with those fetched ahead" if held > 1 else ""
@@ -84,14 +121,15 @@ class Engine:
 
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
-        self._hookup.compare_ranks(self.identity())
+        self._hookup.compare_ranks(self.identity(), self._lengths_digest())
 
-    def require_steps(self) -> None:
-        count, settings = self._source.count(), self._settings
-        needed = settings.batch_size * self._check_seat().world_size
-        if count == 0 or (count < needed and settings.last_batch == "discard"):
+    def require_steps(self, epoch: int) -> None:
+        planner, settings = self.planner(), self._settings
+        size, needed = planner.size(epoch), planner.batch_size * planner.world_size
+        if size == 0 or (size < needed and settings.last_batch == "discard"):
+            units = {Packed: "packed rows", TokenBudget: "batches"}.get(type(settings.batching), "records")
             raise ConfigError(
-                f"forever() would never give a batch: the dataset has {count} records, and a step takes "
+                f"forever() would never give a batch: the dataset has {size} {units}, and a step takes "
                 f"{needed}. Add data, or use last_batch='pad' if there is some."
             )
 
@@ -108,13 +146,14 @@ class Engine:
             raise
         self._stats.wait_seconds += time.perf_counter() - started
         self._stats.batches += 1
-        self._stats.records += delivery.rows
+        self._stats.records += delivery.records
         return delivery
 
     def stats(self) -> Stats:
         if (pool := self._hookup.pool) is not None:
             self._stats.workers, self._stats.retries = pool.size, pool.retries
             self._stats.worker_names = pool.worker_names
+        self._stats.plan_seconds, self._stats.plan_bytes = self._planning.seconds, self._planning.nbytes
         self._stats.skipped = list(self._skips.listed)
         return self._stats
 
@@ -136,10 +175,21 @@ class Engine:
         # A rank that ran further ahead would have its workers let go of shards that the others have yet to
         # ask for.
         lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
-        pacing = Pacing(settings.prefetch_bytes, pool.size, planner.most_rows, schema.row_bytes, lead)
+        pacing = Pacing(settings.prefetch_bytes, pool.size, planner.usual_reads, schema.row_bytes, lead)
         new_fetcher = functools.partial(Fetcher, source, planner, pool, pacing, settings, reach)
-        self._feed = Feed(new_fetcher, planner, pool, Assembler(schema, settings.output), pacing, self._stats)
+        self._feed = Feed(new_fetcher, planner, pool, self._assembler(), pacing, self._stats)
         return self._feed
+
+    def _assembler(self) -> Assembler:
+        source, settings, batching = self._source, self._settings, self._settings.batching
+        if isinstance(batching, Packed):
+            return PackingAssembler(source, settings.output, batching, settings.batch_size)
+        return Assembler(
+            source, settings.output, (batching.field, self.lengths().rule.axis) if batching else None
+        )
+
+    def _lengths_digest(self) -> str | None:
+        return self._planning.lengths(None).digest if self._settings.batching else None
 
     def _window(self) -> int:
         layout, settings = self._source.layout(), self._settings

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from loader.assembly import Assembler, Delivery
 from loader.fetching import Fetcher
 from loader.pacing import Pacing
-from loader.plan import Planner, Position, Run, next_with_steps
+from loader.plan import Planner, Position, Run
 from loader.pool import Pending, Pool
 from loader.prefetch import Prefetcher
 from loader.stats import Stats
@@ -52,7 +52,7 @@ class Feed:
 
     def _continues_to(self, position: Position) -> bool:
         after = self._after
-        return after is not None and (position is after or position == next_with_steps(self._planner, after))
+        return after is not None and (position is after or position == self._planner.next_with_steps(after))
 
     def _start(self, position: Position) -> Generator[Delivery, None, None] | Prefetcher:
         self.close()
@@ -85,7 +85,9 @@ class Feed:
     ) -> Position:
         self._pacing.workers = self._pool.size
         while len(in_flight) < self._pacing.depth:
-            position = next_with_steps(self._planner, position)
+            if (upcoming := self._planner.next_with_steps(position)) is None:
+                break
+            position = upcoming
             run = self._planner.run(
                 position, min(self._pacing.next_steps(), self._planner.steps_left(position))
             )

@@ -44,7 +44,7 @@ class Fetcher:
         self._pool = pool
         self._pacing = pacing
         self._settings = settings
-        self._cache_bytes = int(settings.cache or 0) // max(picture_stages(source.schema()), 1)
+        self._cache_bytes = int(settings.cache or 0) // max(picture_stages(source.origin()), 1)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = 0 if reach is None else reach if reach == source.count() else reach // 2 + 1
         self._filler: tuple[int, Pending] | None = None  # with its epoch
@@ -63,7 +63,7 @@ class Fetcher:
             # Filler rows come from the start of the order, whose shards will be long gone by the last step.
             self.close()
             last = self._planner.last_step(position)
-            if pad := last.steps[0].pad:
+            if pad := int(np.count_nonzero(~last.mask)):
                 self._filler = (position.epoch, self._submit(last, slice(-pad, None), near))
         return pending
 
@@ -73,11 +73,12 @@ class Fetcher:
         self._filler = None
 
     def _submit(self, run: Run, rows: slice, near: Numbers | None) -> Pending:
-        records, epochs, parts = run.records[rows], run.epochs[rows], self._pacing.parts
+        records, epochs = run.records[rows], run.epochs[rows]
+        parts = min(self._pacing.parts, len(records))
         request = replace(
             self._source.request(records),
             skips_bad=self._settings.on_error == "skip",
-            epochs=int(epochs[0]) if epochs[0] == epochs[-1] else epochs,
+            epochs=int(epochs[0]) if (epochs == epochs[0]).all() else epochs,
             seed=self._settings.seed,
             cache_bytes=self._cache_bytes,
         )

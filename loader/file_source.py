@@ -14,8 +14,9 @@ from workers import formats
 from workers.background import side_by_side
 from workers.errors import DataError
 from workers.fields import Field
-from workers.files import open_file
+from workers.files import current_stamp, open_file
 from workers.formats.arrow_ipc import ARROW
+from workers.formats.class_folders import class_names
 from workers.formats.parquet import PARQUET
 from workers.limits import Limits
 from workers.messages import Catalog, FileSummary, Opening, Schema, Selection
@@ -72,6 +73,14 @@ class FileSource(Source):
         if self._layout is None:
             self._layout = Layout.of_files(self.catalog().files)
         return self._layout
+
+    def classes(self) -> list[str]:
+        return class_names(self.catalog()) if formats.is_of_folders(self.catalog().container) else []
+
+    def edition(self) -> str:
+        files = self.catalog().files
+        stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
+        return f"{self.catalog().container} {self.fingerprint()} {stamps}"
 
     def may_be_held(self) -> bool:
         if self._catalog is not None:

@@ -51,7 +51,7 @@ class Hookup:
     def take_seat(self, seat: Seat) -> None:
         self._ticket.seat, self._ticket.job = seat, self._settings.job or find_job()
 
-    def compare_ranks(self, identity: Identity) -> None:
+    def compare_ranks(self, identity: Identity, lengths: str | None) -> None:
         settings, ticket, seat = self._settings, self._ticket, self._ticket.seat
         may_compare = seat and seat.world_size > 1 and (settings.job or spans_job(seat))
         if self._crew and seat and ticket.job and may_compare and not ticket.terms:
@@ -68,6 +68,9 @@ class Hookup:
                     settings.batch_size,
                     settings.last_batch,
                     seat.world_size,
+                    identity.batching,
+                    lengths,
+                    identity.map_versions,
                 ),
             )
         self.check_ranks()

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any, Self
 
-from loader import state as saved_state
 from loader.assembly import Output
 from loader.batch import Batch
+from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.cursor import Cursor, Loop
 from loader.dataset import Dataset
 from loader.descriptions import DataDesc
 from loader.engine import Engine
 from loader.naming import NameManager
-from loader.plan import LastBatch, following_epoch
+from loader.packing import packed_specs
+from loader.plan import LastBatch
 from loader.sampler import Sampler
 from loader.settings import OnError, Settings, TransportName
 from workers.arguments import explains_misspelling, whole_number
@@ -32,6 +33,7 @@ class Loader:
         "discard" leaves them out, and "roll_over" opens the next epoch with them.
     shuffle_window: over how many records the shuffle mixes. By default all, unless the files are remote or
         can't be read at random; then about 1 GiB of them. The workers hold about two windows.
+    batching: `Buckets`, `TokenBudget` or `Packed`, to form batches by the records' lengths.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
     workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
@@ -63,6 +65,7 @@ class Loader:
         seed: int = 0,
         last_batch: LastBatch = "pad",
         shuffle_window: int | None = None,
+        batching: Batching | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
@@ -100,6 +103,7 @@ class Loader:
             NameManager.current.get(name, "loader"),
             shuffle_window,
             cache,
+            batching=batching,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -116,7 +120,12 @@ class Loader:
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
         self._engine = Engine(self._dataset._source, self._settings)
-        self._sampler = Sampler(self._cursor, self._engine.planner, self._settings.last_batch == "roll_over")
+        self._sampler = Sampler(
+            self._cursor,
+            self._engine.planner,
+            self._settings.last_batch == "roll_over",
+            self._settings.batching is not None,
+        )
         weakref.finalize(self, self._engine.close)
 
     def __repr__(self) -> str:
@@ -140,6 +149,11 @@ class Loader:
         return self._engine.identity(may_use_workers=True).shuffle_window
 
     @property
+    def default_bucket_key(self) -> int | None:
+        """With `Buckets`, the largest `bucket_key` that a batch can have."""
+        return self._engine.lengths().widest if isinstance(self._settings.batching, Buckets) else None
+
+    @property
     def epoch(self) -> int:
         """The epoch that is running or, between loops, comes next."""
         return self._cursor.position.epoch
@@ -160,9 +174,17 @@ class Loader:
 
     def describe(self) -> list[DataDesc]:
         """Each field's name, shape and type in a batch, without reading one. None is an axis that varies."""
+        schema, batching = self._engine.schema(), self._settings.batching
+        rows = None if isinstance(batching, TokenBudget) else self.batch_size
+        shapes = {spec.name: spec.padded_shape for spec in schema.fields}
+        if isinstance(batching, Packed):
+            shapes = {name: (None, *shape) for name, shape in shapes.items()}
+            shapes |= {
+                spec.name: (batching.length, *spec.shape[1:]) for spec in packed_specs(batching, schema)
+            }
         return [
-            DataDesc(spec.name, (self.batch_size, *spec.padded_shape), spec.delivered_type, layout=None)
-            for spec in self._engine.schema().fields
+            DataDesc(spec.name, (rows, *shapes[spec.name]), spec.delivered_type, layout=None)
+            for spec in schema.fields
         ]
 
     def total_steps(self, epochs: int) -> int:
@@ -191,14 +213,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: plain JSON, equal on all ranks, taken without Ray."""
-        return saved_state.save(self._engine.identity(), self._cursor.position_to_save)
+        return self._engine.save(self._cursor.position_to_save)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, at any batch size, world size or workers."""
-        identity = self._engine.identity(may_use_workers=True)
-        position, window = saved_state.load(identity, state, self._settings.shuffle_window is not None)
-        self._engine.restore_window(window)
-        self._cursor.restore(position, following_epoch(position, identity.records, identity.last_batch))
+        self._cursor.restore(*self._engine.load(state))
 
     def split(self, n: int) -> list[Self]:
         """Loaders for ranks 0 to n - 1, each starting where this one stands, to hand to n trainers."""
@@ -247,7 +266,7 @@ class _Batches(Iterator[Batch]):
             engine.compare_ranks()
         while self._planner.steps_left(cursor.position) == 0:
             if self._endless:
-                engine.require_steps()
+                engine.require_steps(cursor.position.epoch)
             cursor.finish_epoch(self._planner)
             if not self._endless:
                 loop.ended = True

@@ -45,7 +45,7 @@ class RayPool:
     def __init__(self, crew: Crew, ticket: Ticket, may_share: bool) -> None:
         self._dispatcher = Dispatcher(crew, ticket, may_share, _supply_indexes)
         self._crew = crew
-        self._crashers: dict[int, str] = {}
+        self._crashers: dict[str, dict[int, str]] = defaultdict(dict)  # by schema, which numbers the records
         self._leases = ticket.leases = Leaseholder(crew, ticket)
 
     @property
@@ -100,8 +100,9 @@ class RayPool:
         shared = self._leases.shared = tuple(map(self._crew.share, request.attachments.values()))
         # Ray sends arguments under 100 KiB inline, which is much cheaper than storing them.
         records = request.records.astype(np.uint32 if request.records.max(initial=0) < 2**32 else np.int64)
+        crashers = self._crashers[request.schema.key]
         request = replace(
-            request, records=records, attachments=dict.fromkeys(request.attachments), crashers=self._crashers
+            request, records=records, attachments=dict.fromkeys(request.attachments), crashers=crashers
         )
         self._dispatcher.refresh()
         if holding and self._dispatcher.roster.peers:
@@ -113,7 +114,7 @@ class RayPool:
                 self._leases.leased(request.part(np.arange(0)), peer, NO_SPANS)
         for call, rows in reads:
             call.shared, call.capacity, call.rows = shared, capacity, len(rows)
-            call.then = functools.partial(_learn_crashers, self._crashers)
+            call.then = functools.partial(_learn_crashers, crashers)
             self._dispatcher.add(call)
         self._dispatcher.advance()
         return _PendingRun(

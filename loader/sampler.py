@@ -12,10 +12,13 @@ _RELOAD = "In Lightning, set reload_dataloaders_every_n_epochs=1 and return the 
 class Sampler:
     """Stands where frameworks look for a PyTorch sampler. Only `set_epoch` is for them."""
 
-    def __init__(self, cursor: Cursor, get_planner: GetPlanner, rolls_over: bool) -> None:
+    def __init__(
+        self, cursor: Cursor, get_planner: GetPlanner, rolls_over: bool, goes_by_length: bool
+    ) -> None:
         self._cursor = cursor
         self._get_planner = get_planner
         self._rolls_over = rolls_over
+        self._goes_by_length = goes_by_length
         self._is_in_use = False
         self._steps_told: int | None = None
         self._warned_of: set[str] = set()
@@ -30,7 +33,7 @@ class Sampler:
         else:
             cursor.set_epoch(epoch, self._get_planner)
         self._is_in_use = True
-        if self._rolls_over:
+        if self._rolls_over or self._goes_by_length:
             self._check_length(epoch)
 
     def steps_in_epoch(self) -> int:
@@ -68,10 +71,15 @@ class Sampler:
     def _check_length(self, epoch: int) -> None:
         told, steps = self._steps_told, self._steps_from(self._cursor.position)
         if told not in (None, steps):
+            cause, fate = (
+                ("Under roll_over", "roll over to the next epoch")
+                if self._rolls_over
+                else ("With batching", "are lost")
+            )
             self._warn_once(
                 "length",
-                f"Under roll_over epoch {epoch} has {steps} steps, but len() last gave {told}. Steps left "
-                f"out roll over to the next epoch, and a short epoch may miss its validation. {_RELOAD}",
+                f"{cause} epoch {epoch} has {steps} steps, but len() last gave {told}. Steps left "
+                f"out {fate}, and a short epoch may miss its validation. {_RELOAD}",
             )
 
     def _warn_once(self, topic: str, message: str) -> None:

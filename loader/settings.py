@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from loader.assembly import Output
+from loader.batching import Batching
 from loader.plan import LastBatch
 from loader.service.spec import service_name
 from workers.arguments import byte_size, is_integer, whole_number
@@ -45,6 +46,7 @@ class Settings:
     shuffle_window: int | None = None
     cache: int | str | None = None
     restored_window: int | None = None  # from a saved state, where it wins over the default
+    batching: Batching | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -68,6 +70,11 @@ class Settings:
             self.service = service_name("service", self.service)
         if self.job is not None and not (isinstance(self.job, str) and self.job):
             raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
+        if not isinstance(self.batching, Batching | None):
+            raise ConfigError(
+                f"batching is {self.batching!r:.80}. Give Buckets, TokenBudget or Packed, as in "
+                "Buckets('tokens')."
+            )
         if self.cache is not None:
             self.cache = byte_size("cache", self.cache)
         if self.prefetch is not None:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from workers.errors import ConfigError
 from workers.user_code import Code
 
 _OURS = (
@@ -28,10 +27,6 @@ _registering = threading.Lock()
 
 def packed(function: Callable[..., Any]) -> Code:
     """It is pickled at once, so later changes to what it refers to don't reach the workers."""
-    if not callable(function):
-        raise ConfigError(
-            f"map was given {function!r:.80}. Give a function, or a class whose instances are one."
-        )
     name = getattr(function, "__name__", type(function).__name__)
     folders = tuple(path for path in map(os.path.abspath, sys.path) if not _is_installed(path))
     try:

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from loader.order import Order, Ordering
 from loader.pool import InlinePool, Pool
 from workers.buffers import fresh
 from workers.columns import Column, Numbers
+from workers.errors import DataError
 from workers.messages import Piece, Request, Schema
 from workers.recipes import Origin
 from workers.shards import Layout
@@ -48,6 +50,29 @@ class Source(ABC):
     @abstractmethod
     def layout(self) -> Layout: ...
 
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        return Order(self.count(), shuffle, seed, window, self.layout())
+
+    def is_mixed(self) -> bool:
+        """Whether its order is a mixture's, which a dataset made from it by position would lose."""
+        return False
+
+    def sources_of(self, records: Numbers) -> Numbers | None:
+        """For a concatenation or mixture, the member that each is from."""
+        return None
+
+    def parts(self) -> list["Source"]:
+        """Sources that have its records between them, in order."""
+        return [self]
+
+    def classes(self) -> list[str]:
+        """What its labels stand for, if they number class folders and no function may have changed them."""
+        return max((inner.classes() for inner in self.inners), key=len, default=[])
+
+    def edition(self) -> str:
+        """For a source with no inners. Unlike the fingerprint, it changes with any write to the records."""
+        raise NotImplementedError
+
     def family(self) -> list["Source"]:
         """Itself, and all below it."""
         return [self, *(each for inner in self.inners for each in inner.family())]
@@ -76,6 +101,12 @@ class Source(ABC):
         with self._lock:
             self.open_on(self._local)
             return self._local.worker.read_one(request)
+
+    def blame(self, record: int, problem: str) -> DataError:
+        """An error that gives a record's place."""
+        with self._lock:
+            self.open_on(self._local)
+            return self._local.worker.prepare(self.request(np.arange(0))).stage.blame(record, problem)
 
     def records(self, numbers: Numbers, skips_bad: bool = False) -> Piece:
         """Likewise, as a worker would."""

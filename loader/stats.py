@@ -15,6 +15,8 @@ class Stats:
     records: int = 0
     wait_seconds: float = 0.0
     worker_seconds: float = 0.0
+    plan_seconds: float = 0.0
+    plan_bytes: int = 0
     workers: int = 0
     worker_names: list[str] = field(default_factory=list)
     retries: int = 0

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from dataclasses import replace
 
+from loader.layouts import SubsetLayout
 from loader.source import GetPool, Source
 from workers.errors import ConfigError, DataError
 from workers.messages import GEOMETRY, FieldSpec, Schema
@@ -44,13 +45,14 @@ class ZipSource(Source):
         return hashlib.blake2b(joined.encode(), digest_size=16).hexdigest()
 
     def layout(self) -> Layout:
-        """The largest member's shards, since a window should spare fetching those again above all."""
-        layouts = [source.layout() for source in sorted(self.inners, key=lambda source: source.fingerprint())]
-        largest, is_held = (
-            max(layouts, key=lambda layout: layout.nbytes),
-            any(each.is_held for each in layouts),
+        layout, is_held = self._largest().layout(), any(source.layout().is_held for source in self.inners)
+        return layout if layout.is_held == is_held else replace(layout, is_held=is_held)
+
+    def _largest(self) -> Source:
+        """Whose shards it takes for its own, since a window should spare fetching those again above all."""
+        return max(
+            sorted(self.inners, key=lambda each: each.fingerprint()), key=lambda each: each.layout().nbytes
         )
-        return largest if largest.is_held == is_held else replace(largest, is_held=is_held)
 
     def _joined(self, schemas: list[Schema]) -> Schema:
         specs: dict[str, FieldSpec] = {}
@@ -74,7 +76,10 @@ class ZipSource(Source):
                 names |= {spec.name: name, spec.name + GEOMETRY: name + GEOMETRY}
             members.append((source.origin(), names))
             pictures += [names[name] for name in schema.pictures]
-        row_bytes, recipe = sum(schema.row_bytes for schema in schemas), Zipped(tuple(members))
+        lead = None
+        if any(isinstance(source.layout(), SubsetLayout) for source in self.inners):
+            lead = next(iter(members[self.inners.index(self._largest())][1].values()), None)
+        row_bytes, recipe = sum(schema.row_bytes for schema in schemas), Zipped(tuple(members), lead)
         return Schema(
             "zip", tuple(specs.values()), False, row_bytes, secrets.token_hex(8), recipe, tuple(pictures)
         )

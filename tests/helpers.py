@@ -23,7 +23,10 @@ def digest(batch):
         *batch.lengths.items(),
         *batch.valid.items(),
         ("", batch.index),
-        ("", batch.mask),
+        *(
+            ("", getattr(batch, name))
+            for name in ("mask", "source", "segment_ids", "positions", "cu_seqlens")
+        ),
     ]
     summary = hashlib.sha256(
         repr((batch.epoch, batch.step, batch.pad, batch.carried, batch.global_count)).encode()

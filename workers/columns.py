@@ -61,6 +61,10 @@ class Column:
             valid,
         )
 
+    def lengths(self, shape: Any, axis: int) -> Numbers:
+        """Each row's size along an axis of `shape`, which is its field's."""
+        return np.full(len(self), shape[axis]) if self.shapes is None else self.shapes[:, axis].copy()
+
     def row_of(self, item: int) -> int:
         return int(np.searchsorted(self.offsets, item, side="right")) - 1
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import struct
-import tempfile
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from workers.buffers import Memory, fresh
-from workers.cache_folder import cache_folder
+from workers.cache_folder import cache_folder, replace_file
 from workers.columns import Numbers
 from workers.files import OpenFile, Stamp
 from workers.messages import FileSummary, Index
@@ -75,21 +74,8 @@ def store(entry: Entry) -> bool:
     } | {key: getattr(index, key) for key in _INDEX_KEYS}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # which aligns the numbers
-    target = _place(summary.path)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(dir=target.parent, suffix=".partial")
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(_PREAMBLE.pack(_MAGIC, len(text), zlib.crc32(text)) + text)
-                file.write(body.data)
-            os.replace(partial, target)
-        except BaseException:
-            os.unlink(partial)
-            raise
-    except OSError:
-        return False
-    return True
+    preamble = _PREAMBLE.pack(_MAGIC, len(text), zlib.crc32(text))
+    return replace_file(_place(summary.path), preamble, text, body.data)
 
 
 def load_version_1(file: OpenFile) -> tuple[str, Numbers] | None:

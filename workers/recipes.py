@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from workers.columns import Numbers
 from workers.images.image import Image
 from workers.images.ops import Op
 from workers.images.sources import Form
@@ -20,6 +21,38 @@ class Origin(NamedTuple):
 @dataclass(frozen=True)
 class Zipped:
     members: tuple[tuple[Origin, dict[str, str]], ...]  # each with its columns' new names
+    # Where some are subsets, a lease's spans suit just one member. This is a column of that one.
+    lead: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Picks:
+    """A subset's records, which go with each request as an attachment."""
+
+    key: str
+    records: Numbers
+
+
+@dataclass(frozen=True)
+class Selected:
+    inner: Origin
+    picks_key: str
+
+
+@dataclass(frozen=True)
+class Joined:
+    """`bounds` number each member's first record, then the count. `stored_spans` do so for leases."""
+
+    members: tuple[Origin, ...]
+    bounds: tuple[int, ...]
+    stored_spans: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    inner: Origin
+    name: str
+    axis: int
 
 
 class Picture(NamedTuple):
@@ -50,21 +83,25 @@ class Mapped:
     is_batched: bool
     depth: int
     is_probe: bool = False
+    version: str | None = None
 
 
-Recipe: TypeAlias = Zipped | Pictured | Mapped
+Recipe: TypeAlias = Zipped | Selected | Joined | Measured | Pictured | Mapped
+
+
+def origins_below(origin: Origin) -> list[Origin]:
+    recipe = origin.schema.recipe
+    if isinstance(recipe, Zipped):
+        return [member for member, _ in recipe.members]
+    if isinstance(recipe, Joined):
+        return list(recipe.members)
+    return [] if recipe is None else [recipe.inner]
 
 
 def keys_below(origin: Origin) -> list[str]:
     """Of the catalogs and arrays that its records come from."""
-    recipe = origin.schema.recipe
-    if isinstance(recipe, Zipped):
-        return [key for member, _ in recipe.members for key in keys_below(member)]
-    return [origin.key] if recipe is None else keys_below(recipe.inner)
+    return [key for each in origins_below(origin) for key in keys_below(each)] or [origin.key]
 
 
-def picture_stages(schema: Schema) -> int:
-    recipe = schema.recipe
-    if isinstance(recipe, Zipped):
-        return sum(picture_stages(member.schema) for member, _ in recipe.members)
-    return 0 if recipe is None else isinstance(recipe, Pictured) + picture_stages(recipe.inner.schema)
+def picture_stages(origin: Origin) -> int:
+    return isinstance(origin.schema.recipe, Pictured) + sum(map(picture_stages, origins_below(origin)))

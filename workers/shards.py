@@ -70,6 +70,19 @@ class Layout:
     def nbytes(self) -> int:
         return int(self.sizes.sum())
 
+    @property
+    def stored_count(self) -> int:
+        """Spans are in the numbers of the stored records, which a subset's own differ from."""
+        return self.count
+
+    def records_at(self, places: Numbers) -> Numbers:
+        """From places that count the records shard after shard, as `bounds` do."""
+        return places
+
+    def spans_between(self, start: int, stop: int) -> Numbers:
+        """Rows of (first, end) that hold these records."""
+        return np.array([[start, stop]], np.int64)
+
     def shards_of(self, records: Numbers) -> Numbers:
         return np.searchsorted(self.bounds, records, side="right") - 1
 

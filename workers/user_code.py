@@ -17,6 +17,8 @@ import numpy as np
 from workers.buffers import Memory
 from workers.errors import ConfigError
 
+KEPT = "kept"
+
 # The generators are the whole process's, and two loaders may run in it.
 _generators = threading.RLock()
 
@@ -41,6 +43,20 @@ class Code:
                 f"{self.name} can't be sent to the workers: {self.pickled}. Give a class that makes such "
                 "things in its __init__, or use workers=0."
             )
+
+
+class Sieve:
+    """A filter's test of one record, as a function of many rows."""
+
+    def __init__(self, test: Callable[..., Any]) -> None:
+        self.__name__ = getattr(test, "__name__", type(test).__name__)
+        self._test: Any = test
+
+    def __call__(self, rows: dict[str, Any]) -> dict[str, Any]:
+        if inspect.isclass(self._test):
+            self._test = self._test()
+        records = (dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True))
+        return {KEPT: np.array([bool(self._test(record)) for record in records])}
 
 
 class UserFunction:

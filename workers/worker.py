@@ -34,11 +34,24 @@ from workers.messages import (
     Selection,
     UnknownCatalogError,
 )
-from workers.recipes import Mapped, Origin, Pictured, Zipped, keys_below
+from workers.recipes import (
+    Joined,
+    Mapped,
+    Measured,
+    Origin,
+    Pictured,
+    Selected,
+    Zipped,
+    keys_below,
+    origins_below,
+)
 from workers.skipping import avoiding, read_skipping
 from workers.stages.applying import Applying
 from workers.stages.base import Reading, Stage
+from workers.stages.joining import Joining
+from workers.stages.measuring import Measuring
 from workers.stages.picturing import Picturing
+from workers.stages.selecting import Selecting
 from workers.stages.zipping import Zipping
 from workers.stores.base import Url
 from workers.user_code import Code, UserFunction
@@ -150,27 +163,26 @@ class Worker:
                 del self._used_at[key]
 
     def _stage(self, origin: Origin, request: Request, caches: list[PixelCache]) -> Stage:
-        key, schema = origin
+        (key, schema), scratch = origin, self._scratch.allocate
+        inners = [self._stage(each, request, caches) for each in origins_below(origin)]
         match recipe := schema.recipe:
             case Zipped():
                 return Zipping(
-                    [(self._stage(each, request, caches), names) for each, names in recipe.members]
+                    list(zip(inners, (names for _, names in recipe.members), strict=True)), recipe.lead
                 )
+            case Selected():
+                return Selecting(inners[0], request.attachments[recipe.picks_key].records)
+            case Joined():
+                return Joining(inners, recipe, schema, scratch)
+            case Measured():
+                return Measuring(inners[0], recipe, scratch)
             case Pictured():
                 cache = self._cache(recipe, request.cache_bytes) if request.cache_bytes else None
                 caches += [cache] if cache else []
-                return Picturing(
-                    self._stage(recipe.inner, request, caches), recipe, schema, cache, self._scratch.allocate
-                )
+                return Picturing(inners[0], recipe, schema, cache, scratch)
             case Mapped():
                 function = functools.partial(self._function, request.attachments[recipe.code_key])
-                return Applying(
-                    self._stage(recipe.inner, request, caches),
-                    recipe,
-                    schema,
-                    function,
-                    self._scratch.allocate,
-                )
+                return Applying(inners[0], recipe, schema, function, scratch)
         return Reading(request.attachments.get(key) or self._reader(key), schema)
 
     def _cache(self, recipe: Pictured, budget: int) -> PixelCache | None:

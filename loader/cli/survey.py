@@ -60,8 +60,7 @@ def _sampled(layout: Layout) -> Numbers:
     firsts, line = layout.bounds[shards], offsets_of(np.diff(layout.bounds)[shards])
     places = spread(int(line[-1]), int(layout.sizes[shards].sum()))
     slots = np.searchsorted(line, places, side="right") - 1
-    records: Numbers = firsts[slots] + places - line[slots]
-    return records
+    return layout.records_at(firsts[slots] + places - line[slots])
 
 
 def survey(data: Dataset) -> Survey:

@@ -18,6 +18,9 @@ class Terms(NamedTuple):
     batch_size: int
     last_batch: str
     world_size: int
+    batching: str | None = None
+    lengths: str | None = None
+    map_versions: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ class Place:
     on_last_batch: bool = False
     restored: bool = False
     finished: "Place | None" = None
+    stream: list | None = None  # once a planner has rearranged it
 
 
 class Model:
@@ -36,19 +37,26 @@ class Model:
     def unread(self):
         stream = [(record, True, True) for record in self.place.carry]
         stream += [(record, True, False) for record in self.order_of(self.place.epoch)]
-        return stream[self.place.taken :]
+        return (self.place.stream or stream)[self.place.taken :]
+
+    def bring_forward(self, records):
+        """Each must be unread, and carried ones must still come first."""
+        rest, carried = self.unread(), [is_carried for _, _, is_carried in self.unread()]
+        chosen = [rest.pop(rest.index((record, True, carried[i]))) for i, record in enumerate(records)]
+        self.place.stream = [None] * self.place.taken + chosen + rest
 
     def after_epoch(self):
         carry = [row[0] for row in self.unread()] if self.last_batch == "roll_over" else []
         return Place(self.place.epoch + 1, carry)
 
-    def loop(self, limit=None):
-        """The (epoch, step) pairs of a loop that is left after `limit` batches."""
+    def loop(self, limit=None, first=()):
+        """The (epoch, step) pairs of a loop that is left after `limit` batches, and opens with `first`."""
         self.place, self.before_peek = self.before_peek or self.place, None
         before = copy.deepcopy(self.place)
         if not self.place.restored:
             self.reset()
         self.place.restored, self.place.finished = False, None
+        self.bring_forward(first)
         steps, epoch = self.steps_left(), self.place.epoch
         self.place.taken += sum(map(len, steps[:limit]))
         if limit is None or limit > len(steps):

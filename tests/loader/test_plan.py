@@ -1,16 +1,21 @@
+import functools
 import itertools
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loader import Loader
+from loader import Buckets
 from loader.order import Order
-from loader.plan import PlainPlanner, Position
+from loader.plain_plan import PlainPlanner
+from loader.plan import Position
+from tests.helpers import digest
 from tests.loader.model import Model
+from tests.loader.planners import KINDS, tokens_of
 
 counts = st.sampled_from([0, 1, 2, 3, 5, 8, 10, 12, 23, 40])
 batch_sizes, world_sizes = st.integers(1, 6), st.integers(1, 4)
@@ -25,27 +30,86 @@ events = st.one_of(
 )
 
 
-def check_loop(loaders, model, limit):
-    expected = model.loop(limit)
-    for rank, loader in enumerate(loaders):
-        seen = [(batch, len(loader), loader.remaining) for batch in itertools.islice(loader, limit)]
-        assert len(seen) == len(expected)
+every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+
+
+@functools.cache
+def units_of_epoch(kind, n, shuffle, epoch):
+    """As one trainer gets them, one at a time; which for buckets leaves the order unsorted."""
+    if kind == KINDS["plain"]:
+        order = Order(n, shuffle, 5).records(epoch, np.arange(n)).tolist()
+        return [(((record, 0, len(tokens_of(record))),),) for record in order]
+    kind = replace(kind, batching=None) if isinstance(kind.batching, Buckets) else kind
+    loader = kind.loader(n, 1, shuffle=shuffle, seed=5)
+    loader.set_epoch(epoch)
+    return [unit for batch in loader for unit in kind.units(batch)]
+
+
+def tokens_in(units):
+    return [
+        100 * record + 1 + i
+        for unit in units
+        for row in unit
+        for record, start, size in row
+        for i in range(start, start + size)
+    ]
+
+
+def real_units(kind, batch):
+    return kind.units(batch) if batch.mask.all() else kind.units(batch)[: int(batch.mask.sum())]
+
+
+def check_loop(kind, loaders, model, limit):
+    ranks = [
+        [(batch, len(each), each.remaining) for batch in itertools.islice(each, limit)] for each in loaders
+    ]
+    first = []
+    for step in zip(*ranks, strict=True) if isinstance(kind.batching, Buckets) else ():
+        in_turns = itertools.zip_longest(*(real_units(kind, batch) for batch, _, _ in step))
+        first += filter(None, itertools.chain(*in_turns))
+    expected = model.loop(limit, first)
+    for rank, seen in enumerate(ranks):
         assert len({length for _, length, _ in seen}) <= 1
         for (batch, length, remaining), (epoch, step) in zip(seen, expected, strict=True):
-            records, mask, carried = map(list, zip(*step[rank :: len(loaders)], strict=True))
-            assert batch.index.tolist() == batch["id"].tolist() == records
+            own, real = step[rank :: len(loaders)], [unit for unit, counts, _ in step if counts]
+            mask, carried = ([each[flag] for each in own for _ in each[0]] for flag in (1, 2))
+            assert kind.units(batch) == [unit for unit, _, _ in own]
             assert batch.mask.tolist() == mask
             assert (batch.epoch, batch.pad, batch.carried) == (epoch, mask.count(False), sum(carried))
-            assert batch.global_count == sum(real for _, real, _ in step)
+            assert batch.global_count == sum(map(len, real))
+            assert batch.global_tokens == (kind.batching and len(tokens_in(real)))
             assert batch.step + 1 + remaining == length
+
+
+histories = (
+    counts,
+    batch_sizes,
+    world_sizes,
+    policies,
+    st.booleans(),
+    st.lists(events, min_size=4, max_size=16),
+)
 
 
 @pytest.mark.filterwarnings("ignore:next.iter.loader")
 @settings(max_examples=1200)
-@given(counts, batch_sizes, world_sizes, policies, st.booleans(), st.lists(events, min_size=4, max_size=16))
-def test_any_sequence_of_events_matches_the_list_model(numbered, n, b, w, last_batch, shuffle, history):
+@given(*histories)
+def test_any_sequence_of_events_matches_the_list_model(n, b, w, last_batch, shuffle, history):
+    check_history(KINDS["plain"], n, b, w, last_batch, shuffle, history)
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "plain"])
+@pytest.mark.filterwarnings("ignore:next.iter.loader")
+@settings(max_examples=100)
+@given(*histories)
+def test_every_other_planner_matches_it_too(name, n, b, w, last_batch, shuffle, history):
+    check_history(KINDS[name], n, b, w, last_batch, shuffle, history)
+
+
+def check_history(kind, n, b, w, last_batch, shuffle, history):
     def make(b, w):
-        return Loader(numbered(n), b, shuffle=shuffle, seed=5, last_batch=last_batch, workers=0).split(w)
+        model.batch_size, model.world_size = kind.units_per_rank(b), w
+        return kind.loader(n, b, shuffle=shuffle, seed=5, last_batch=last_batch).split(w)
 
     def load(state, place):
         model.load(place)
@@ -56,12 +120,14 @@ def test_any_sequence_of_events_matches_the_list_model(numbered, n, b, w, last_b
         (state,) = {json.dumps(loader.state_dict()) for loader in loaders}
         return state, model.save()
 
-    model = Model(lambda epoch: Order(n, shuffle, 5).records(epoch, np.arange(n)).tolist(), last_batch, b, w)
+    model = Model(functools.partial(units_of_epoch, kind, n, shuffle), last_batch, b, w)
     loaders = make(b, w)
     saved = [save()]
     for event, value in [*history, ("loop", None), ("loop", None)]:
         if event in ("loop", "peek", "to last batch"):
-            check_loop(loaders, model, {"loop": value, "peek": 1}.get(event, len(model.steps_left()) or None))
+            check_loop(
+                kind, loaders, model, {"loop": value, "peek": 1}.get(event, len(model.steps_left()) or None)
+            )
         elif event == "set_epoch":
             epoch = max(model.place.epoch + value, 0)
             for target in (model, *loaders):
@@ -72,7 +138,6 @@ def test_any_sequence_of_events_matches_the_list_model(numbered, n, b, w, last_b
             load(*saved[value % len(saved)])
         elif event == "resize":
             state = save()
-            model.batch_size, model.world_size = value
             loaders = make(*value)
             load(*state)
         elif event == "iter":
@@ -85,23 +150,46 @@ def test_any_sequence_of_events_matches_the_list_model(numbered, n, b, w, last_b
         }
 
 
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if not kind.until])
+@settings(max_examples=40)
 @given(counts, batch_sizes, world_sizes)
-def test_a_padded_epoch_has_each_record_once_in_equal_steps(numbered, n, b, w):
-    ranks = [list(loader) for loader in Loader(numbered(n), b, shuffle=True, workers=0).split(w)]
-    assert {len(batches) for batches in ranks} == {-(-n // (b * w))}
-    assert sorted(i for batches in ranks for batch in batches for i in batch["id"][batch.mask]) == list(
-        range(n)
-    )
+def test_a_padded_epoch_has_each_record_and_token_once_in_equal_steps(name, n, b, w):
+    kind = KINDS[name]
+    loaders = kind.loader(n, b, shuffle=True).split(w)
+    steps, ranks = len(loaders[0]), list(map(list, loaders))
+    assert {len(batches) for batches in ranks} == {steps}
+    units = [unit for batches in ranks for batch in batches for unit in real_units(kind, batch)]
+    assert steps == -(-len(units) // (kind.units_per_rank(b) * w))
+    assert sorted(record for unit in units for row in unit for record, start, _ in row if not start) == [
+        *range(n)
+    ]
+    assert sorted(tokens_in(units)) == [token for record in range(n) for token in tokens_of(record)]
 
 
+@every_kind
+@settings(max_examples=30)
 @given(counts, batch_sizes, world_sizes, st.integers(1, 7))
-def test_roll_over_loses_nothing_and_total_steps_counts_it(numbered, n, b, w, epochs):
-    loaders = Loader(numbered(n), b, shuffle=True, last_batch="roll_over", workers=0).split(w)
+def test_roll_over_loses_nothing_and_total_steps_counts_it(kind, n, b, w, epochs):
+    loaders = kind.loader(n, b, shuffle=True, seed=5, last_batch="roll_over").split(w)
     ranks = [[batch for _ in range(epochs) for batch in loader] for loader in loaders]
     assert {len(batches) for batches in ranks} == {loaders[0].total_steps(epochs)}
-    stream = [i for epoch in range(epochs) for i in Order(n, True, 0).records(epoch, np.arange(n))]
-    delivered = Counter(i for batches in ranks for batch in batches for i in batch["id"])
+    stream = [unit for epoch in range(epochs) for unit in units_of_epoch(kind, n, True, epoch)]
+    delivered = Counter(unit for batches in ranks for batch in batches for unit in kind.units(batch))
     assert delivered == Counter(stream[: len(stream) - loaders[0].state_dict()["carry"]])
+
+
+@every_kind
+@pytest.mark.parametrize("last_batch", ["pad", "discard", "roll_over"])
+def test_a_state_saved_at_any_step_gives_the_same_bytes(kind, last_batch):
+    loader, resumed = (
+        kind.loader(23, 2, shuffle=True, last_batch=last_batch, rank=1, world_size=2) for _ in "ab"
+    )
+    unbroken = [(digest(b), json.dumps(loader.state_dict())) for b in itertools.islice(loader.forever(), 20)]
+    assert loader.epoch > 0
+    for step, (_, state) in enumerate(unbroken, start=1):
+        resumed.load_state_dict(json.loads(state))
+        rest = [digest(batch) for batch in itertools.islice(resumed.forever(), 20 - step)]
+        assert rest == [expected for expected, _ in unbroken[step:]]
 
 
 def test_rows_name_the_epoch_whose_order_they_came_from():

@@ -54,9 +54,9 @@ def test_resuming_does_not_read_what_it_skips(tmp_path):
         list(resumed)
 
 
-def test_version_1_of_the_state_still_loads(numbered):
-    state = {
-        "version": 1,
+@pytest.mark.parametrize("own", [{"version": 1}, {"version": 2, "shuffle_window": 10}])
+def test_earlier_versions_of_the_state_still_load(numbered, own):
+    state = own | {
         "records": 10,
         "data": "25714c02faf4b446c778b12fe058e998",
         "shuffle": True,
@@ -69,7 +69,7 @@ def test_version_1_of_the_state_still_loads(numbered):
     }
     loader = Loader(numbered(10), 4, shuffle=True, last_batch="roll_over", workers=0)
     loader.load_state_dict(state)
-    assert loader.state_dict() == state | {"version": 2, "shuffle_window": 10}
+    assert loader.state_dict().items() >= (state | {"version": 3, "shuffle_window": 10}).items()
     assert indices(loader) == [[3, 2, 6, 0], [9, 1, 5, 4]]
 
 
@@ -104,7 +104,7 @@ def test_data_is_known_by_its_bytes_and_not_its_paths(mixed_folder, tmp_path):
         ({"shuffle": True}, "shuffle=True"),
         ({"last_batch": "discard"}, "last_batch='discard'"),
         ({"records": 11}, "11 records, not 10"),
-        ({"version": 3}, "Upgrade"),
+        ({"version": 4}, "Upgrade"),
         ({"epoch": -1}, "whole numbers"),
         ({"consumed": "4"}, "whole numbers"),
         ({"consumed": 11}, "outside the data"),
@@ -116,7 +116,7 @@ def test_a_state_from_elsewhere_is_refused_and_changes_nothing(numbered, change,
     state = loader.state_dict()
     with pytest.raises(StateError, match=message):
         loader.load_state_dict(state | change)
-    assert loader.state_dict() == state | {"version": 2, "shuffle_window": 10}
+    assert loader.state_dict() == state
 
 
 @pytest.mark.parametrize("state", [None, "{}", {}, {"version": 1}])

@@ -1,1 +1,3 @@
-"""The steps from files to a dataset's records: reading, zipping, decoding pictures and the user's maps."""
+"""The steps from files to a dataset's records: reading, joining, selecting, decoding pictures and the user's
+maps.
+"""

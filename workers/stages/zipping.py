@@ -7,16 +7,21 @@ from workers.columns import Column, Numbers
 from workers.draws import Rows
 from workers.errors import DataError
 from workers.formats.held_shards import Claim
-from workers.messages import Piece
+from workers.messages import NO_SPANS, Piece
 from workers.stages.base import Stage
 
 
 @dataclass(frozen=True)
 class Zipping:
     members: list[tuple[Stage, dict[str, str]]]
+    lead: str | None
 
     def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        return [claim for stage, _ in self.members for claim in stage.claims(records, near)]
+        return [
+            claim
+            for stage, names in self.members
+            for claim in stage.claims(records, near if self.lead in (None, *names.values()) else NO_SPANS)
+        ]
 
     def read(self, rows: Rows, allocate: Allocate) -> Piece:
         columns: dict[str, Column] = {}
