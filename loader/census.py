@@ -69,46 +69,53 @@ class _Reader:
         source.open_on(pool)
         first = layout.bounds[shards[0]]
         values = np.empty(layout.bounds[shards[-1] + 1] - first, np.int64)
-        in_flight: deque[tuple[Numbers, Pending]] = deque()
+        in_flight: deque[tuple[Numbers, int, Pending]] = deque()
 
         def receive() -> None:
-            places, pending = in_flight[0]
+            places, _, pending = in_flight[0]
             values[places - first] = self._values_from(pending)
             in_flight.popleft()
             show_progress()
 
         try:
-            for places, holding in self._calls(layout, shards, pool):
+            for places, near in self._calls(layout, shards, pool):
+                # Calls may overtake each other, so each keeps the shards of those before it.
+                held = np.arange(in_flight[0][1] if in_flight else near[0], near[-1] + 1)
+                holding = Holding(layout, layout.spans_of(held)) if layout.is_held else None
                 request = replace(source.request(layout.records_at(places)), skips_bad=self._skips_bad)
-                in_flight.append((places, pool.submit(request, 32 * len(places) + (1 << 20), 1, holding)))
+                in_flight.append(
+                    (places, near[0], pool.submit(request, 32 * len(places) + (1 << 20), 1, holding))
+                )
                 while len(in_flight) > 2 * pool.size:
                     receive()
             while in_flight:
                 receive()
         finally:
-            for _, pending in in_flight:
+            for *_, pending in in_flight:
                 pending.cancel()
         if layout.is_held:  # a request for nothing, which lets go of the shards
             nothing = source.request(np.arange(0))
             pool.submit(nothing, 1, 1, Holding(layout, NO_SPANS)).result(threading.Event())
         return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
 
-    def _calls(self, layout: Layout, shards: Numbers, pool: Pool) -> Iterator[tuple[Numbers, Holding | None]]:
-        """Held shards have one owner each, so several are read side by side to keep the workers busy."""
+    def _calls(self, layout: Layout, shards: Numbers, pool: Pool) -> Iterator[tuple[Numbers, Numbers]]:
+        """The places to read, and the shards from theirs to those that come next.
+
+        Held shards have one owner each, so several are read side by side to keep the workers busy.
+        """
         width = len(shards)
         if layout.is_held:
             width = max(1, min(2 * pool.size, _MOST_HELD_BYTES // max(int(layout.sizes[shards].max()), 1)))
         for start in range(0, len(shards), width):
-            group, holding = shards[start : start + width], None
+            group = shards[start : start + width]
             counts = layout.bounds[group + 1] - layout.bounds[group]
             places = ranges(layout.bounds[group], counts)
             if layout.is_held:
                 shares = ranges(0 * counts, counts) / np.repeat(counts, counts)
                 places = places[np.argsort(shares, kind="stable")]
-                holding = Holding(layout, layout.spans_of(shards[start : start + 2 * width]))
             while len(places):
                 taken, places = places[: self._rows], places[self._rows :]
-                yield taken, holding
+                yield taken, shards[start : start + 2 * width]
 
     def _values_from(self, pending: Pending) -> Numbers:
         pieces = pending.result(threading.Event())

@@ -10,14 +10,17 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
+from loader.batching import Buckets, Packed, TokenBudget
 from loader.dataset import Dataset
 from loader.yaml_text import Document, Place, Unquoted
 from workers.errors import ConfigError, suggest
 from workers.fields import Field
 from workers.images.image import Image
-from workers.images.ops import OPS, Op
+from workers.images.ops import OPS
 
 Built = TypeVar("Built")
+
+_BATCHINGS = {each.__name__: each for each in (Buckets, TokenBudget, Packed)}
 
 # How to read the text of the keys whose annotations admit more than YAML can say, or that nest.
 _TEXT_TYPES: dict[str, Any] = {
@@ -34,6 +37,13 @@ _TEXT_TYPES: dict[str, Any] = {
     "pad_multiple": dict[int, int] | int | None,
     "max_length": dict[int, int] | int | None,
     "truncate": Annotated[bool | str, pydantic.Field(union_mode="left_to_right")],
+    "batching": Any,
+    "datasets": list[Any],
+    "weights": list[float] | None,
+    "until": str,
+    "method": str,
+    "boundaries": list[int] | int | None,
+    "companions": list[str] | str | None,
     "ops": Any,
     "mode": str | None,
     "layout": str,
@@ -71,12 +81,18 @@ def loader_options(
     options = arguments(document, place, content, make_loader, given)
     if "dataset" not in given:
         options["dataset"] = _dataset(document, (*place, "dataset"), options["dataset"])
+    if options.get("batching") is not None:
+        options["batching"] = _one_of(
+            document, (*place, "batching"), options["batching"], "batching", _BATCHINGS
+        )
     return options
 
 
 def _dataset(document: Document, place: Place, content: Any) -> Dataset:
     if isinstance(content, dict) and "zip" in content:
         return _zipped(document, place, content)
+    if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
+        return _blended(document, place, content)
     folder = document.path.absolute().parent
     options = arguments(document, place, content, Dataset, {})
     if options.get("filesystem") is not None:
@@ -101,6 +117,24 @@ def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Datase
             *(_dataset(document, (*place, number), each) for number, each in enumerate(members))
         )
     return Dataset.zip(**{name: _dataset(document, (*place, name), each) for name, each in members.items()})
+
+
+def _blended(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+    kind = "mix" if "mix" in content else "concat"
+    given, place = content[kind], (*place, kind)
+    if len(content) > 1 or not isinstance(given, dict | list if kind == "mix" else list):
+        keys = " under `datasets`, beside their `weights`" * (kind == "mix")
+        raise document.error(place, f"{kind} stands alone, and has a list of datasets{keys}.")
+    is_bare = isinstance(given, list)
+    options = {"datasets": given} if is_bare else arguments(document, place, given, Dataset.mix, {})
+    listed = place if is_bare else (*place, "datasets")
+    options["datasets"] = [
+        _dataset(document, (*listed, n), each) for n, each in enumerate(options["datasets"])
+    ]
+    make: Callable[..., Dataset] = (
+        Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
+    )
+    return construct(document, place, make, options, {})
 
 
 def beside(folder: Path, pattern: str) -> str:
@@ -131,23 +165,23 @@ def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
         source = _field(document, (*place, "source"), source)
     if not isinstance(listed, list):
         raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
-    ops = [_op(document, (*place, "ops", number), each) for number, each in enumerate(listed)]
+    ops = [_one_of(document, (*place, "ops", number), each, "op", OPS) for number, each in enumerate(listed)]
     options = arguments(document, place, options | {"ops": None}, Image, {"ops": None})
     del options["ops"]
     return construct(document, place, functools.partial(Image, source, *ops), options, {})
 
 
-def _op(document: Document, place: Place, content: Any) -> Op:
+def _one_of(document: Document, place: Place, content: Any, kind: str, classes: Mapping[str, Any]) -> Any:
     """A name; or that, with the first argument or a dict of them."""
     name, given = (
         next(iter(content.items())) if isinstance(content, dict) and len(content) == 1 else (content, None)
     )
-    if not isinstance(name, str) or name not in OPS:
-        raise document.error(place, f"there is no op {name!r}. {suggest(name, OPS)}")
+    if not isinstance(name, str) or name not in classes:
+        raise document.error(place, f"there is no {kind} {name!r}. {suggest(name, classes)}")
     if not isinstance(given, dict):
-        given = {} if given is None else {next(iter(inspect.signature(OPS[name]).parameters)): given}
+        given = {} if given is None else {next(iter(inspect.signature(classes[name]).parameters)): given}
     return construct(
-        document, place, OPS[name], arguments(document, (*place, name), given, OPS[name], {}), {}
+        document, place, classes[name], arguments(document, (*place, name), given, classes[name], {}), {}
     )
 
 

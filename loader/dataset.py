@@ -168,7 +168,7 @@ class Dataset:
 
     def map(
         self,
-        fn: Callable[..., Mapping[str, Any]],
+        fn: Callable[..., Mapping[str, Any]] | type,
         *,
         fields: Mapping[str, Field] | None = None,
         version: str | int | None = None,
@@ -188,7 +188,7 @@ class Dataset:
 
     def map_batches(
         self,
-        fn: Callable[..., Mapping[str, Any]],
+        fn: Callable[..., Mapping[str, Any]] | type,
         *,
         fields: Mapping[str, Field] | None = None,
         version: str | int | None = None,

@@ -1,13 +1,8 @@
-"""Assembles packed rows.
+"""Assembles packed rows, and all that says what is in them."""
 
-A *grid* has a line for each row, and a slot in it for each of the row's segments.
-"""
-
-import functools
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +14,7 @@ from loader.narrowing import spec_of
 from loader.plan import Run, Segments
 from loader.source import Source
 from workers.buffers import Block, Recycler
-from workers.columns import Array, Column, Flags, Numbers
+from workers.columns import Array, Column, Flags, Numbers, offsets_of
 from workers.errors import ConfigError
 from workers.messages import FieldSpec, Piece, Schema
 from workers.native import kernels
@@ -75,81 +70,105 @@ class PackingAssembler(Assembler):
 
     def _batches(self, run: Run, piece: Piece) -> Iterator[tuple[Batch, int, int]]:
         assert run.segments is not None
-        is_sound = self._is_sound(run, piece)
-        for number, (by_record, _, nbytes) in enumerate(super()._batches(run, piece)):
-            is_used, reads, starts, sizes = self._grids(run.segments, number, is_sound)
-            by_slot = functools.partial(_by_slot, reads - run.steps[number].start, is_used)
-            fields = {spec.name: by_slot(by_record[spec.name], spec.field.pad or 0) for spec in self._specs}
-            for spec in self._packed:
-                fields[spec.name] = self._packed_rows(spec, piece.columns[spec.name], reads, starts, sizes)
-            numberings = self._numberings.allocate(8 * self._rows * self._length)
-            segment_ids, positions = numberings.view(np.int32).reshape(2, self._rows, self._length)
-            kernels.number_segments(sizes, segment_ids, positions)
-
-            batch, mask = (
-                replace(by_record, _fields={})._mapped(by_slot),
-                np.arange(self._rows) < self._rows - by_record.pad,
-            )
+        count, rows = self._rows, _Rows(run.segments, self._is_sound(run, piece), self._length)
+        copiers = {spec.name: self._copier(spec, piece.columns[spec.name], rows) for spec in self._packed}
+        for number, (batch, _, nbytes) in enumerate(super()._batches(run, piece)):
+            start, stop = number * count, (number + 1) * count
+            grid, spans = rows.grid(start, stop, run.steps[number].start), rows.spans_of(start, stop)
+            fields = {
+                spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0) for spec in self._specs
+            }
+            fields |= {name: copy(spans) for name, copy in copiers.items()}
             batch._fields = {name: fields[name] for name in self._names}
-            batch.index, batch.mask = by_slot(by_record.index, -1), mask
-            batch.source = None if by_record.source is None else by_slot(by_record.source, -1)
-            batch.lengths |= {spec.name: sizes.sum(axis=1) for spec in self._packed}
-            batch.segment_ids, batch.positions, batch.segment_offsets = segment_ids, positions, starts
-            batch.cu_seqlens, batch.max_seqlen = self._sequences(sizes)
-            nbytes += numberings.nbytes + sum(fields[spec.name].nbytes for spec in self._packed)
-            yield batch, int(np.count_nonzero((is_used & (starts == 0))[mask])), nbytes
+            for by_name in (batch.lengths, batch.valid, batch.crop, batch.scale, batch.flip):
+                by_name |= {name: grid.of_records(values) for name, values in by_name.items()}
+            batch.lengths |= {name: rows.filled[start:stop].copy() for name in copiers}
+            batch.index, batch.mask = grid.of_records(batch.index, -1), np.arange(count) < count - batch.pad
+            batch.source = None if batch.source is None else grid.of_records(batch.source, -1)
+            batch.segment_offsets = grid.of_segments(rows.starts)
 
-    def _grids(
-        self, segments: Segments, step: int, is_sound: Flags
-    ) -> tuple[Flags, Numbers, Numbers, Numbers]:
-        """Which slots are used; and their reads, starts and sizes.
+            numberings = self._numberings.allocate(8 * count * self._length)
+            batch.segment_ids, batch.positions = numberings.view(np.int32).reshape(2, count, self._length)
+            kernels.number_segments(grid.of_segments(rows.sizes), batch.segment_ids, batch.positions)
+            sequences = rows.spans[spans]
+            batch.cu_seqlens = offsets_of(sequences[sequences > 0]).astype(np.int32)
+            batch.max_seqlen = int(sequences.max())
+            nbytes += numberings.nbytes + sum(fields[name].nbytes for name in copiers)
+            yield batch, int(rows.opened[stop - batch.pad] - rows.opened[start]), nbytes
 
-        A skipped record leaves its slot unused.
-        """
-        bounds = segments.bounds[step * self._rows : (step + 1) * self._rows + 1]
-        places = bounds[:-1, None] + np.arange(np.diff(bounds).max())
-        is_used = places < bounds[1:, None]
-        places = np.minimum(places, bounds[-1] - 1)
-        reads = segments.reads[places]
-        is_used &= is_sound[reads]
-        return is_used, reads, segments.starts[places] * is_used, segments.sizes[places] * is_used
+    def _copier(self, spec: FieldSpec, column: Column, rows: "_Rows") -> Callable[[slice], Array]:
+        dtype, fill, allocate = column.values.dtype, self._fills[spec.name], self._padded[spec.name].allocate
+        unit, sources = _items_per_place(spec) * dtype.itemsize, [column.values.view(np.uint8), fill]
+        # The column ends early at a bad record, whose step is never reached.
+        firsts = column.offsets.take(rows.reads, mode="clip") * dtype.itemsize + rows.starts * unit
+        firsts, sizes = rows.with_padding(firsts, 0), rows.spans * unit
+        shape: Any = (self._rows, self._length, *spec.shape[1:])
 
-    def _packed_rows(
-        self, spec: FieldSpec, column: Column, reads: Numbers, starts: Numbers, sizes: Numbers
-    ) -> Array:
-        """Each row's segments, and then a stretch of the fill."""
-        dtype, fill = column.values.dtype, self._fills[spec.name]
-        unit = _items_per_place(spec) * dtype.itemsize
-        sources, firsts, counts = np.zeros((3, self._rows, reads.shape[1] + 1), np.int64)
-        firsts[:, :-1] = column.offsets[reads] * dtype.itemsize + starts * unit
-        sources[:, -1], counts[:, :-1], counts[:, -1] = 1, sizes, self._length - sizes.sum(axis=1)
-        out = self._padded[spec.name].allocate(self._rows * len(fill))
-        kernels.gather(
-            [column.values.view(np.uint8), fill], sources.ravel(), firsts.ravel(), unit * counts.ravel(), out
-        )
-        rest: Any = spec.shape[1:]
-        return out.view(dtype).reshape(self._rows, self._length, *rest)
+        def copy(spans: slice) -> Array:
+            out = allocate(self._rows * len(fill))
+            kernels.gather(sources, rows.is_padding[spans], firsts[spans], sizes[spans], out)
+            return out.view(dtype).reshape(shape)
 
-    def _sequences(self, sizes: Numbers) -> tuple[Array, int]:
-        """Over the rows end to end, where a row's padding is a sequence of its own."""
-        lengths = np.column_stack([sizes, self._length - sizes.sum(axis=1)]).ravel()
-        return np.append(0, np.cumsum(lengths[lengths > 0])).astype(np.int32), int(lengths.max())
+        return copy
 
 
 def _items_per_place(spec: FieldSpec) -> int:
     return math.prod(size or 0 for size in spec.shape[1:])
 
 
-def _by_slot(records: Numbers, is_used: Flags, values: Any, fill: float = 0) -> Any:
-    """From a value for each record to one for each slot.
+class _Grid(NamedTuple):
+    """A line for each of a step's rows, with a slot for each segment.
 
-    Lists have none for the unused slots at a row's end.
+    A skipped record leaves its slot unused.
     """
-    if isinstance(values, list):
-        ends = (is_used * np.arange(1, is_used.shape[1] + 1)).max(axis=1).tolist()
-        return [
-            [values[record] for record in row[:end]] for row, end in zip(records.tolist(), ends, strict=True)
-        ]
-    spread = values[records]
-    spread[~is_used] = fill
-    return spread
+
+    is_used: Flags
+    segments: Numbers  # of the run, for the used slots
+    records: Numbers  # of the step, likewise
+
+    def of_segments(self, values: Numbers) -> Numbers:
+        return self._spread(values[self.segments], 0)
+
+    def of_records(self, values: Any, fill: float = 0) -> Any:
+        if not isinstance(values, list):
+            return self._spread(values[self.records], fill)
+        ends = (self.is_used * np.arange(1, self.is_used.shape[1] + 1)).max(axis=1).tolist()
+        lines = zip(self._spread(self.records, -1).tolist(), ends, strict=True)
+        blank = type(values[0])()
+        return [[blank if record < 0 else values[record] for record in line[:end]] for line, end in lines]
+
+    def _spread(self, values: Array, fill: float) -> Array:
+        spread = np.full(self.is_used.shape + values.shape[1:], fill, values.dtype)
+        spread[self.is_used] = values
+        return spread
+
+
+class _Rows:
+    """A run's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
+
+    def __init__(self, segments: Segments, is_sound: Flags, length: int) -> None:
+        self._bounds, self.reads, starts, sizes = segments
+        self._counts, self._is_sound = np.diff(self._bounds), is_sound[self.reads]
+        self.starts, self.sizes = starts * self._is_sound, sizes * self._is_sound
+        self.filled = np.diff(offsets_of(self.sizes)[self._bounds])
+        self.opened = offsets_of(self._is_sound & (self.starts == 0))[
+            self._bounds
+        ]  # records, before each row
+        self.spans = self.with_padding(self.sizes, length - self.filled)
+        self.is_padding = self.with_padding(np.zeros_like(sizes), 1)
+
+    def with_padding(self, by_segment: Numbers, padding: Numbers | int) -> Numbers:
+        return np.insert(by_segment, self._bounds[1:], padding)
+
+    def spans_of(self, start: int, stop: int) -> slice:
+        return slice(self._bounds[start] + start, self._bounds[stop] + stop)
+
+    def grid(self, start: int, stop: int, first_read: int) -> _Grid:
+        counts, first = self._counts[start:stop], self._bounds[start]
+        is_used, is_sound = (
+            np.arange(counts.max()) < counts[:, None],
+            self._is_sound[first : self._bounds[stop]],
+        )
+        is_used[is_used.copy()] = is_sound
+        segments = first + is_sound.nonzero()[0]
+        return _Grid(is_used, segments, self.reads[segments] - first_read)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from loader import ConfigError, Dataset, Loader
+from loader import ConfigError, Dataset, Loader, TokenBudget
 from tests.helpers import digest
 
 
@@ -27,6 +27,12 @@ def main():
     for policy in ("pad", "discard", "roll_over") if rank < 3 else ():
         loader = Loader(data, 5, shuffle=True, last_batch=policy, rank=rank, world_size=3)
         results[policy] = [steps_with_all_reduce(loader, three) for _ in range(3)]
+    few = data.filter(lambda record: record["id"] < 108 or record["id"] % 10 == 0, fields="id")
+    by_budget = Loader(
+        Dataset(sys.argv[1], fields=["tokens"]), 64, shuffle=True, batching=TokenBudget("tokens", 600)
+    )
+    for name, loader in (("filtered", Loader(few, 5, shuffle=True)), ("budget", by_budget)):
+        results[name] = [steps_with_all_reduce(loader, None) for _ in range(3)]
     replica = Loader(data, 50, shuffle=True, rank=rank // 2, world_size=2)
     results["replica"] = [[digest(batch), batch["id"][batch.mask].tolist()] for batch in replica]
 

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import sys
+from collections import Counter
 from contextlib import suppress
 from importlib.util import find_spec
+from pydoc_data.topics import topics
 
 import numpy as np
 import psutil
@@ -168,6 +171,30 @@ def test_jax_on_two_processes_trains_the_same_model(pictures, network, tmp_path)
     torch.testing.assert_close(weights, trained_alone(pictures, 2, momentum=0, scale=0))
 
 
+def test_a_language_model_learns_from_text_that_is_tokenized_and_packed(network, tmp_path):
+    pytest.importorskip("tokenizers")
+    texts = sorted(topics.values())[:12]
+    (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    words = Counter(word for text in texts for word in text.split())
+    vocabulary = {word: number for number, word in enumerate(["<unknown>", *dict(words.most_common(300))])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unknown>"}
+    (tmp_path / "words.json").write_text(
+        json.dumps(
+            {
+                "version": "1.0",
+                "added_tokens": [],
+                "pre_tokenizer": {"type": "WhitespaceSplit"},
+                "model": model,
+            }
+        )
+    )
+    example = [ROOT / "examples/packed_language_model.py", tmp_path / "texts.jsonl", "--epochs=3"]
+    output = run(torchrun(network, 2, *example, f"--tokenizer={tmp_path / 'words.json'}"), **ON_LOOPBACK)
+    tokens, losses = zip(*re.findall(r"(\d+) tokens, loss ([\d.]+)", output), strict=True)
+    assert list(map(int, tokens)) == [words.total() - len(texts)] * 3
+    assert float(losses[2]) < 0.9 * float(losses[0])
+
+
 def test_ranks_on_uneven_files_stay_in_step_through_collectives(mixed_folder, network, tmp_path):
     script = ROOT / "tests/collective_ranks.py"
     run(torchrun(network, 4, script, mixed_folder, tmp_path), **ON_LOOPBACK)
@@ -176,6 +203,9 @@ def test_ranks_on_uneven_files_stay_in_step_through_collectives(mixed_folder, ne
     assert sorted(i for rank in ranks for i in rank["found ranks"]) == list(range(1108))
     for policy, steps in {"pad": [74] * 3, "discard": [73] * 3, "roll_over": [73, 74, 74]}.items():
         assert [rank[policy] for rank in ranks[:3]] == [[[count, count] for count in steps]] * 3
+    assert [rank["filtered"] for rank in ranks] == [[[11, 11]] * 3] * 4  # R03
+    assert all(rank["budget"] == ranks[0]["budget"] for rank in ranks)  # R04
+    assert all(promised == taken > 0 for promised, taken in ranks[0]["budget"])
     replicas = [rank["replica"] for rank in ranks]
     assert replicas[0] == replicas[1] and replicas[2] == replicas[3]
     assert sorted(i for replica in replicas[::2] for _, ids in replica for i in ids) == list(range(1108))

@@ -34,7 +34,7 @@ def preview(
     """Write a contact sheet of one batch's pictures, with their labels, and with filler rows marked."""
     flags = {"batch_size": batch_size, "shuffle": shuffle}
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    options |= {"workers": 0, "output": "numpy", "cache": None}
+    options |= {"workers": 0, "output": "numpy", "cache": None, "batching": None}
     if config := config_among(inputs, format):
         loader = Loader.from_config(config, **options)
     else:

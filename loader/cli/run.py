@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader import Loader
-from loader.cli.tally import Tally
+from loader import Batch, Loader
+from loader.cli.tally import DrawTally, Tally
 from loader.cli.trainers import Trainers
 from loader.cli.wording import progress_bar, some
+from loader.interop import as_numpy
 from workers.columns import Numbers
 
 _REPORT_SECONDS = 0.1
@@ -19,6 +20,7 @@ _REPORT_SECONDS = 0.1
 class _Sizes(NamedTuple):
     records: int
     steps: int
+    drawn: Numbers | None  # as `DrawTally` takes it
 
 
 class _Report(NamedTuple):
@@ -32,7 +34,8 @@ class _Report(NamedTuple):
 def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     """Print the outcome, and return whether the check passed."""
     started, last_batch = time.time(), loader._settings.last_batch
-    tally, first_at, last_at = None, float("inf"), started
+    tally: Tally | DrawTally | None = None
+    first_at, last_at = float("inf"), started
     with (
         Trainers(functools.partial(_count_batches, epochs), loader.split(trainers)) as processes,
         progress_bar() as progress,
@@ -40,7 +43,11 @@ def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
         bar = progress.add_task("starting", total=None)
         for rank, message in processes.messages():
             if isinstance(message, _Sizes):
-                tally = tally or Tally(message.records, loader.batch_size, trainers, epochs, last_batch)
+                tally = tally or (
+                    Tally(message.records, loader.batch_size, trainers, epochs, last_batch)
+                    if message.drawn is None
+                    else DrawTally(message.drawn, trainers, last_batch)
+                )
                 progress.update(bar, total=trainers * message.steps)
             elif tally:
                 tally.add(rank, message.steps, message.epochs, message.records)
@@ -58,25 +65,40 @@ def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     problems = tally.problems()
     fate = "discarded" if last_batch == "discard" else "rolled over to the next epoch"
     but = f", but for {tally.left_over:,} {fate}" if tally.left_over else ""
-    print(
-        "FAILED: " + "; ".join(problems)
-        if problems
-        else f"OK: every record arrived exactly once per epoch{but}"
-    )
+    often = "as often as the mix draws it" if loader.dataset._source.is_mixed() else "exactly once per epoch"
+    print("FAILED: " + "; ".join(problems) if problems else f"OK: every record arrived {often}{but}")
     return not problems
 
 
 def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
     steps = loader.total_steps(epochs)  # first, so that the workers do the indexing
-    connection.send(_Sizes(len(loader.dataset), steps))
+    connection.send(_Sizes(len(loader.dataset), steps, _drawn(loader, epochs)))
     received: list[tuple[int, Numbers]] = []
     first_at = sent_at = 0.0
     for step, batch in enumerate((batch for _ in range(epochs) for batch in loader), start=1):
         now = time.time()
         first_at = first_at or now
-        received.append((batch.epoch, np.asarray(batch.index)[np.asarray(batch.mask)]))
+        received.append((batch.epoch, _records_of(batch)))
         if step >= steps or now > sent_at + _REPORT_SECONDS:
             numbers, rows = zip(*received, strict=True)
             row_epochs = np.repeat(numbers, list(map(len, rows)))
             connection.send(_Report(len(rows), row_epochs, np.concatenate(rows), first_at, now))
             received, sent_at = [], now
+
+
+def _drawn(loader: Loader, epochs: int) -> Numbers | None:
+    if loader._settings.batching is None and not loader.dataset._source.is_mixed():
+        return None
+    order, drawn = loader._engine.planner().order, np.zeros(len(loader.dataset), np.int64)
+    for epoch in range(epochs if order.size else 0):
+        np.add.at(drawn, order.draws(epoch, np.arange(order.size))[0], 1)
+    return drawn
+
+
+def _records_of(batch: Batch) -> Numbers:
+    """A record that is cut across packed rows counts in its first."""
+    mask = np.asarray(batch.mask)
+    records: Numbers = as_numpy(batch.index)[mask]
+    if batch.segment_offsets is not None:
+        records = records[(records >= 0) & (as_numpy(batch.segment_offsets)[mask] == 0)]
+    return records

@@ -6,6 +6,40 @@ from loader.plan import LastBatch
 from workers.columns import Flags, Numbers
 
 
+class DrawTally:
+    """For mixes and batching by length, where a row's place doesn't tell its pass over the data.
+
+    `drawn` is how often each record is in the epochs' orders.
+    """
+
+    def __init__(self, drawn: Numbers, trainers: int, last_batch: LastBatch) -> None:
+        self._due = drawn.copy()
+        self._must_be_whole = last_batch == "pad"
+        self.steps = [0] * trainers
+        self.rows = [0] * trainers
+
+    @property
+    def left_over(self) -> int:
+        return int(self._due.sum())
+
+    def add(self, rank: int, steps: int, epochs: Numbers, records: Numbers) -> None:
+        self.steps[rank] += steps
+        self.rows[rank] += len(records)
+        np.subtract.at(self._due, records, 1)
+
+    def problems(self) -> list[str]:
+        found = _unequal(self.steps)
+        if extra := np.count_nonzero(self._due < 0):
+            found.append(f"{extra:,} records arrived too often")
+        if self._must_be_whole and (short := np.count_nonzero(self._due > 0)):
+            found.append(f"{short:,} records arrived too seldom")
+        return found
+
+
+def _unequal(steps: list[int]) -> list[str]:
+    return [f"the trainers took unequal steps: {steps}"] if len(set(steps)) > 1 else []
+
+
 class Tally:
     """Counts in passes over the data. A pass is an epoch, except that rolled-over rows end the one before."""
 
@@ -39,7 +73,7 @@ class Tally:
             self._add_to_pass(min(number, len(self._expected) - 1), records[passes == number])
 
     def problems(self) -> list[str]:
-        found = [f"the trainers took unequal steps: {self.steps}"] if len(set(self.steps)) > 1 else []
+        found = _unequal(self.steps)
         for number, expected in enumerate(self._expected):
             received, distinct = self._received[number], self._distinct[number]
             if not expected == received == distinct:

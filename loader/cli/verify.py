@@ -40,7 +40,8 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
         len(data)  # which raises for zipped datasets that don't line up
 
     # Together, so that pictures are decoded too, unless leaving files out has put them out of line.
-    whole = sources if bad_files and len(sources) > 1 else [data._source]
+    unmixed = data._source.inners[0] if data._source.is_mixed() else data._source
+    whole = sources if bad_files and len(sources) > 1 else [unmixed]
     for source in [source for source in whole if source.count()]:
         if not config and isinstance(source, FileSource):
             source = source.with_fields({name: each.tolerant for name, each in survey(data).fields.items()})
@@ -48,7 +49,8 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
             print(printable(str(error)), flush=True)
             faults[error.record is not None] += 1
     bad_records, bad_shards = faults[True], faults[False]
-    read = f"{some(max(source.count() for source in sources), 'record')} in {some(len(files), 'file')}"
+    count = max(source.count() for source in sources) if bad_files else len(data)
+    read = f"{some(count, 'record')} in {some(len(files), 'file')}"
     if not bad_files and not faults:
         print(f"OK: {read}")
         return

@@ -38,8 +38,12 @@ def _write_pixels(path: Path, count: int, random: np.random.Generator) -> int:
     return int(images[:, 0].sum())
 
 
+def token_lengths(count: int, random: np.random.Generator) -> Any:
+    return np.clip(random.lognormal(np.log(100), 0.7, count).astype(int), 1, 512)
+
+
 def _write_tokens(path: Path, count: int, random: np.random.Generator) -> int:
-    lengths = np.clip(random.lognormal(np.log(100), 0.7, count).astype(int), 1, 512)
+    lengths = token_lengths(count, random)
     rows = np.split(random.integers(1, 50_000, lengths.sum()), np.cumsum(lengths)[:-1])
     write_examples(path, ({"tokens": row} for row in rows))
     return sum(int(row[0]) for row in rows)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from loader.cli.tally import Tally
+from loader.cli.tally import DrawTally, Tally
 from tests.helpers import environment, run
 
 LOADER = [sys.executable, "-m", "loader"]
@@ -76,3 +76,22 @@ def test_the_demo_learns_and_shows_roll_over_and_hard_reset():
     assert [int(row[1]) for row in rows] == [0, 19, 38, 57, 12, 0, 19, 38]
     assert "hard_reset() drops the 31 left over" in output
     assert float(rows[-1][5]) < float(rows[0][5]) / 5
+
+
+def test_run_and_verify_take_a_packed_mix(mixed_folder, tmp_path):
+    sources = ", ".join(f"{{files: {mixed_folder}/{n}.tfrecord, fields: [tokens]}}" for n in (3, 4))
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        f"dataset: {{mix: [{sources}]}}\nbatch_size: 2\nbatching: {{Packed: "
+        f"{{field: tokens, length: 9, method: concat}}}}"
+    )
+    output = run([*LOADER, "run", config, "--trainers=2", "--epochs=2", "--workers=0"])
+    assert "400 records in" in output
+    assert output.endswith("OK: every record arrived as often as the mix draws it\n")
+    assert run([*LOADER, "verify", config, "--workers=0"]) == "OK: 1,100 records in 2 files\n"
+
+
+def test_the_check_of_a_mix_finds_records_that_come_too_often_or_too_seldom():
+    tally = DrawTally(np.array([2, 1, 1]), 1, "pad")
+    tally.add(0, 1, np.zeros(4), np.array([0, 0, 1, 1]))
+    assert tally.problems() == ["1 records arrived too often", "1 records arrived too seldom"]

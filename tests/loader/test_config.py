@@ -4,6 +4,7 @@ import pytest
 
 from loader import ConfigError, Field, Loader
 from tests.helpers import ROOT
+from tests.kinds import WRITERS
 from tests.writers import example, write_tfrecord
 
 CONFIG = """\
@@ -95,6 +96,26 @@ def test_the_example_configs_work(tmp_path):
         32,
         3,
     )
+    write_tfrecord(folder / "data/web-0.tfrecord", [example(tokens=[1] * n) for n in (5, 3000, 7)])
+    (folder / "data/code-0.parquet").write_bytes(WRITERS["parquet"](range(1, 5)))
+    (packed,) = Loader.from_config(folder / "packed-mix.yaml", workers=0, last_batch="pad", shuffle=False)
+    assert (packed["tokens"].shape, packed.global_tokens) == ((8, 2048), 5 + 2048 + 7 + 7)
     tokens = Loader.from_config(folder / "tokens.yaml", workers=0)
     assert next(iter(tokens))["tokens"][1].tolist() == [5, -1, -1]
     assert tokens.dataset.schema["weight"] == Field("weight", dtype="float32", shape=(), default=1.0)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dataset: {files: x}\nbatching: {Bucket: id}", "line 3.*Did you mean 'Buckets'"),
+        ("dataset: {files: x}\nbatching: {Packed: {field: id}}", "line 3.*has no 'length'"),
+        ("dataset: {concat: {files: x}}", "line 2.*list of datasets"),
+        ("dataset:\n  mix:\n    datasets: [{files: x}]\n    weights: [-1]", "line 5.*0 or more"),
+    ],
+)
+def test_mistakes_in_batching_and_mixes_are_placed(tmp_path, text, message):
+    write_tfrecord(tmp_path / "x", [example(id=[1])])
+    (tmp_path / "config.yaml").write_text(f"batch_size: 1\n{text}\n")
+    with pytest.raises(ConfigError, match=message):
+        Loader.from_config(tmp_path / "config.yaml")

@@ -2,13 +2,15 @@
 
 import itertools
 import os
+import shutil
 import signal
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from loader import DataError, Dataset, Loader, fetching, owners
+from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget, fetching, owners
+from loader.census_cache import census_folder
 from loader.roster import Peer
 from tests.helpers import digest, digests, eventually, frozen
 from tests.kinds import write_kind
@@ -78,6 +80,38 @@ def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(dat
         for rank in ranks:
             rank.close()
         eventually(lambda: shards_held(probe) == 0)
+
+
+@pytest.mark.parametrize(
+    "batching",
+    [
+        None,
+        Buckets("tokens", window_steps=8),
+        TokenBudget("tokens", 600, window=800),
+        Packed("tokens", 22, window=800),
+        Packed("tokens", 11, method="concat", window=800),
+    ],
+    ids=lambda batching: type(batching).__name__,
+)
+def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batching):
+    halves = (Dataset(f"http://{web.address}/part-{{{n}..{n + 19}}}.tfrecord.gz") for n in (0, 20))
+    mix = Dataset.mix([half.select(np.arange(20 * EACH)[::-2]) for half in halves])
+    assert mix.schema
+    shutil.rmtree(census_folder(), ignore_errors=True)
+    options = {"shuffle": True, "shuffle_window": WINDOW // 2, "batching": batching, "workers": 2}
+    first, second = Loader(mix, 41, **options).split(2)
+    with first, second:
+        web.sent.clear()
+        first._engine.try_workers()
+        assert len(first) == len(second)
+        assert fetches(web, folder).total() == FILES * (batching is not None)  # for the lengths
+        web.sent.clear()
+        steps = zip(first, second, strict=True)
+        for _ in range(len(first) // 2):
+            next(steps)
+        assert fetches(web, folder).total() < 0.9 * FILES
+        assert all(steps)
+    assert FILES <= fetches(web, folder).total() <= 1.4 * FILES
 
 
 def test_a_rank_that_lags_fetches_again_but_only_once(data, web, folder):
