@@ -32,7 +32,9 @@ class Delivery(NamedTuple):
     after: Position
     records: int  # that count
     nbytes: int
-    skipped: list[tuple[int, DataError]]  # by record number; filler rows aren't among them
+    padded_items: int  # in the fields that are padded, and how many of them are padding
+    padding_items: int
+    skipped: Sequence[tuple[int, DataError]] = ()  # by record number; filler rows aren't among them
 
 
 class Assembler:
@@ -70,13 +72,13 @@ class Assembler:
             while faults and faults[0][0] < step.stop:
                 row, error = faults.popleft()
                 skipped.append((int(run.records[row]), error))
-            batch, records, nbytes = next(batches)
-            yield Delivery(
-                self._convert(batch) if self._convert else batch, step.after, records, nbytes, skipped
-            )
+            delivery = next(batches)
+            if self._convert:
+                delivery = delivery._replace(batch=self._convert(delivery.batch))
+            yield delivery._replace(skipped=skipped) if skipped else delivery
 
-    def _batches(self, run: Run, piece: Piece) -> Iterator[tuple[Batch, int, int]]:
-        """With a row for each record; each with its records that count, and its bytes."""
+    def _batches(self, run: Run, piece: Piece) -> Iterator[Delivery]:
+        """With a row for each record."""
         small, columns = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes), piece.columns
         row_bytes, mask = piece.nbytes // max(piece.rows, 1), run.mask & self._is_sound(run, piece)
         cutters = {
@@ -89,7 +91,7 @@ class Assembler:
         lengths = {spec.name: varying_sizes(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
-        padded = [spec.name for spec in self._specs if spec.varies and not spec.is_string]
+        padded = {s.name: columns[s.name].offsets for s in self._specs if s.varies and not s.is_string}
         sources = self._source.sources_of(run.records)
 
         for start, stop, number, pad, carried, global_count, after, global_tokens, width in run.steps:
@@ -113,8 +115,11 @@ class Assembler:
                 global_tokens=global_tokens,
                 bucket_key=width,
             )
-            nbytes = row_bytes * (stop - start) + sum(fields[name].nbytes for name in padded)
-            yield batch, int(np.count_nonzero(batch.mask)), nbytes
+            nbytes, items, used = row_bytes * (stop - start), 0, 0
+            for name, offsets in padded.items():
+                nbytes, items = nbytes + fields[name].nbytes, items + fields[name].size
+                used += offsets.item(stop) - offsets.item(start)
+            yield Delivery(batch, after, int(np.count_nonzero(batch.mask)), nbytes, items, items - used)
 
     def _checked(self, run: Run, piece: Piece) -> Piece:
         if not self._measured:

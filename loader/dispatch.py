@@ -133,7 +133,9 @@ class Dispatcher:
             peer.form.lost(attempt.seconds, time.monotonic())
         elif call in self._calls:
             if isinstance(answer, Parcel) and attempt.loan:
-                answer = attempt.loan.receive(answer)
+                started, answer = time.perf_counter(), attempt.loan.receive(answer)
+                answer.worker = peer.name
+                answer.effort.charge("transport", time.perf_counter() - started)
             if not (is_unreadable(answer) and self._put_off(call, peer)):
                 self._credit(attempt, answer)
                 self._finish(call, answer)

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from loader import state as saved_state
@@ -26,6 +27,7 @@ from loader.skips import Skips
 from loader.source import GetPool, Source
 from loader.state import Identity
 from loader.stats import Stats
+from loader.verdict import Watch
 from workers.errors import ConfigError, DataError, StateError
 from workers.machine import memory_limit
 from workers.messages import Schema
@@ -40,7 +42,8 @@ class Engine:
         self._seat: Seat | None = None
         self._feed: Feed | None = None
         self._stats = Stats(settings.name)
-        self._hookup = Hookup(source, settings, self._stats)
+        self._watch = Watch(self._stats)
+        self._hookup = Hookup(source, settings, self._stats, self._watch)
         self._planning = Planning(source, settings)
         self._skips = Skips(settings.max_skipped)
         self._is_closed = False
@@ -139,23 +142,28 @@ class Engine:
         try:
             delivery = (self._feed or self._start_feed()).take(position)
             if delivery.skipped:
-                self._skips.admit(position.epoch, delivery.skipped)
+                self._stats.skipped_records += self._skips.admit(position.epoch, delivery.skipped)
         except DataError as error:
             if self._seat and self._seat.world_size > 1:
                 error.rank = self._seat.rank
             raise
-        self._stats.wait_seconds += time.perf_counter() - started
-        self._stats.batches += 1
-        self._stats.records += delivery.records
+        stats, now = self._stats, time.perf_counter()
+        stats.wait_seconds += now - started
+        stats.batches += 1
+        stats.records += delivery.records
+        stats.padded_items += delivery.padded_items
+        stats.padding_items += delivery.padding_items
+        self._watch.note_batch(now)
         return delivery
 
-    def stats(self) -> Stats:
+    def stats(self) -> dict[str, Any]:
         if (pool := self._hookup.pool) is not None:
             self._stats.workers, self._stats.retries = pool.size, pool.retries
             self._stats.worker_names = pool.worker_names
         self._stats.plan_seconds, self._stats.plan_bytes = self._planning.seconds, self._planning.nbytes
         self._stats.skipped = list(self._skips.listed)
-        return self._stats
+        found = {"padding_share": self._stats.padding_share, **self._watch.verdict()._asdict()}
+        return asdict(self._stats) | found
 
     def close(self) -> None:
         self._is_closed = True
@@ -176,6 +184,7 @@ class Engine:
         # ask for.
         lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
         pacing = Pacing(settings.prefetch_bytes, pool.size, planner.usual_reads, schema.row_bytes, lead)
+        self._watch.is_cramped = lambda: pacing.depth * pacing.parts < pacing.workers
         new_fetcher = functools.partial(Fetcher, source, planner, pool, pacing, settings, reach)
         self._feed = Feed(new_fetcher, planner, pool, self._assembler(), pacing, self._stats)
         return self._feed

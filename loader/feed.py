@@ -1,6 +1,7 @@
 """The batches from a position onwards, through the epochs, fetched ahead of need."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator
 
@@ -71,10 +72,15 @@ class Feed:
                 in_flight.popleft()
                 self._pacing.observe(pieces)
                 self._stats.count_pieces(pieces)
+                self._stats.workers, self._stats.retries = self._pool.size, self._pool.retries
                 if self._pool.size:  # so that the workers go on while this run is assembled
                     position = self._top_up(fetcher, in_flight, position)
-                yield from self._assembler.deliveries(run, pieces)
-                del pieces
+                started = time.perf_counter()
+                for delivery in self._assembler.deliveries(run, pieces):
+                    self._stats.assembly_seconds += time.perf_counter() - started
+                    yield delivery
+                    started = time.perf_counter()
+                del pieces, delivery
         finally:
             fetcher.close()
             for _, pending in in_flight:

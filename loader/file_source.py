@@ -113,7 +113,7 @@ class FileSource(Source):
         """Index all the files, go on without those that can't be, and give their errors."""
         outcomes = list(self._outcomes(lambda: pool))
         files = tuple(outcome for outcome in outcomes if isinstance(outcome, FileSummary))
-        self._catalog = _catalog_of(files, self._opening)
+        self._catalog = catalog_of(files, self._opening)
         return [outcome for outcome in outcomes if isinstance(outcome, DataError)]
 
     def catalog(self, get_pool: GetPool = None) -> Catalog:
@@ -124,7 +124,7 @@ class FileSource(Source):
                     if isinstance(outcome, DataError):
                         raise outcome
                     files.append(outcome)
-            self._catalog = _catalog_of(tuple(files), self._opening)
+            self._catalog = catalog_of(tuple(files), self._opening)
             if notes := [file.note for file in files if file.note]:
                 warnings.warn(
                     notes[0] + f" So it is with {len(notes) - 1:,} more." * (len(notes) > 1), stacklevel=2
@@ -155,7 +155,7 @@ class FileSource(Source):
                 yield found[path]
 
 
-def _catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
+def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
     filled = [file for file in files if file.count]
     for file in filled:
         if formats.family_of(file.container) != formats.family_of(filled[0].container):

@@ -14,6 +14,7 @@ from loader.settings import Settings
 from loader.source import Source
 from loader.state import Identity
 from loader.stats import Stats
+from loader.verdict import Watch
 from workers.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Hookup:
-    def __init__(self, source: Source, settings: Settings, stats: Stats) -> None:
+    def __init__(self, source: Source, settings: Settings, stats: Stats, watch: Watch) -> None:
         self.pool: Pool | None = None
         self._source = source
         self._settings = settings
@@ -32,6 +33,7 @@ class Hookup:
             settings.workers or 0,
             settings.timeout,
             stats,
+            watch,
             settings.job,
         )
         self._crew: Crew | None = None

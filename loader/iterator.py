@@ -4,7 +4,7 @@ import copy
 import os
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from loader.assembly import Output
@@ -233,8 +233,8 @@ class Loader:
         return loaders
 
     def stats(self) -> dict[str, Any]:
-        """Counters since this loader was made or unpickled: batches, records, waiting, retries and skips."""
-        return asdict(self._engine.stats())
+        """Counters since this loader was made or unpickled, and a `verdict` on what sets its pace."""
+        return self._engine.stats()
 
     def close(self) -> None:
         """Stop fetching and free the memory for it. Delivered batches stay valid, and so does the state."""

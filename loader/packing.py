@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.assembly import Assembler, Output
-from loader.batch import Batch
+from loader.assembly import Assembler, Delivery, Output
 from loader.batching import Packed
 from loader.cutters import fill_of
 from loader.narrowing import spec_of
@@ -68,11 +67,11 @@ class PackingAssembler(Assembler):
             )
         return piece
 
-    def _batches(self, run: Run, piece: Piece) -> Iterator[tuple[Batch, int, int]]:
+    def _batches(self, run: Run, piece: Piece) -> Iterator[Delivery]:
         assert run.segments is not None
         count, rows = self._rows, _Rows(run.segments, self._is_sound(run, piece), self._length)
         copiers = {spec.name: self._copier(spec, piece.columns[spec.name], rows) for spec in self._packed}
-        for number, (batch, _, nbytes) in enumerate(super()._batches(run, piece)):
+        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(run, piece)):
             start, stop = number * count, (number + 1) * count
             grid, spans = rows.grid(start, stop, run.steps[number].start), rows.spans_of(start, stop)
             fields = {
@@ -94,7 +93,8 @@ class PackingAssembler(Assembler):
             batch.cu_seqlens = offsets_of(sequences[sequences > 0]).astype(np.int32)
             batch.max_seqlen = int(sequences.max())
             nbytes += numberings.nbytes + sum(fields[name].nbytes for name in copiers)
-            yield batch, int(rows.opened[stop - batch.pad] - rows.opened[start]), nbytes
+            records, items = int(rows.opened[stop - batch.pad] - rows.opened[start]), count * self._length
+            yield Delivery(batch, after, records, nbytes, items, items - int(rows.filled[start:stop].sum()))
 
     def _copier(self, spec: FieldSpec, column: Column, rows: "_Rows") -> Callable[[slice], Array]:
         dtype, fill, allocate = column.values.dtype, self._fills[spec.name], self._padded[spec.name].allocate

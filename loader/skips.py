@@ -1,6 +1,7 @@
 """The records that a rank has skipped, and its budget for them."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from workers.errors import DataError
@@ -15,8 +16,8 @@ class Skips:
         self._epoch = -1
         self._in_epoch: set[int] = set()  # a set, so that a batch delivered again counts once
 
-    def admit(self, epoch: int, skipped: list[tuple[int, DataError]]) -> None:
-        """Note a batch's bad records, each with its number. Raises, noting none, if they are too many."""
+    def admit(self, epoch: int, skipped: Sequence[tuple[int, DataError]]) -> int:
+        """Note a batch's bad records, and count the new ones. Raises, noting none, if they are too many."""
         known = self._in_epoch if epoch == self._epoch else set()
         new = {index: error for index, error in skipped if index not in known}
         if len(known) + len(new) > self._budget:
@@ -30,6 +31,7 @@ class Skips:
         self._epoch, self._in_epoch = epoch, known
         for index, error in new.items():
             self.listed.append({"epoch": epoch, "index": index, **_place(error), "problem": error.args[0]})
+        return len(new)
 
 
 def _place(error: DataError) -> dict[str, Any]:

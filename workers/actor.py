@@ -7,7 +7,7 @@ import pickle
 import threading
 import time
 import traceback
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from workers.activity import long_activity
 from workers.apart import read_apart
 from workers.buffers import Arena, Block, Recycler
 from workers.columns import Array
+from workers.effort import Effort
 from workers.errors import DataError, LoaderError, WorkerError
 from workers.indexes import Indexes
 from workers.limits import Limits
@@ -35,6 +36,7 @@ from workers.messages import (
     UnknownCatalogError,
     Whereabouts,
 )
+from workers.metrics import Exporter
 from workers.segments import BorrowedSegments, SegmentAddress
 from workers.stores.retrying import within
 from workers.turns import Turns
@@ -67,6 +69,11 @@ class Actor:
         self._turns = Turns()
         self._schemas: dict[tuple[str, bytes], Schema] = {}
         self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self._effort = Effort()
+        self._exporter = Exporter(
+            "worker", worker=ray.get_runtime_context().get_actor_name() or str(self._where)
+        )
+        self._returned = threading.local()
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
     def call(self, version: str, message: bytes, *shared: Any) -> Any:
@@ -74,6 +81,8 @@ class Actor:
 
         `shared` are a request's attachments, which come through the object store.
         """
+        # Ray sends a reply after this returns, so its cost shows only at the same thread's next call.
+        sending = time.thread_time() - getattr(self._returned, "at", time.thread_time())
         try:
             require_version(version)
             caller, timeout, method, arguments = pickle.loads(message)
@@ -88,7 +97,7 @@ class Actor:
                     prepared = None if is_suspect else self._worker.prepare(request)
                     if method == "hold":
                         return None
-                    work = functools.partial(self._read, request, prepared, *rest[1:])
+                    work = functools.partial(self._read, request, prepared, max(sending, 0.0), *rest[1:])
                 else:
                     work = functools.partial(getattr(self, f"_{method}"), *arguments)
                 return self._turns.take(
@@ -98,6 +107,8 @@ class Actor:
             return error.with_traceback(None)
         except Exception:
             return WorkerError(f"A worker on host {self._where.host} failed:\n{traceback.format_exc()}")
+        finally:
+            self._returned.at = time.thread_time()
 
     @ray.method(concurrency_group="pulse")
     def pulse(self, version: str) -> Pulse | WorkerError:
@@ -105,7 +116,9 @@ class Actor:
             require_version(version)
         except WorkerError as error:
             return error
-        return Pulse(self._where, self._turns.finished, self._turns.waiting, long_activity(self._turns))
+        turns = self._turns
+        self._exporter.export(asdict(self._effort) | {"calls": turns.finished})
+        return Pulse(self._where, turns.finished, turns.waiting, long_activity(turns), self._effort)
 
     def _greet(self, catalogs: tuple[Catalog, ...], may_scan: bool) -> Greeting:
         unindexed = [[] if may_scan else self._worker.unindexed(catalog) for catalog in catalogs]
@@ -131,7 +144,12 @@ class Actor:
         return self._schemas[key]
 
     def _read(
-        self, request: Request, prepared: Prepared | None, capacity: int, address: SegmentAddress | None
+        self,
+        request: Request,
+        prepared: Prepared | None,
+        sending: float,
+        capacity: int,
+        address: SegmentAddress | None,
     ) -> Parcel:
         """A request that workers have died on comes unprepared, and is read in a child process."""
         segment = self._segments.open(address) if address else None
@@ -140,10 +158,14 @@ class Actor:
             piece = read_apart(self._worker.catalogs_of(request), request)
         else:
             piece = self._worker.read(request, arena.allocate, prepared)
+        started = time.perf_counter()
         placed: dict[str, list[Extent | Array | None]] = {
             name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
             for name, column in piece.columns.items()
         }
+        piece.effort.transport_seconds = sending + time.perf_counter() - started
+        piece.effort.queued_seconds = self._turns.current.behind_others if self._turns.current else 0.0
+        self._effort.add(piece.effort)
         transport = "object_store" if segment is None else "segment"
         return Parcel(replace(piece, columns={}, transport=transport), placed)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from workers.buffers import Memory, fresh
 from workers.columns import Array, Column, Numbers
+from workers.effort import Effort
 from workers.errors import DataError
 from workers.fields import Field, ItemType, Shape, length_options
 from workers.limits import Limits
@@ -245,6 +246,8 @@ class Piece:
     crashers: dict[int, str] = field(default_factory=dict)
     seconds: float = 0.0
     transport: str = "inline"
+    worker: str = "trainer"
+    effort: Effort = field(default_factory=Effort)
 
     @property
     def nbytes(self) -> int:
@@ -314,6 +317,7 @@ class Pulse:
     calls_finished: int
     calls_waiting: int
     activity: Activity | None
+    effort: Effort = field(default_factory=Effort)
 
 
 class UnknownCatalogError(Exception):

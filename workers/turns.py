@@ -19,7 +19,9 @@ class Turn:
     method: str
     work: Callable[[], Any]
     outcome: "Future[Any]" = field(default_factory=Future)
+    arrived: float = field(default_factory=time.monotonic)
     started: float = 0.0
+    behind_others: float = 0.0  # seconds that it has waited for other callers' work
 
 
 class Turns:
@@ -79,5 +81,7 @@ class Turns:
         kept = 0.5 ** ((now - self._used_at) / _HALF_LIFE_SECONDS)
         self._used = {key: used * kept for key, used in self._used.items() if used > _FORGOTTEN_SECONDS}
         self._used_at = now
+        for other in self._waiting.copy():
+            other.behind_others += (now - max(turn.started, other.arrived)) * (other.caller != turn.caller)
         for key in (turn.caller.job, turn.caller):
             self._used[key] = self._used.get(key, 0) + now - turn.started

@@ -12,6 +12,7 @@ from workers.background import side_by_side
 from workers.buffers import Allocate, Block, Recycler
 from workers.columns import Column
 from workers.draws import Rows
+from workers.effort import Effort
 from workers.errors import DataError
 from workers.files import REQUESTS_AT_ONCE
 from workers.formats import CONTAINERS
@@ -52,6 +53,7 @@ from workers.stages.joining import Joining
 from workers.stages.measuring import Measuring
 from workers.stages.picturing import Picturing
 from workers.stages.selecting import Selecting
+from workers.stages.timing import Timed
 from workers.stages.zipping import Zipping
 from workers.stores.base import Url
 from workers.user_code import Code, UserFunction
@@ -62,6 +64,7 @@ _MOST_FUNCTIONS = 8
 class Prepared(NamedTuple):
     stage: Stage
     claims: list[Claim]
+    effort: Effort
 
 
 class Worker:
@@ -114,21 +117,22 @@ class Worker:
     def prepare(self, request: Request) -> Prepared:
         """Fetch any shards that a request needs. They stay for as long as the result or a lease does."""
         caches: list[PixelCache] = []
-        stage, lease = (
-            self._stage(Origin(request.catalog_key, request.schema), request, caches),
-            request.lease,
-        )
+        effort, lease, started = Effort(), request.lease, time.perf_counter()
+        stage = self._stage(Origin(request.catalog_key, request.schema), request, caches, effort)
         near = NO_SPANS if lease is None or lease.spans is None else lease.spans
         claims = stage.claims(request.records.astype(np.int64, copy=False), near)
         if lease:
             self._leases.grant(lease, (claims, caches))
         elif caches:
             self._leases.keep_briefly(caches)
+        are_ready = [slot.outcome.done() for claim in claims for slot in claim.needed]
+        effort.shard_hits, effort.shard_misses = are_ready.count(True), are_ready.count(False)
         for claim in claims:
             claim.fulfil()
         if claims and not lease:
             self._leases.keep_recent(claims)
-        return Prepared(stage, claims)
+        effort.charge("read" if effort.shard_misses else "decode", time.perf_counter() - started)
+        return Prepared(stage, claims, effort)
 
     def read(self, request: Request, allocate: Allocate, prepared: Prepared | None = None) -> Piece:
         started, prepared = time.perf_counter(), prepared or self.prepare(request)
@@ -136,7 +140,7 @@ class Worker:
         piece = (
             read_skipping(read, request.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
         )
-        piece.seconds = time.perf_counter() - started
+        piece.seconds, piece.effort = time.perf_counter() - started, prepared.effort
         return piece
 
     def read_one(self, request: Request) -> dict[str, Column | None]:
@@ -162,9 +166,9 @@ class Worker:
                 self._catalogs.pop(key, None)
                 del self._used_at[key]
 
-    def _stage(self, origin: Origin, request: Request, caches: list[PixelCache]) -> Stage:
+    def _stage(self, origin: Origin, request: Request, caches: list[PixelCache], effort: Effort) -> Stage:
         (key, schema), scratch = origin, self._scratch.allocate
-        inners = [self._stage(each, request, caches) for each in origins_below(origin)]
+        inners = [self._stage(each, request, caches, effort) for each in origins_below(origin)]
         match recipe := schema.recipe:
             case Zipped():
                 return Zipping(
@@ -173,17 +177,17 @@ class Worker:
             case Selected():
                 return Selecting(inners[0], request.attachments[recipe.picks_key].records)
             case Joined():
-                return Joining(inners, recipe, schema, scratch)
+                return Timed(Joining(inners, recipe, schema, scratch), "decode", effort)
             case Measured():
                 return Measuring(inners[0], recipe, scratch)
             case Pictured():
                 cache = self._cache(recipe, request.cache_bytes) if request.cache_bytes else None
                 caches += [cache] if cache else []
-                return Picturing(inners[0], recipe, schema, cache, scratch)
+                return Timed(Picturing(inners[0], recipe, schema, cache, scratch, effort), "pictures", effort)
             case Mapped():
                 function = functools.partial(self._function, request.attachments[recipe.code_key])
-                return Applying(inners[0], recipe, schema, function, scratch)
-        return Reading(request.attachments.get(key) or self._reader(key), schema)
+                return Timed(Applying(inners[0], recipe, schema, function, scratch), "transform", effort)
+        return Timed(Reading(request.attachments.get(key) or self._reader(key), schema), "decode", effort)
 
     def _cache(self, recipe: Pictured, budget: int) -> PixelCache | None:
         key = f"{recipe.cache_key}-{budget}"

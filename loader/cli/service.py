@@ -1,6 +1,9 @@
 """The commands that run a service. Ray is imported only once one of them is run."""
 
 import json
+import sys
+import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -12,6 +15,8 @@ from loader.service.connection import CONNECTION, cluster_address
 from loader.service.spec import service_name
 
 _DEFAULT_WAIT = 15.0
+_WATCH_SECONDS = 2.0
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The service's name.")]
 Address = Annotated[
@@ -45,16 +50,26 @@ def status(
     ] = None,
     address: Address = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Show it again every two seconds.")] = False,
 ) -> None:
-    """Show a service's workers and trainers, and the workers that it has replaced."""
+    """Show a service's workers and trainers, where their time goes, and the workers that it has replaced."""
     name = _attach(name or _only_service(address), address)
     from loader.cli.status import print_status
     from loader.service import control
 
-    if as_json:
-        print(json.dumps(control.status(name), indent=2))
-    else:
-        print_status(control.status(name))
+    with suppress(KeyboardInterrupt):
+        while True:
+            now = control.status(name)
+            if watch and not as_json:
+                print(_CLEAR_SCREEN if sys.stdout.isatty() else "", time.strftime("%H:%M:%S"), sep="")
+            if as_json:
+                print(json.dumps(now, indent=None if watch else 2))
+            else:
+                print_status(now)
+            sys.stdout.flush()
+            if not watch:
+                break
+            time.sleep(_WATCH_SECONDS)
 
 
 def scale(

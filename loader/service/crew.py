@@ -163,6 +163,8 @@ class Crew:
                 self.check_connected()
                 for leases in filter(None, (ticket.leases for ticket in tickets)):
                     leases.renew()
+                for ticket in tickets:
+                    ticket.export_metrics()
                 self._reply = self.desk.ask("check_in", check_in, seconds=_ANSWER_SECONDS)
             except LoaderError as error:
                 self.trouble = error.with_traceback(None)

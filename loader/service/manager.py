@@ -13,6 +13,7 @@ from loader.service.register import Register
 from loader.service.reports import CheckIn, Reply, Roll
 from loader.service.spec import UNNAMED, ServiceSpec
 from loader.service.staff import Post, Staff
+from workers.effort import Effort
 from workers.errors import ConfigError, LoaderError, suggest
 from workers.stores.retrying import DEFAULT_TIMEOUT
 from workers.version import __version__, require_version
@@ -66,7 +67,8 @@ class Manager:
             "workers": [_worker_status(post) for post in self.staff.posts],
             "trainers": [
                 {"host": where.host, "pid": where.pid}
-                | {key: value for key, value in vars(report).items() if key != "terms"}
+                | {key: value for key, value in vars(report).items() if key not in ("terms", "figures")}
+                | report.figures
                 for where, trainer in self._register.trainers.items()
                 for report in trainer.latest.loaders
             ],
@@ -85,7 +87,7 @@ def _worker_status(post: Post) -> dict[str, Any]:
     if post.vitals is None:
         state = "failing" if post.cannot_start else "waiting"
         return {"worker": post.number, "state": state, "problem": post.trouble or None} | dict.fromkeys(
-            ("host", "pid", "node", "calls", "queued")
+            ("host", "pid", "node", "calls", "queued", *asdict(Effort()))
         )
     pulse = post.vitals.pulse
     return {
@@ -97,7 +99,7 @@ def _worker_status(post: Post) -> dict[str, Any]:
         "node": pulse.where.node_id,
         "calls": pulse.calls_finished,
         "queued": pulse.calls_waiting,
-    }
+    } | asdict(pulse.effort)
 
 
 class ServiceActor:

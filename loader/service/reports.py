@@ -1,8 +1,8 @@
 """What trainers and a service's manager say to each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from workers.messages import Whereabouts
 
@@ -32,6 +32,7 @@ class LoaderReport:
     files: str
     batches: int
     terms: Terms | None
+    figures: dict[str, Any] = field(default_factory=dict)  # for `loader status`
 
 
 @dataclass(frozen=True)

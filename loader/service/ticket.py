@@ -8,6 +8,8 @@ from loader.naming import NameManager
 from loader.ranks import Seat
 from loader.service.reports import LoaderReport, Terms
 from loader.stats import Stats
+from loader.verdict import Watch
+from workers.metrics import Exporter
 
 if TYPE_CHECKING:
     from loader.owners import Leaseholder
@@ -23,6 +25,7 @@ class Ticket:
     workers: int
     timeout: float
     stats: Stats
+    watch: Watch
     job: str | None = None
     seat: Seat | None = None
     terms: Terms | None = None
@@ -30,6 +33,7 @@ class Ticket:
     holds_shards: bool = False
     leases: "Leaseholder | None" = None
     key: str = field(default_factory=lambda: secrets.token_hex(8))
+    _exporter: Exporter | None = None
 
     def worker_name(self, number: int) -> str:
         # By its number rather than a count, so that it can be found in `loader status`.
@@ -37,4 +41,16 @@ class Ticket:
 
     def report(self) -> LoaderReport:
         rank, world_size = (self.seat.rank, self.seat.world_size) if self.seat else (None, None)
-        return LoaderReport(self.name, self.job, rank, world_size, self.files, self.stats.batches, self.terms)
+        stats = self.stats
+        figures = stats.counters() | {"padding_share": stats.padding_share} | self.watch.verdict()._asdict()
+        return LoaderReport(
+            self.name, self.job, rank, world_size, self.files, stats.batches, self.terms, figures
+        )
+
+    def export_metrics(self) -> None:
+        """From when its labels are known."""
+        if self.seat:
+            self._exporter = self._exporter or Exporter(
+                "trainer", loader=self.name, job=self.job or "", rank=str(self.seat.rank)
+            )
+            self._exporter.export(self.stats.counters())

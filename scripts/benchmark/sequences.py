@@ -1,9 +1,7 @@
 """Batching by length on the tokens workload: its padding and speed, and what planning a large epoch costs."""
 
 import argparse
-import os
 import statistics
-import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import WORKLOADS, token_lengths
 from loader import Buckets, Dataset, Loader, Packed, TokenBudget
@@ -108,9 +107,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each way (default: 3)")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full record counts")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
-        os.environ["SHARDLOADER_CACHE_DIR"] = f"{scratch}/cache"
-        compare(Path(scratch, "data"), int(WORKLOADS["tokens"].records * options.scale), options.rounds)
+    with scratch_folder() as scratch:
+        compare(scratch / "data", int(WORKLOADS["tokens"].records * options.scale), options.rounds)
         plan_large_epoch(int(10_000_000 * options.scale))
 
 

@@ -6,17 +6,15 @@ import multiprocessing
 import os
 import signal
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-import psutil
-
+from benchmark.machine import footprint, local_mode, scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import WORKLOADS, write_examples
 from loader import Dataset, Loader
@@ -55,38 +53,13 @@ def resuming(data: Dataset) -> str:
     return f"first batch on resuming: {early:.3f} s at 1%, {late:.3f} s at 99% ({late / early:.2f}x)"
 
 
-def _local_mode() -> list[psutil.Process]:
-    """This process, and the supervisor with all of Ray."""
-    found = [psutil.Process()]
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            is_supervisor = any("loader.service.supervisor" in word for word in process.cmdline())
-            if (
-                is_supervisor
-                and process.environ()["SHARDLOADER_CACHE_DIR"] == os.environ["SHARDLOADER_CACHE_DIR"]
-            ):
-                found += [process, *process.children(recursive=True)]
-    return list(set(found))
-
-
-def _footprint() -> dict[str, int]:
-    processes = _local_mode()
-    maps = [entry for process in processes for entry in process.memory_maps()]
-    shared = [entry for entry in maps if "memfd:" in entry.path or "plasma" in entry.path]
-    return {
-        "PSS, MiB": sum(entry.pss for entry in maps) >> 20,
-        "shared, MiB": sum(entry.pss for entry in shared) >> 20,
-        "descriptors": sum(process.num_fds() for process in processes),
-    }
-
-
 def memory(data: Dataset) -> str:
     footprints = []
     with Loader(data, BATCH_SIZE, shuffle=True) as loader:
         for _ in range(20):
             assert sum(batch.global_count for batch in loader) == len(data)
             time.sleep(0.5)  # so that each is taken with prefetching at rest
-            footprints.append(_footprint())
+            footprints.append(footprint())
     second, later = footprints[1], footprints[2:]
     return "after epoch 2, and at most until epoch 20: " + "; ".join(
         f"{name} {value}, {(most := max(each[name] for each in later))} ({most / value:.2f}x)"
@@ -144,7 +117,7 @@ def straggler(data: Dataset) -> str:
         return _rate(Loader(data, BATCH_SIZE, shuffle=True, workers=workers))
 
     healthy, alone = rate(2), rate(1)
-    with _straggling(next(p.pid for p in _local_mode() if p.name().startswith("ray::Actor"))):
+    with _straggling(next(p.pid for p in local_mode() if p.name().startswith("ray::Actor"))):
         slowed = rate(2)
     return (
         f"two workers, one of them stopped 95% of the time: {slowed / alone:.2f}x the rate of one healthy "
@@ -170,9 +143,7 @@ def shares(data: Dataset) -> str:
 
 def main() -> None:
     argparse.ArgumentParser(prog="scripts/bench steadiness", description=__doc__).parse_args()
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as name:
-        scratch = Path(name)
-        os.environ["SHARDLOADER_CACHE_DIR"] = str(scratch / "cache")
+    with scratch_folder() as scratch:
         print(cold_start(scratch), flush=True)
         WORKLOADS["tokens"].make(scratch / "long", _RECORDS)
         WORKLOADS["tokens"].make(scratch / "short", 20 * BATCH_SIZE)

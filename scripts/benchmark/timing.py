@@ -1,14 +1,25 @@
 """The training loop that every contender is timed in. It runs in the peers' environments too."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 BATCH_SIZE = 256
 PHOTO_BATCH_SIZE, PHOTO_SIDE = 128, 224
+INTEGERS, FLOATS = [f"i{n}" for n in range(26)], [f"f{n}" for n in range(13)]
+SHUFFLE_BUFFER = 10_000
+CORES = len(os.sched_getaffinity(0))
+
+_BATCH_SIZES = {"photos": PHOTO_BATCH_SIZE, "table": 4096}
+_ROW_SHAPES = {"pixels": [3, 32, 32], "photos": [3, PHOTO_SIDE, PHOTO_SIDE]}
+_LEAST_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -18,42 +29,83 @@ class Job:
     folder: str
     records: int
     checksum: int
-    epochs: int
+    launched_at: float
 
     @classmethod
     def from_command_line(cls) -> "Job":
         return cls(**json.loads(sys.argv[1]))
 
+    @property
+    def batch_size(self) -> int:
+        return _BATCH_SIZES.get(self.workload, BATCH_SIZE)
+
+    def files(self, suffix: str) -> list[str]:
+        return sorted(map(str, Path(self.folder).rglob(f"*.{suffix}")))
+
+
+class Figures(NamedTuple):
+    rate: float  # records per second
+    cpu: float  # microseconds per record, over the whole machine
+    trainer_cpu: float
+    p99_wait: float  # milliseconds
+    first_batch: float  # seconds from the launch of the process
+
+
+def machine_cpu_seconds() -> float:
+    """So that no helper process is missed, however it was started. Nothing else may be running."""
+    user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
+
 
 def report(job: Job, batches: Iterator[Any]) -> None:
-    """Print the records per second after a first epoch, which is not timed.
+    """Print the `Figures` of whole epochs, for some seconds, after a first one that is not timed.
 
-    `batches` gives a NumPy array of each step's real rows, through all the epochs. For photos it
-    gives the pictures and their labels, and may run on from one epoch into the next within a batch.
+    `batches` gives each step's real rows as a NumPy array, through all the epochs; or for photos, the
+    pictures
+    and their labels. One may run on from an epoch into the next.
     """
-    if job.workload == "photos":
-        batches = _labels_by_epoch(job, batches)
-    _consume_epoch(job, batches)
-    started = time.perf_counter()
-    for _ in range(job.epochs):
-        _consume_epoch(job, batches)
-    print(job.epochs * job.records / (time.perf_counter() - started), flush=True)
+    waits: list[float] = []
+    values = _first_values(job, batches, waits)
+    _consume_epoch(job, values)
+    first_batch, epochs = waits[0], 0
+    waits.clear()
+    cpu, own_cpu, started = machine_cpu_seconds(), time.process_time(), time.perf_counter()
+    while (seconds := time.perf_counter() - started) < _LEAST_SECONDS:
+        _consume_epoch(job, values)
+        epochs += 1
+    cpu, own_cpu, records = machine_cpu_seconds() - cpu, time.process_time() - own_cpu, epochs * job.records
+    p99 = float(np.quantile(waits, 0.99))
+    print(
+        json.dumps(
+            Figures(records / seconds, 1e6 * cpu / records, 1e6 * own_cpu / records, 1e3 * p99, first_batch)
+        )
+    )
+    sys.stdout.flush()
 
 
-def _labels_by_epoch(job: Job, batches: Iterator[Any]) -> Iterator[Any]:
-    left = job.records
-    for pictures, labels in batches:
-        if pictures.dtype != "uint8" or sorted(pictures.shape[1:]) != [3, PHOTO_SIDE, PHOTO_SIDE]:
-            raise SystemExit(f"Wrong pictures: {pictures.dtype} {pictures.shape}, for {job}")
-        yield from filter(len, (labels[:left], labels[left:]))
-        left = (left - len(labels)) % job.records or job.records
+def _first_values(job: Job, batches: Iterator[Any], waits: list[float]) -> Iterator[Any]:
+    """Cut where an epoch ends."""
+    left, batch = job.records, next(batches)
+    waits.append(time.time() - job.launched_at)
+    rows = batch[0] if job.workload == "photos" else batch
+    if job.workload in _ROW_SHAPES and (rows.dtype, sorted(rows.shape[1:])) != (
+        "uint8",
+        _ROW_SHAPES[job.workload],
+    ):
+        raise SystemExit(f"Wrong pictures: {rows.dtype} {rows.shape}, for {job}")
+    while True:
+        values = batch[1] if job.workload == "photos" else batch
+        values = values.reshape(len(values), -1)[:, 0]
+        yield from (values,) if len(values) <= left else (values[:left], values[left:])
+        left, asked = (left - len(values)) % job.records or job.records, time.perf_counter()
+        batch = next(batches)
+        waits.append(time.perf_counter() - asked)
 
 
-def _consume_epoch(job: Job, batches: Iterator[Any]) -> None:
+def _consume_epoch(job: Job, values: Iterator[Any]) -> None:
     records = checksum = 0
     while records < job.records:
-        rows = next(batches)
-        records += len(rows)
-        checksum += int(rows.reshape(len(rows), -1)[:, 0].sum())
+        some = next(values)
+        records, checksum = records + len(some), checksum + int(some.sum())
     if (records, checksum) != (job.records, job.checksum):
         raise SystemExit(f"Wrong epoch: {records} records with checksum {checksum}, for {job}")

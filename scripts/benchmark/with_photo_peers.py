@@ -1,9 +1,7 @@
 """The peers of the photos workload, each with a worker or thread for every core, as its guide advises."""
 
 import itertools
-import logging
 import math
-import os
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.timing import PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
-
-CORES = len(os.sched_getaffinity(0))
+from benchmark.peer_ray import quiet_ray
+from benchmark.timing import CORES, PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
 
 
 def _torchvision_steps() -> Any:
@@ -96,15 +93,10 @@ def _random_crop(image: Any) -> Any:
 
 
 def ray_data(root: Path) -> Iterator[Any]:
-    import ray
     import torch
     from torchvision import io
 
-    # With this file present, Ray doesn't ask metadata addresses which cloud it is on.
-    os.environ.update(HOME=str(root.parents[1]), RAY_USAGE_STATS_ENABLED="0")
-    (root.parents[1] / "ray_bootstrap_config.yaml").write_text("{}")
-    ray.init(include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-    ray.data.DataContext.get_current().enable_progress_bars = False
+    ray = quiet_ray(root.parents[1])
     steps = _torchvision_steps()
 
     def load(row: dict[str, Any]) -> dict[str, Any]:

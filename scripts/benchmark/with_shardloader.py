@@ -2,40 +2,42 @@
 
 from typing import Any
 
-from benchmark.timing import BATCH_SIZE, PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
+from benchmark.timing import INTEGERS, PHOTO_SIDE, Job, report
 from loader import Dataset, Field, Image, Loader, RandomFlip, RandomResizedCrop
 
-VARIANTS: dict[str, dict[str, Any]] = {
-    "actors": {},
+OPTIONS: dict[str, dict[str, Any]] = {
+    "defaults": {},
     "object store": {"transport": "object_store"},
     "workers=0": {"workers": 0},
+    "small window": {"shuffle_window": 250_000},
+    "cached": {"cache": "8GiB"},
 }
-PHOTO_VARIANTS: dict[str, dict[str, Any]] = {"uncached": {}, "cached": {"cache": "8GiB"}}
+_USUAL = ("defaults", "object store", "workers=0")
+VARIANTS = {
+    "pixels": _USUAL,
+    "tokens": _USUAL,
+    "table": ("defaults", "small window"),
+    "photos": ("defaults", "cached"),
+}
 
-
-def photos(job: Job) -> None:
-    fields: dict[str, Any] = {
-        "image": Image("image", RandomResizedCrop(PHOTO_SIDE), RandomFlip()),
-        "label": "label",
-    }
-    data = Dataset(f"{job.folder}/records", fields=fields)
-    with Loader(data, PHOTO_BATCH_SIZE, shuffle=True, **PHOTO_VARIANTS[job.variant]) as loader:
-        report(job, ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever()))
+FIELDS: dict[str, Any] = {
+    "pixels": {"image": Field(dtype="uint8", shape=(32, 32, 3)), "label": Field()},
+    "tokens": {"tokens": Field()},
+    "photos": {"image": Image("image", RandomResizedCrop(PHOTO_SIDE), RandomFlip()), "label": "label"},
+}
 
 
 def main() -> None:
     job = Job.from_command_line()
-    if job.workload == "photos":
-        photos(job)
-        return
-    fields = {"tokens": Field()}
-    if job.workload == "pixels":
-        fields = {"image": Field(dtype="uint8", shape=(32, 32, 3)), "label": Field()}
-    name = next(iter(fields))
-    with Loader(
-        Dataset(job.folder, fields=fields), BATCH_SIZE, shuffle=True, **VARIANTS[job.variant]
-    ) as loader:
-        report(job, (batch[name][: BATCH_SIZE - batch.pad] for batch in loader.forever()))
+    data = Dataset(
+        job.files("parquet" if job.workload == "table" else "tfrecord"), fields=FIELDS.get(job.workload)
+    )
+    name, rows = next(iter(FIELDS.get(job.workload, INTEGERS))), job.batch_size
+    with Loader(data, rows, shuffle=True, **OPTIONS[job.variant]) as loader:
+        if job.workload == "photos":
+            report(job, ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever()))
+        else:
+            report(job, (batch[name][: rows - batch.pad] for batch in loader.forever()))
 
 
 if __name__ == "__main__":

@@ -3,15 +3,12 @@
 Which way of reading is quickest depends on the machine, so each is a variant and the best one counts.
 """
 
-import glob
 import os
 from typing import Any
 
 import tensorflow as tf
 
-from benchmark.timing import BATCH_SIZE, PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
-
-SHUFFLE_BUFFER = 10_000
+from benchmark.timing import FLOATS, INTEGERS, PHOTO_BATCH_SIZE, PHOTO_SIDE, SHUFFLE_BUFFER, Job, report
 
 
 def parse_pixels(serialised: Any) -> Any:
@@ -23,6 +20,15 @@ def parse_pixels(serialised: Any) -> Any:
 def parse_tokens(serialised: Any) -> Any:
     padded = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
     return (tf.io.parse_example(serialised, {"tokens": padded})["tokens"],)
+
+
+def parse_table(serialised: Any) -> Any:
+    features = {
+        "integers": tf.io.FixedLenFeature([len(INTEGERS)], tf.int64),
+        "floats": tf.io.FixedLenFeature([len(FLOATS)], tf.float32),
+    }
+    parsed = tf.io.parse_example(serialised, features)
+    return parsed["integers"], parsed["floats"]
 
 
 def parse_photo(serialised: Any) -> Any:
@@ -45,7 +51,7 @@ def parse_photo(serialised: Any) -> Any:
 
 def main() -> None:
     job = Job.from_command_line()
-    paths = sorted(glob.glob(f"{job.folder}/**/*.tfrecord", recursive=True))
+    paths = job.files("tfrecord")
     files = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
     if job.variant == "parallel interleave":
         records = files.interleave(
@@ -59,8 +65,8 @@ def main() -> None:
         photos = records.shuffle(SHUFFLE_BUFFER // 10).repeat().map(parse_photo, tf.data.AUTOTUNE)
         report(job, photos.batch(PHOTO_BATCH_SIZE).prefetch(tf.data.AUTOTUNE).as_numpy_iterator())
         os._exit(0)
-    parse = parse_pixels if job.workload == "pixels" else parse_tokens
-    batches = records.shuffle(SHUFFLE_BUFFER).batch(BATCH_SIZE).repeat()
+    parse = {"pixels": parse_pixels, "tokens": parse_tokens, "table": parse_table}[job.workload]
+    batches = records.shuffle(SHUFFLE_BUFFER).batch(job.batch_size).repeat()
     batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
     report(job, (batch[0] for batch in batches.as_numpy_iterator()))
     os._exit(0)  # its teardown sleeps

@@ -72,14 +72,14 @@ def test_the_arrays_are_put_in_shared_memory_once_and_freed_with_the_dataset():
     data = Dataset.from_arrays(np.arange(100_000))
     crew = CONNECTION.crew("", 2, 60)
     gc.collect()
-    assert not crew._shared
+    others = len(crew._shared)
     for loader in Loader(data, 1000, workers=2).split(2):
         with loader:
             assert len(list(loader)) == 50 and loader.stats()["pieces"]["inline"] == 0
-    assert len(crew._shared) == 1
+    assert len(crew._shared) == others + 1
     del data, loader
     gc.collect()
-    assert not crew._shared
+    assert len(crew._shared) == others
 
 
 def test_fields_cast_and_pad_and_a_bad_row_is_named_or_skipped():

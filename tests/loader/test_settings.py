@@ -56,4 +56,4 @@ def test_numpy_integers_are_accepted_and_saved_as_plain_ones(numbered):
     loader = Loader(numbered(10), np.int32(4), seed=np.uint64(3), workers=0)
     loader.set_epoch(np.int64(2))
     next(iter(loader))
-    assert {type(value) for value in loader.state_dict().values()} == {int, bool, str}
+    assert {type(value) for value in loader.state_dict().values()} == {int, bool, str, type(None)}

@@ -1,6 +1,5 @@
 """Runs a native decoder over records, whether their files are mapped or their shards are held."""
 
-import resource
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from workers.buffers import Memory
 from workers.columns import Column, Numbers
 from workers.content import Content, is_on_disk
+from workers.effort import storage_reads
 from workers.errors import DataError, RowError
 from workers.folders import sibling
 from workers.formats.catalog_files import CatalogFiles, Locate
@@ -68,10 +68,10 @@ class MappedFrames(Frames):
     def _decode(self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]) -> list[Column]:
         files = self._files.files_of(records)
         self._mapped.prepare(files)
-        reads_before = _storage_reads()
+        reads_before = storage_reads()
         columns = self._table.decode(kernel, files, records - self._files.starts[files], lent, self._is_cold)
         # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
-        self._is_cold = _storage_reads() > reads_before
+        self._is_cold = storage_reads() > reads_before
         return [Column(*arrays) for arrays in columns]
 
 
@@ -100,8 +100,3 @@ class HeldFrames(Frames):
         return [
             Column(*arrays) for arrays in table.decode(kernel, places, records - firsts[places], lent, False)
         ]
-
-
-def _storage_reads() -> int:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_inblock + usage.ru_majflt

@@ -8,6 +8,7 @@ import numpy as np
 from workers.buffers import Allocate, Memory, fresh
 from workers.columns import Column, Numbers, gather, offsets_of
 from workers.draws import Draws, Rows
+from workers.effort import Effort
 from workers.errors import RowError
 from workers.images import sources as forms
 from workers.images.cache import PixelCache
@@ -25,7 +26,13 @@ class Picturing(Transforming):
     """`scratch` is for the pictures' files, which go no further."""
 
     def __init__(
-        self, inner: Stage, recipe: Pictured, schema: Schema, cache: PixelCache | None, scratch: Allocate
+        self,
+        inner: Stage,
+        recipe: Pictured,
+        schema: Schema,
+        cache: PixelCache | None,
+        scratch: Allocate,
+        effort: Effort,
     ) -> None:
         super().__init__(inner)
         self._recipe = recipe
@@ -33,6 +40,7 @@ class Picturing(Transforming):
         self._delivered = {spec.name: spec for spec in schema.fields}
         self._cache = cache
         self._scratch = scratch
+        self._effort = effort
 
     def read(self, rows: Rows, allocate: Allocate) -> Piece:
         piece = self._inner.read(rows, self._scratch)
@@ -113,7 +121,10 @@ class Picturing(Transforming):
         shot, fixed = self._shot(pictures[name], sources.sizes, rows, divides=True)
         sizes = shot.passes[fixed - 1].window[:, 2:]
         lengths = sizes.prod(axis=1) * len(mode)
-        if not cache.find(slots).all():
+        hits = int(np.count_nonzero(cache.find(slots)))
+        self._effort.cache_hits += hits
+        self._effort.cache_misses += len(slots) - hits
+        if hits < len(slots):
             room = Target(cache.memory, cache.reserve(slots, lengths))
             for row in np.flatnonzero(room.starts)[:, None]:
                 with suppress(RowError):  # it raises in its turn, as a miss

@@ -114,7 +114,7 @@ def test_a_record_that_crashes_its_worker_is_named_or_skipped(service, stream, f
 
     # Once known, they cost no more workers.
     trainer.do("for _ in range(40): list(loader)")
-    pids = service.pids(2)
+    pids = eventually(lambda: all(map(psutil.pid_exists, found := service.pids(2))) and found)  # status lags
     trainer.do("for _ in range(40): list(loader)")
     bystander.go_on()
     assert service.pids(2) == pids
