@@ -14,6 +14,7 @@ find_package(nanobind CONFIG REQUIRED)
 # workers/ would hide a compiled module installed inside that package.
 nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/arrays.cpp
+  workers/native/arrays_module.cpp
   workers/native/crc32c.cpp
   workers/native/frames.cpp
   workers/native/jpeg.cpp
@@ -27,7 +28,9 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/protobuf.cpp
   workers/native/records.cpp
   workers/native/resample.cpp
-  workers/native/tar.cpp)
+  workers/native/rows.cpp
+  workers/native/tar.cpp
+  workers/native/varints.cpp)
 
 if(SHARDLOADER_JPEG)
   find_package(JPEG)

@@ -35,6 +35,7 @@ class Delivery(NamedTuple):
     padded_items: int  # in the fields that are padded, and how many of them are padding
     padding_items: int
     skipped: Sequence[tuple[int, DataError]] = ()  # by record number; filler rows aren't among them
+    ends_run: bool = False  # so the next may be long in coming
 
 
 class Assembler:
@@ -63,7 +64,7 @@ class Assembler:
         """The run's batches, up to the step that holds a bad record, where it raises."""
         piece = self._checked(run, join(pieces, self._joined.allocate))
         faults = deque(sorted((row, error) for row, error in piece.skipped.items() if run.mask[row]))
-        batches = self._batches(run, piece)
+        batches = self._batches(run, piece, is_shared=len(pieces) == 1)
         for step in run.steps:
             if step.stop > piece.rows:
                 assert piece.error is not None
@@ -75,11 +76,12 @@ class Assembler:
             delivery = next(batches)
             if self._convert:
                 delivery = delivery._replace(batch=self._convert(delivery.batch))
-            yield delivery._replace(skipped=skipped) if skipped else delivery
+            ends_run = step is run.steps[-1]
+            yield delivery._replace(skipped=skipped, ends_run=ends_run) if skipped or ends_run else delivery
 
-    def _batches(self, run: Run, piece: Piece) -> Iterator[Delivery]:
-        """With a row for each record."""
-        small, columns = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes), piece.columns
+    def _batches(self, run: Run, piece: Piece, is_shared: bool) -> Iterator[Delivery]:
+        """With a row for each record. `is_shared`: the columns lie in one block of memory."""
+        small, columns = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes) * is_shared, piece.columns
         row_bytes, mask = piece.nbytes // max(piece.rows, 1), run.mask & self._is_sound(run, piece)
         cutters = {
             spec.name: cutter(
@@ -92,7 +94,7 @@ class Assembler:
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
         padded = {s.name: columns[s.name].offsets for s in self._specs if s.varies and not s.is_string}
-        sources = self._source.sources_of(run.records)
+        sources, is_whole = self._source.sources_of(run.records), mask.all()
 
         for start, stop, number, pad, carried, global_count, after, global_tokens, width in run.steps:
             fields = {name: cut(start, stop, width) for name, cut in cutters.items()}
@@ -103,23 +105,27 @@ class Assembler:
                 pad,
                 carried,
                 global_count,
-                {name: sizes[start:stop] for name, sizes in lengths.items()},
-                {name: flags[start:stop] for name, flags in valid.items()},
+                {name: sizes[start:stop] for name, sizes in lengths.items()} if lengths else {},
+                {name: flags[start:stop] for name, flags in valid.items()} if valid else {},
                 after.epoch,
                 number,
                 self._text_fields,
-                crop={name: each[start:stop, :4].copy() for name, each in geometry.items()},
-                scale={name: each[start:stop, 4:6].copy() for name, each in geometry.items()},
-                flip={name: each[start:stop, 6:] > 0 for name, each in geometry.items()},
-                source=None if sources is None else sources[start:stop],
-                global_tokens=global_tokens,
-                bucket_key=width,
             )
+            for name, each in geometry.items():
+                batch.crop[name], batch.scale[name] = (
+                    each[start:stop, :4].copy(),
+                    each[start:stop, 4:6].copy(),
+                )
+                batch.flip[name] = each[start:stop, 6:] > 0
+            batch.global_tokens, batch.bucket_key = global_tokens, width
+            if sources is not None:
+                batch.source = sources[start:stop]
             nbytes, items, used = row_bytes * (stop - start), 0, 0
             for name, offsets in padded.items():
                 nbytes, items = nbytes + fields[name].nbytes, items + fields[name].size
                 used += offsets.item(stop) - offsets.item(start)
-            yield Delivery(batch, after, int(np.count_nonzero(batch.mask)), nbytes, items, items - used)
+            records = stop - start if is_whole else int(np.count_nonzero(batch.mask))
+            yield Delivery(batch, after, records, nbytes, items, items - used)
 
     def _checked(self, run: Run, piece: Piece) -> Piece:
         if not self._measured:

@@ -24,7 +24,11 @@ def cutter(spec: FieldSpec, column: Column, run: Run, allocate: Allocate, is_sma
     if spec.varies:
         return _padding_cutter(spec, column, allocate, run)
     shape: Any = spec.shape
-    rows = (column.values.copy() if is_small else column.values).reshape(len(column), *shape)
+    values = column.values
+    if is_small:
+        values = allocate(values.nbytes).view(values.dtype)
+        values[:] = column.values
+    rows = values.reshape(len(column), *shape)
     return lambda start, stop, _: rows[start:stop]
 
 
@@ -60,7 +64,7 @@ def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Ru
 
     def cut(start: int, stop: int, width: int | None) -> Any:
         row_shapes = shapes[start:stop]
-        shape = row_shapes.max(axis=0).tolist()
+        shape = kernels.longest(row_shapes)
         # Labels and the like, which are as long as the field that set the width, must stay in line with it.
         if width and run.lengths is not None and (row_shapes[:, first.axis] == run.lengths[start:stop]).all():
             shape[first.axis] = min((width, *first.sizes[-1:]))

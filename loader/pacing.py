@@ -3,10 +3,12 @@
 from workers.messages import Piece
 
 # A Ray call costs a millisecond or two of CPU whatever its size, so it should carry many steps;
-# but not so many that a reset or a retry wastes much, or that its record numbers leave the message.
-_RUN_BYTES = 16 << 20
+# but not so many that a reset or a retry wastes much.
+_RUN_BYTES = 32 << 20
 _RUN_SECONDS = 0.25
-_RUN_ROWS = 24_000
+_RUN_ROWS = 128_000
+# Beyond this its record numbers leave the message for the object store, which pays only for many more.
+_INLINE_ROWS = 24_000
 _RUN_STEPS = 1024
 
 _RUNS_PER_WORKER = 2
@@ -63,7 +65,10 @@ class Pacing:
         """The length of the next run. The first are short, for a quick first batch."""
         rows = self._ways * min(_RUN_SECONDS / max(self._row_seconds, 1e-9), _RUN_ROWS)
         rows = min(rows, self.run_bytes / self._row_bytes)
-        steps = max(1, min(self._ramp, int(rows / self._step_rows)))
+        rows = min(rows, self._ramp * self._step_rows)
+        if rows < 2 * self._ways * _INLINE_ROWS:
+            rows = min(rows, self._ways * _INLINE_ROWS)
+        steps = max(1, int(rows / self._step_rows))
         self._ramp = min(2 * self._ramp, _RUN_STEPS)
         return steps
 

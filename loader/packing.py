@@ -67,11 +67,11 @@ class PackingAssembler(Assembler):
             )
         return piece
 
-    def _batches(self, run: Run, piece: Piece) -> Iterator[Delivery]:
+    def _batches(self, run: Run, piece: Piece, is_shared: bool) -> Iterator[Delivery]:
         assert run.segments is not None
         count, rows = self._rows, _Rows(run.segments, self._is_sound(run, piece), self._length)
         copiers = {spec.name: self._copier(spec, piece.columns[spec.name], rows) for spec in self._packed}
-        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(run, piece)):
+        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(run, piece, is_shared)):
             start, stop = number * count, (number + 1) * count
             grid, spans = rows.grid(start, stop, run.steps[number].start), rows.spans_of(start, stop)
             fields = {

@@ -34,16 +34,20 @@ class PlainPlanner(Planner):
             self.steps_done(position),
             self._unread(position),
         )
-        real_rows, carried_rows = (int(np.count_nonzero(places < end)) for end in (self.order.size, 0))
+        starts = rows * np.arange(steps)
+        real_rows, carried_rows = (np.count_nonzero(places < end) for end in (self.order.size, 0))
+        pads, carried = (
+            each.clip(0, rows).tolist() for each in (starts + rows - real_rows, carried_rows - starts)
+        )
         return [
             Step(
-                start=i * rows,
-                stop=(i + 1) * rows,
-                number=first + i,
-                pad=min(max((i + 1) * rows - real_rows, 0), rows),
-                carried=min(max(carried_rows - i * rows, 0), rows),
-                global_count=min(stride, unread - i * stride),
-                after=after,
+                i * rows,
+                (i + 1) * rows,
+                first + i,
+                pads[i],
+                carried[i],
+                min(stride, unread - i * stride),
+                after,
             )
             for i, after in enumerate(self._afters(position, steps))
         ]

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Generator
@@ -11,6 +12,7 @@ from loader.pool import StoppedError
 from workers.errors import StateError
 
 _MOST_READY = 32
+_BURST_SECONDS = 0.0005
 _JOIN_SECONDS = 10.0
 
 _running: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
@@ -75,6 +77,7 @@ class Prefetcher:
         return count >= share * _MOST_READY or (count >= 2 and self._ready_bytes >= share * self._budget)
 
     def _fill(self, deliveries: Generator[Delivery, None, None]) -> None:
+        woken_at = 0.0
         try:
             for delivery in deliveries:
                 with self._changed:
@@ -82,8 +85,13 @@ class Prefetcher:
                         return
                     self._ready.append(delivery)
                     self._ready_bytes += delivery.nbytes
-                    self._changed.notify()
-                    while self._holds(1.0):
+                    # Waking a trainer that is waiting costs as much as a small batch, so it gets a few at
+                    # once.
+                    is_full, now = self._holds(1.0), time.perf_counter()
+                    if is_full or delivery.ends_run or now > woken_at + _BURST_SECONDS:
+                        self._changed.notify()
+                        woken_at = now
+                    while is_full and self._holds(1.0):
                         self._changed.wait()
         except StoppedError:
             pass

@@ -23,6 +23,7 @@ from workers.columns import Numbers
 from workers.errors import DataError, LoaderError
 from workers.files import current_stamp
 from workers.messages import NO_SPANS, Catalog, FileSummary, Opening, Piece, Request, Schema, Selection
+from workers.shards import distinct
 from workers.stores.base import Url
 
 Item = TypeVar("Item")
@@ -123,10 +124,11 @@ class RayPool:
 
     def _reads_by_owner(self, request: Request, holding: Holding) -> Iterator[tuple[Call, Numbers]]:
         peers, layout = self._dispatcher.roster.peers, holding.layout
-        shards, places = np.unique(layout.shards_of(request.records.astype(np.int64)), return_inverse=True)
-        near = layout.overlapping(holding.near)
+        homes, near = layout.shards_of(request.records.astype(np.int64)), layout.overlapping(holding.near)
+        shards, by_shard = distinct(homes), np.empty(len(layout.sizes), np.int64)
         owners, near_owners = owners_of(shards, peers), owners_of(near, peers)
-        row_owners = owners[places]
+        by_shard[shards] = owners
+        row_owners = by_shard[homes]
         for place, peer in enumerate(peers):
             rows = np.flatnonzero(row_owners == place)
             part = self._leases.leased(request.part(rows), peer, layout.spans_of(near[near_owners == place]))

@@ -8,8 +8,8 @@ import numpy as np
 
 from workers import segments
 from workers.buffers import Arena, Block, Memory, Recycler
-from workers.columns import Array, Column
-from workers.messages import Extent, Parcel, Piece
+from workers.columns import Array, Column, even_offsets
+from workers.messages import Even, Extent, Parcel, Piece
 from workers.segments import Segment, SegmentAddress
 
 
@@ -28,9 +28,11 @@ class Loan:
         ]
         unused = Arena(self._memory[max((extent.offset + extent.nbytes for extent in extents), default=0) :])
 
-        def own(array: Extent | Array | None) -> Any:
+        def own(array: Extent | Even | Array | None) -> Any:
             if array is None:
                 return None
+            if isinstance(array, Even):
+                return even_offsets(*array)
             if isinstance(array, Extent):
                 memory = self._memory[array.offset : array.offset + array.nbytes]
                 return memory.view(array.dtype).reshape(array.shape)

@@ -136,10 +136,39 @@ def pad(
 ) -> None:
     """Lay consecutive rows out as (rows, *shape), filled at the end of each axis or at its start."""
 
+def longest(row_shapes: _Numbers, /) -> list[int]:
+    """The greatest size along each axis."""
+
 def gather(
     sources: Sequence[_Bytes], source_numbers: _Numbers, starts: _Numbers, sizes: _Numbers, out: _Bytes
 ) -> None:
     """Join byte ranges of the sources."""
+
+def locate(bounds: _Numbers, values: _Numbers, out: _Numbers) -> None:
+    """For each value, the last of the ascending bounds that is not above it; -1 if none."""
+
+def take_rows(
+    sources: Sequence[_Bytes],
+    stride: int,
+    source_numbers: _Numbers,
+    rows: _Numbers,
+    offsets: Sequence[int],
+    widths: Sequence[int],
+    outs: Sequence[_Bytes],
+) -> None:
+    """Fill each of `outs` with its width of bytes, at its offset, in each of these rows of the sources."""
+
+def take_columns(
+    sources: Sequence[Sequence[_Bytes]],
+    widths: Sequence[int],
+    source_numbers: _Numbers,
+    rows: _Numbers,
+    outs: Sequence[_Bytes],
+) -> None:
+    """Likewise, where each of `outs` has sources of its own, with rows of just its width."""
+
+def interleave(columns: Sequence[_Bytes], count: int, out: _Bytes) -> None:
+    """Lay columns of `count` rows side by side."""
 
 def permute(positions: _Numbers, size: int, keys: Sequence[int]) -> None:
     """Replace each position by its image under the permutation of 0..size-1 that eight keys select."""

@@ -23,6 +23,7 @@ from workers.indexes import Indexes
 from workers.limits import Limits
 from workers.messages import (
     Catalog,
+    Even,
     Extent,
     FileSummary,
     Greeting,
@@ -159,10 +160,11 @@ class Actor:
         else:
             piece = self._worker.read(request, arena.allocate, prepared)
         started = time.perf_counter()
-        placed: dict[str, list[Extent | Array | None]] = {
-            name: [array if segment is None else _placed(array, arena) for array in column.arrays()]
-            for name, column in piece.columns.items()
-        }
+        placed: dict[str, list[Extent | Even | Array | None]] = {}
+        for name, column in piece.columns.items():
+            arrays = column.arrays()[: 1 if column.step else None]
+            placed[name] = [array if segment is None else _placed(array, arena) for array in arrays]
+            placed[name] += [Even(len(column), column.step)] if column.step else []
         piece.effort.transport_seconds = sending + time.perf_counter() - started
         piece.effort.queued_seconds = self._turns.current.behind_others if self._turns.current else 0.0
         self._effort.add(piece.effort)

@@ -1,6 +1,6 @@
 """Columns in Arrow's layout, held as NumPy arrays, since Arrow's own views are read-only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -13,6 +13,9 @@ from workers.native import kernels
 Array: TypeAlias = NDArray[Any]
 Numbers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
+
+_MOST_STEPS = 16
+_even_offsets: dict[int, Numbers] = {}  # by step
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,16 @@ class Column:
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
+    def step(self) -> int | None:
+        """The numbers in every row, if it is just values and `even_offsets`."""
+        if len(self.offsets) < 2 or any(each is not None for each in self.arrays()[2:]):
+            return None
+        step: int = self.offsets.item(1)
+        return step if step in _even_offsets and self.offsets.base is _even_offsets.get(step) else None
+
+    @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays() if array is not None)
+        return sum(array.nbytes for array in self.arrays()[: 1 if self.step else None] if array is not None)
 
     def arrays(self) -> list[Array | None]:
         """In the order of the constructor's arguments."""
@@ -102,6 +113,24 @@ def offsets_of(counts: Array) -> Numbers:
     return offsets
 
 
+def even_offsets(count: int, step: int) -> Numbers:
+    """Shared and read-only, so that they cost nothing to make, to recognise or to send."""
+    offsets = _even_offsets.get(step)
+    if offsets is None or len(offsets) <= count:
+        offsets = np.arange(1 << count.bit_length()) * step
+        offsets.flags.writeable = False
+        if len(_even_offsets) >= _MOST_STEPS:
+            _even_offsets.clear()
+        _even_offsets[step] = offsets
+    return offsets[: count + 1]
+
+
+def located(bounds: Numbers, values: Numbers) -> Numbers:
+    """For each value, the last of the ascending bounds that is not above it."""
+    kernels.locate(bounds, values, places := np.empty(len(values), np.int64))
+    return places
+
+
 def ranges(starts: Numbers, counts: Numbers) -> Numbers:
     """The `count` numbers from each start, one range after another."""
     places = offsets_of(counts)
@@ -133,6 +162,24 @@ def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Colu
         None if first.shapes is None else taken(lambda column: column.shapes),
         None if first.valid is None else taken(lambda column: column.valid),
     )
+
+
+def gather_even(
+    tables: Sequence[Mapping[str, Column]], sources: Numbers, rows: Numbers, allocate: Allocate
+) -> dict[str, Column]:
+    """Row `rows[i]` of `tables[sources[i]]` for each i, of the columns that have one `step` in all."""
+    steps = {name: step for name, column in tables[0].items() if (step := column.step)}
+    steps = {
+        name: step for name, step in steps.items() if all(table[name].step == step for table in tables[1:])
+    }
+    widths = [step * tables[0][name].values.itemsize for name, step in steps.items()]
+    outs = [allocate(len(rows) * width) for width in widths]
+    values = [[table[name].values.view(np.uint8) for table in tables] for name in steps]
+    kernels.take_columns(values, widths, sources, rows, outs)
+    return {
+        name: Column(out.view(tables[0][name].values.dtype), even_offsets(len(rows), steps[name]))
+        for name, out in zip(steps, outs, strict=True)
+    }
 
 
 def value_offsets(column: Column) -> Numbers:

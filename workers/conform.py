@@ -88,6 +88,11 @@ def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
 
 def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     column = convert(stored.column, spec.dtype, allocate)
+    is_plain = (
+        not (spec.varies or spec.uses_stored_shape or spec.step_size) and stored.gaps is spec.default is None
+    )
+    if is_plain and column.step == math.prod(size or 0 for size in spec.shape):
+        return column
     present = np.ones(len(column), bool) if column.valid is None else column.valid
     if spec.default is not None and not spec.varies and 0 not in spec.shape:
         present = present & (column.counts > 0)

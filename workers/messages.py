@@ -264,12 +264,19 @@ class Extent:
     shape: tuple[int, ...]
 
 
+class Even(NamedTuple):
+    """Stands in for `even_offsets`."""
+
+    rows: int
+    step: int
+
+
 @dataclass(frozen=True)
 class Parcel:
     """A piece in transit: the piece less its columns, and each column's arrays."""
 
     piece: Piece
-    arrays: dict[str, list[Extent | Array | None]]
+    arrays: dict[str, list[Extent | Even | Array | None]]
 
 
 class Caller(NamedTuple):

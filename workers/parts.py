@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.buffers import Allocate, Memory, fresh
 from workers.casts import cast_into
-from workers.columns import Array, Column, Numbers, gather, offsets_of
+from workers.columns import Array, Column, Numbers, even_offsets, gather, offsets_of
 from workers.conform import Stored
 from workers.errors import RowError
 from workers.fields import Field, ItemType, type_name
@@ -52,6 +52,17 @@ class Part:
     gaps: Lane = NOTHING
 
     @property
+    def is_dense(self) -> bool:
+        """Whether it is just numbers, as many in every row, one row after another."""
+        is_even = self.values.offsets is None and self.values.stride == self.values.width > 0
+        return (
+            isinstance(self.item_type, np.dtype)
+            and is_even
+            and self.valid is _ALL_VALID
+            and self.gaps is NOTHING
+        )
+
+    @property
     def nbytes(self) -> int:
         lanes = (self.values, self.dims, self.string_sizes, self.valid, self.gaps)
         return sum(lane.data.nbytes + (0 if lane.offsets is None else lane.offsets.nbytes) for lane in lanes)
@@ -86,6 +97,8 @@ def take(
         values, sizes = _picked(lanes, sources, rows, fresh)
         return Column(values.view(dtype), offsets_of(sizes // np.dtype(dtype).itemsize))
 
+    if not with_dims and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
+        return Stored(dense, has_lists=True)
     kinds = list(dict.fromkeys(_kind(part.item_type) for part in parts if part.item_type is not None))
     columns = []
     for kind in kinds or [_kind(item_type)]:
@@ -118,6 +131,19 @@ def take(
         if any(part.gaps is not NOTHING for part in parts)
         else None,
     )
+
+
+def _dense(
+    parts: Sequence[Part], sources: Numbers, rows: Numbers, item_type: ItemType, allocate: Allocate
+) -> Column | None:
+    width = parts[0].values.width if parts else 0
+    if not isinstance(item_type, np.dtype) or not width:
+        return None
+    if not all(part.is_dense and (part.values.width, part.item_type) == (width, item_type) for part in parts):
+        return None
+    out = allocate(len(rows) * width)
+    kernels.take_rows([part.values.data for part in parts], width, sources, rows, [0], [width], [out])
+    return Column(out.view(item_type), even_offsets(len(rows), width // item_type.itemsize))
 
 
 class _Kind(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from workers.buffers import Allocate
-from workers.columns import gather
+from workers.columns import gather, gather_even, offsets_of
 from workers.errors import DataError
 from workers.messages import Piece
 
@@ -21,6 +21,15 @@ def join(pieces: list[Piece], allocate: Allocate) -> Piece:
         if piece.error:
             faults.append((int(piece.positions[piece.rows]), piece.error))
     count, error = min(faults, key=lambda fault: fault[0], default=(sum(map(len, positions)), None))
-    rows = np.argsort(np.concatenate(positions))[:count]
-    columns = {name: gather([p.columns[name] for p in pieces], rows, allocate) for name in pieces[0].columns}
+    # Each place of the request, up to `count`, is in exactly one piece.
+    sources, rows = np.empty((2, max(count, *(int(each.max(initial=0)) + 1 for each in positions))), np.int64)
+    for number, places in enumerate(positions):
+        sources[places], rows[places] = number, np.arange(len(places))
+    sources, rows = sources[:count], rows[:count]
+    columns = gather_even([piece.columns for piece in pieces], sources, rows, allocate)
+    if others := [name for name in pieces[0].columns if name not in columns]:
+        rows += offsets_of(np.array([piece.rows for piece in pieces]))[sources]
+        columns |= {
+            name: gather([piece.columns[name] for piece in pieces], rows, allocate) for name in others
+        }
     return Piece(columns, count, error, skipped=skipped)

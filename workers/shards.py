@@ -3,13 +3,14 @@
 Orders depend on where they are cut, so that depends on a file's bytes alone, and never changes.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from workers.columns import Numbers, offsets_of, ranges
+from workers.columns import Numbers, located, offsets_of, ranges
 from workers.messages import FileSummary
 
 SHARD_BYTES = 8 << 20
@@ -39,7 +40,10 @@ def cut_evenly(count: int, row_bytes: int) -> Numbers:
 
 def distinct(shards: Numbers) -> Numbers:
     """Each once, in the order in which they first come."""
-    return shards[np.sort(np.unique(shards, return_index=True)[1])]
+    firsts = np.full(shards.max(initial=0) + 1, len(shards))
+    np.minimum.at(firsts, shards, np.arange(len(shards)))
+    found: Numbers = shards[np.sort(firsts[firsts < len(shards)])]
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,7 @@ class Layout:
     def count(self) -> int:
         return int(self.bounds[-1])
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return int(self.sizes.sum())
 
@@ -84,7 +88,7 @@ class Layout:
         return np.array([[start, stop]], np.int64)
 
     def shards_of(self, records: Numbers) -> Numbers:
-        return np.searchsorted(self.bounds, records, side="right") - 1
+        return located(self.bounds, records)
 
     def spans_of(self, shards: Numbers) -> Numbers:
         return np.stack([self.bounds[shards], self.bounds[shards + 1]], axis=1)

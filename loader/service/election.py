@@ -204,5 +204,7 @@ def _quiet_environment() -> dict[str, str]:
         "RAY_task_events_report_interval_ms": "0",
         "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
         "RAY_worker_niceness": "0",
+        # Or replies pile up for a second, and each new one has to fault in fresh pages of the store.
+        "RAY_free_objects_period_milliseconds": "0",
         "OMP_NUM_THREADS": "1",
     }

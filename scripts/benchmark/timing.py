@@ -19,7 +19,7 @@ CORES = len(os.sched_getaffinity(0))
 
 _BATCH_SIZES = {"photos": PHOTO_BATCH_SIZE, "table": 4096}
 _ROW_SHAPES = {"pixels": [3, 32, 32], "photos": [3, PHOTO_SIDE, PHOTO_SIDE]}
-_LEAST_SECONDS = 3.0
+_WARM_SECONDS, _LEAST_SECONDS = 2.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def machine_cpu_seconds() -> float:
 
 
 def report(job: Job, batches: Iterator[Any]) -> None:
-    """Print the `Figures` of whole epochs, for some seconds, after a first one that is not timed.
+    """Print the `Figures` of whole epochs, for some seconds, after some that are not timed.
 
     `batches` gives each step's real rows as a NumPy array, through all the epochs; or for photos, the
     pictures
@@ -67,6 +67,8 @@ def report(job: Job, batches: Iterator[Any]) -> None:
     waits: list[float] = []
     values = _first_values(job, batches, waits)
     _consume_epoch(job, values)
+    while time.time() < job.launched_at + waits[0] + _WARM_SECONDS:
+        _consume_epoch(job, values)
     first_batch, epochs = waits[0], 0
     waits.clear()
     cpu, own_cpu, started = machine_cpu_seconds(), time.process_time(), time.perf_counter()

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from workers.columns import Numbers, offsets_of
+from workers.columns import Numbers, located, offsets_of
 from workers.content import Content
 from workers.errors import DataError, FileError, RowError
 from workers.files import OpenFile, Stamp, open_file
@@ -36,7 +36,7 @@ class CatalogFiles:
         self._lock = threading.Lock()
 
     def files_of(self, records: Numbers) -> Numbers:
-        return np.searchsorted(self.starts, records, side="right") - 1
+        return located(self.starts, records)
 
     def file_of(self, record: int) -> int:
         return int(np.searchsorted(self.starts, record, side="right")) - 1

@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from workers.buffers import Memory
-from workers.columns import Column, Numbers
+from workers.columns import Column, Numbers, located
 from workers.content import Content, is_on_disk
 from workers.effort import storage_reads
 from workers.errors import DataError, RowError
@@ -96,7 +94,7 @@ class HeldFrames(Frames):
         for place, number in enumerate(numbers):
             table.attach(place, *held[number])
         firsts = self._layout.bounds[numbers]
-        places = np.searchsorted(firsts, records, side="right") - 1
+        places = located(firsts, records)
         return [
             Column(*arrays) for arrays in table.decode(kernel, places, records - firsts[places], lent, False)
         ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.buffers import Allocate, fresh
-from workers.columns import Numbers
+from workers.columns import Numbers, located
 from workers.conform import Stored
 from workers.content import Content
 from workers.errors import ConfigError, DataError, RowError
@@ -16,6 +16,7 @@ from workers.formats.base import ConformingReader, Reader
 from workers.formats.catalog_files import CatalogFiles
 from workers.formats.held_shards import Claim, HeldShards
 from workers.formats.mapped_files import MappedFiles
+from workers.formats.row_major import RowMajor, row_major, take_together
 from workers.inference import check_sources, infer_schema, spread, with_step_lengths
 from workers.messages import Index, Schema, Selection
 from workers.parts import ABSENT, Part, common_type, take
@@ -29,6 +30,12 @@ class Block(NamedTuple):
 
     first: int
     parts: dict[str, Part]
+    moved: RowMajor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        places, size = (self.moved.places, self.moved.data.nbytes) if self.moved else ({}, 0)
+        return size + sum(part.nbytes for name, part in self.parts.items() if name not in places)
 
 
 class Rows(NamedTuple):
@@ -40,7 +47,7 @@ class Rows(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for block in self.blocks for part in block.parts.values())
+        return sum(block.nbytes for block in self.blocks)
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,10 @@ class TableContainer:
     index: Callable[[Content], Index]
     load: Callable[[Content, Index, range, frozenset[str]], Rows]
 
+    def load_to_hold(self, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+        rows = self.load(content, index, records, wanted)
+        return rows._replace(blocks=[Block(block.first, *row_major(block.parts)) for block in rows.blocks])
+
     def reader(self, files: CatalogFiles) -> Reader:
         return TableReader(self, files)
 
@@ -60,7 +71,7 @@ class TableReader(ConformingReader):
     def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
-        self._shards = HeldShards(files, container.load) if files.catalog.is_held else None
+        self._shards = HeldShards(files, container.load_to_hold) if files.catalog.is_held else None
         whole_files: dict[int, Rows] = {}
 
         def attach(number: int, content: Content, index: Index) -> None:
@@ -165,10 +176,13 @@ def _taken(
 ) -> dict[str, Stored]:
     blocks = [block for _, rows in loaded for block in rows.blocks]
     firsts = np.array([start + block.first for start, rows in loaded for block in rows.blocks], np.int64)
-    sources = np.searchsorted(firsts, records, side="right") - 1
+    sources = located(firsts, records)
     rows = records - firsts[sources]
+    unshaped = {name: item_type for name, item_type in types.items() if name not in shaped}
+    together = take_together([block.moved for block in blocks], sources, rows, unshaped, allocate)
     return {
-        name: take(
+        name: together.get(name)
+        or take(
             name,
             [block.parts.get(name, ABSENT) for block in blocks],
             sources,

@@ -23,6 +23,7 @@ inline void require(bool holds, const char* message) {
   if (!holds) throw nb::value_error(message);
 }
 
+void bind_arrays(nb::module_& m);
 void bind_pictures(nb::module_& m);
 
 }  // namespace shardloader

@@ -1,6 +1,5 @@
 // The Python binding: checks arguments, releases the GIL and calls a kernel.
 // stubs/_shardloader_native.pyi documents it.
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,9 +9,7 @@
 #include "binding.h"
 #include "crc32c.h"
 #include "lines.h"
-#include "packing.h"
 #include "payloads.h"
-#include "permutation.h"
 #include "protobuf.h"
 #include "records.h"
 #include "tar.h"
@@ -253,57 +250,7 @@ void bind_files(nb::module_& m) {
       .def("decode", &FileTable::decode);
 }
 
-void bind_arrays(nb::module_& m) {
-  m.def(
-      "pad",
-      [](const Input<uint8_t>& values, const Input<int64_t, 2>& row_shapes, const std::vector<size_t>& shape,
-         const Input<uint8_t>& fill, const InOut<uint8_t>& out, bool on_left) {
-        require(row_shapes.shape(1) == shape.size(), "row shapes and the padded shape differ in rank");
-        pad(bytes_of(values), row_shapes.data(), row_shapes.shape(0), shape, bytes_of(fill), on_left,
-            {out.data(), out.size()});
-      },
-      "values"_a, "row_shapes"_a, "shape"_a, "fill"_a, "out"_a.noconvert(), "on_left"_a = false, WithoutGil());
-  m.def(
-      "gather",
-      [](const std::vector<Input<uint8_t>>& sources, const Input<int64_t>& numbers, const Input<int64_t>& starts,
-         const Input<int64_t>& sizes, const InOut<uint8_t>& out) {
-        require(numbers.size() == starts.size() && starts.size() == sizes.size(), "the ranges differ in length");
-        std::vector<Bytes> views;
-        for (const auto& source : sources) views.push_back(bytes_of(source));
-        gather(views, numbers.data(), starts.data(), sizes.data(), sizes.size(), {out.data(), out.size()});
-      },
-      "sources"_a, "source_numbers"_a, "starts"_a, "sizes"_a, "out"_a.noconvert(), WithoutGil());
-  m.def(
-      "permute",
-      [](const InOut<int64_t>& positions, uint64_t size, const RoundKeys& keys) {
-        permute(positions.data(), positions.size(), size, keys);
-      },
-      "positions"_a.noconvert(), "size"_a, "keys"_a, WithoutGil());
-  m.def(
-      "permute_each",
-      [](const InOut<int64_t>& positions, const Input<int64_t>& sizes, const Input<uint64_t>& keys) {
-        require(positions.size() == sizes.size() && sizes.size() == keys.size(), "the arrays differ in length");
-        permute_each(positions.data(), sizes.data(), keys.data(), positions.size());
-      },
-      "positions"_a.noconvert(), "sizes"_a, "keys"_a, WithoutGil());
-  m.def(
-      "best_fit",
-      [](const Input<int64_t>& sizes, int64_t capacity, const InOut<int64_t>& bins) {
-        require(sizes.size() == bins.size(), "each size needs a place for its bin");
-        return best_fit(sizes.data(), sizes.size(), capacity, bins.data());
-      },
-      "sizes"_a, "capacity"_a, "bins"_a.noconvert(), WithoutGil());
-  m.def(
-      "number_segments",
-      [](const Input<int64_t, 2>& sizes, const InOut<int32_t, 2>& ids, const InOut<int32_t, 2>& positions) {
-        require(sizes.shape(0) == ids.shape(0) && ids.shape(0) == positions.shape(0) &&
-                    ids.shape(1) == positions.shape(1), "the shapes differ");
-        for (size_t row = 0, length = ids.shape(1); row < ids.shape(0); ++row) {
-          number_segments(sizes.data() + row * sizes.shape(1), sizes.shape(1), length, ids.data() + row * length,
-                          positions.data() + row * length);
-        }
-      },
-      "sizes"_a, "ids"_a.noconvert(), "positions"_a.noconvert(), WithoutGil());
+void bind_buffers(nb::module_& m) {
   m.def("split_strings", &split_strings);
   m.def("dlpack_capsule", &dlpack_capsule, "memory"_a.noconvert(), "code"_a, "width"_a);
 }
@@ -315,6 +262,7 @@ NB_MODULE(_shardloader_native, m) {
   bind_faults(m);
   bind_decoders(m);
   bind_files(m);
+  bind_buffers(m);
   bind_arrays(m);
   bind_pictures(m);
 }

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "varints.h"
 #include "wire.h"
 
 namespace shardloader {
@@ -60,10 +61,11 @@ T unzigzag(T value) {
 }
 
 template <typename Convert>
-void add_varints(wire::Reader& in, bool packed, Column& column, Convert convert) {
+void add_varints(wire::Reader& in, bool packed, Column& column, bool is_plain, Convert convert) {
   if (!packed) return column.add_number(convert(in.varint()));
   constexpr size_t kWidth = sizeof(convert(0));
-  for (wire::PackedVarints varints(in.delimited()); !varints.done();) {
+  const Bytes rest = is_plain ? add_short_varints(in.delimited(), column) : in.delimited();
+  for (wire::PackedVarints varints(rest); !varints.done();) {
     const size_t size = varints.open_window() * kWidth;
     uint8_t* out = column.values.reserve(size);
     varints.read_window([&](uint64_t varint) {
@@ -78,15 +80,15 @@ void add_varints(wire::Reader& in, bool packed, Column& column, Convert convert)
 void add_values(Encoding encoding, wire::Reader& in, bool packed, Column& column) {
   switch (encoding) {
     case Encoding::kBool:
-      return add_varints(in, packed, column, [](uint64_t v) { return static_cast<uint8_t>(v != 0); });
+      return add_varints(in, packed, column, false, [](uint64_t v) { return static_cast<uint8_t>(v != 0); });
     case Encoding::kVarint32:
-      return add_varints(in, packed, column, [](uint64_t v) { return static_cast<uint32_t>(v); });
+      return add_varints(in, packed, column, true, [](uint64_t v) { return static_cast<uint32_t>(v); });
     case Encoding::kVarint64:
-      return add_varints(in, packed, column, [](uint64_t v) { return v; });
+      return add_varints(in, packed, column, true, [](uint64_t v) { return v; });
     case Encoding::kZigzag32:
-      return add_varints(in, packed, column, [](uint64_t v) { return unzigzag(static_cast<uint32_t>(v)); });
+      return add_varints(in, packed, column, false, [](uint64_t v) { return unzigzag(static_cast<uint32_t>(v)); });
     case Encoding::kZigzag64:
-      return add_varints(in, packed, column, [](uint64_t v) { return unzigzag(v); });
+      return add_varints(in, packed, column, false, [](uint64_t v) { return unzigzag(v); });
     case Encoding::kFixed32:
     case Encoding::kFixed64: {
       const Bytes numbers = packed ? in.delimited() : in.take(column.width);

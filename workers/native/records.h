@@ -48,7 +48,7 @@ class Records {
 
  private:
   // Shuffled records are far apart, which the CPU's own prefetcher cannot foresee.
-  static constexpr size_t kLookAhead = 2, kPrefetchBytes = 1024, kCacheLine = 64;
+  static constexpr size_t kLookAhead = 4, kPrefetchBytes = 512, kCacheLine = 64;
 
   static void prefetch(Bytes frame) {
     const size_t size = std::min(frame.size, kPrefetchBytes);
