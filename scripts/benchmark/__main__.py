@@ -19,7 +19,7 @@ from benchmark.with_shardloader import VARIANTS
 from benchmark.workloads import WORKLOADS
 
 OURS = "Shardloader"
-TFDATA_VARIANTS = ("file by file", "interleave", "parallel interleave")
+TFDATA_VARIANTS = ("file by file", "parallel interleave")
 _SETTLING_SECONDS, _POLL_SECONDS = 1.0, 0.1
 
 

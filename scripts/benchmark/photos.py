@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmark.workloads import FILES, write_examples
 
-RECORDS = 8000
+RECORDS = 4096
 _MADE = 200
 
 

@@ -35,8 +35,8 @@ class Outcome(NamedTuple):
 
 def _train(loader: Loader, begins_at: float | None) -> Outcome:
     """After an epoch that isn't timed; or, so that trainers compete throughout, from a set time."""
-    with loader:
-        Loader(Dataset.from_arrays([0]), 1)._engine.try_workers()
+    with loader, Loader(Dataset.from_arrays([0]), 1) as attaching:
+        attaching._engine.try_workers()
         started = time.perf_counter()
         len(loader)
         indexing = time.perf_counter() - started

@@ -57,8 +57,6 @@ def main() -> None:
         records = files.interleave(
             tf.data.TFRecordDataset, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False
         )
-    elif job.variant == "interleave":
-        records = files.interleave(tf.data.TFRecordDataset, block_length=16)
     else:
         records = tf.data.TFRecordDataset(files)
     if job.workload == "photos":
