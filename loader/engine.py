@@ -184,7 +184,7 @@ class Engine:
         # ask for.
         lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
         pacing = Pacing(settings.prefetch_bytes, pool.size, planner.usual_reads, schema.row_bytes, lead)
-        self._watch.is_cramped = lambda: pacing.depth * pacing.parts < pacing.workers
+        self._watch.is_cramped = lambda: pacing.is_cramped
         new_fetcher = functools.partial(Fetcher, source, planner, pool, pacing, settings, reach)
         self._feed = Feed(new_fetcher, planner, pool, self._assembler(), pacing, self._stats)
         return self._feed

@@ -51,6 +51,11 @@ class Pacing:
         return max(1, min(self.workers // self.depth, self._step_rows)) if self._lead is None else 1
 
     @property
+    def is_cramped(self) -> bool:
+        """Whether the budget leaves some workers with nothing to do."""
+        return self.depth * self.parts * self._ways < self.workers
+
+    @property
     def _ways(self) -> int:
         return 1 if self._lead is None else max(self.workers, 1)
 

@@ -9,7 +9,7 @@ PHASES = ("read", "decode", "pictures", "transform", "transport")
 
 @dataclass(slots=True)
 class Effort:
-    """Of one request, or many. docs/performance.md says what each means."""
+    """Of one request, or many. docs/tuning.md says what each means."""
 
     read_seconds: float = 0.0
     decode_seconds: float = 0.0

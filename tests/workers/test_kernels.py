@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workers.buffers import fresh
-from workers.columns import Column, gather, offsets_of
+from workers.columns import Column, gather, located, offsets_of
 from workers.native import kernels
 
 
@@ -115,3 +115,59 @@ def test_an_inconsistent_message_table_is_refused(target):
     node = kernels.Node([kernels.Rule(1, kernels.Encoding.FIXED64, False, **target)], [])
     with pytest.raises(ValueError):
         kernels.MessageDecoder([4], [node], [], [])
+
+
+@given(st.lists(st.integers(-5, 40)), st.lists(st.integers(-9, 50), max_size=150))
+def test_locate_agrees_with_numpy(bounds, values):
+    bounds, values = np.array(sorted(bounds), np.int64), np.array(values, np.int64)
+    assert located(bounds, values).tolist() == (np.searchsorted(bounds, values, side="right") - 1).tolist()
+
+
+def test_rows_are_taken_alike_from_columns_and_from_their_interleaving():
+    random, widths, counts = np.random.default_rng(0), [8, 1, 4, 12], [70, 1, 1300]
+    tables = [[random.integers(0, 256, (count, width), np.uint8) for width in widths] for count in counts]
+    sources = random.integers(0, 3, 2500)
+    rows = random.integers(0, np.array(counts)[sources])
+    expected = [
+        np.concatenate(column)[offsets_of(np.array(counts))[sources] + rows]
+        for column in zip(*tables, strict=True)
+    ]
+
+    by_column, by_row = ([fresh(len(rows) * width) for width in widths] for _ in "ab")
+    flat = [[column.ravel() for column in table] for table in tables]
+    kernels.take_columns(list(zip(*flat, strict=True)), widths, sources, rows, by_column)
+    interleaved = [fresh(count * sum(widths)) for count in counts]
+    for table, count, out in zip(flat, counts, interleaved, strict=True):
+        kernels.interleave(table, count, out)
+    kernels.take_rows(interleaved, sum(widths), sources, rows, [0, 8, 9, 13], widths, by_row)
+    for outs in (by_column, by_row):
+        assert [out.tobytes() for out in outs] == [column.tobytes() for column in expected]
+
+
+@pytest.mark.parametrize(("source", "row", "size"), [(1, 0, 4), (-1, 0, 4), (0, 2, 4), (0, -1, 4), (0, 0, 8)])
+def test_rows_that_are_not_there_are_refused(source, row, size):
+    where = np.array([source]), np.array([row])
+    with pytest.raises(ValueError):
+        kernels.take_rows([fresh(11)], 4, *where, [0], [4], [fresh(size)])
+    with pytest.raises(ValueError):
+        kernels.take_columns([[fresh(11)]], [4], *where, [fresh(size)])
+
+
+@given(st.lists(st.integers(1, 20), max_size=60))
+def test_best_fit_puts_each_in_the_fullest_bin_with_room(sizes):
+    rooms, expected = [], []
+    for size in sizes:
+        _, number = min(((room, n) for n, room in enumerate(rooms) if room >= size), default=(20, len(rooms)))
+        rooms += [20] * (number == len(rooms))
+        rooms[number] -= size
+        expected.append(number)
+    bins = np.empty(len(sizes), np.int64)
+    assert (kernels.best_fit(np.array(sizes, np.int64), 20, bins), bins.tolist()) == (len(rooms), expected)
+
+
+def test_what_overflows_a_packed_row_is_refused():
+    with pytest.raises(ValueError):
+        kernels.best_fit(np.array([21]), 20, np.empty(1, np.int64))
+    for sizes in ([3, 2], [-1, 1]):
+        with pytest.raises(ValueError):
+            kernels.number_segments(np.array([sizes]), *np.empty((2, 1, 4), np.int32))

@@ -232,6 +232,22 @@ def test_packed_varints_decode_at_every_length_around_the_window():
     assert [native_row(column, i, "i8") for i in range(len(rows))] == rows
 
 
+@pytest.mark.parametrize("kind", ["int32", "int64"])
+def test_long_lists_of_short_varints_decode_whatever_longer_ones_are_among_them(everything, kind):
+    rng, table = random.Random(0), MessageTable(everything.DESCRIPTOR)
+    number, field = table.values(f"many_{kind}"), everything.DESCRIPTOR.fields_by_name[f"many_{kind}"].number
+    rows = [[rng.getrandbits(rng.choice([0, 7, 8, 14, 21, 28])) for _ in range(n)] for n in range(0, 1500, 7)]
+    for row in rows[1::3]:
+        row[rng.randrange(len(row))] = rng.choice([2**28, 2**31 - 1, -1])
+    bodies = [b"".join(varint(value % 2**64) for value in row) for row in rows]
+    payloads = [varint(field << 3 | 2) + varint(len(body)) + body for body in (*bodies, bodies[-1] + b"\x80")]
+    column = decode(table.build(), payloads[:-1])[number]
+    assert column.values.view(DTYPES[kind]).tolist() == [value for row in rows for value in row]
+    assert column.counts.tolist() == list(map(len, rows))
+    with pytest.raises(kernels.Fault):
+        decode(table.build(), payloads[-1:])
+
+
 def test_endlessly_nested_groups_do_not_overflow_the_stack():
     with pytest.raises(kernels.Fault):
         decode(MessageTable(message_class("Example").DESCRIPTOR).build(), [b"\x7b" * 1_000_000])

@@ -24,6 +24,20 @@ def order_of(callers, first):
     return served
 
 
+def test_a_call_knows_how_long_it_waited_for_other_callers_and_not_for_its_own():
+    turns, all_wait, first = Turns(), threading.Event(), Caller("job", "first")
+    with ThreadPoolExecutor(3) as threads:
+        threads.submit(turns.take, first, "read", lambda: (all_wait.wait(), time.sleep(0.2)))
+        eventually(lambda: turns.current)
+        own, other = (
+            threads.submit(turns.take, caller, "read", lambda: turns.current.behind_others)
+            for caller in (first, Caller("job", "second"))
+        )
+        eventually(lambda: turns.waiting == 2)
+        all_wait.set()
+    assert own.result() < 0.2 <= other.result()
+
+
 def test_a_job_with_many_ranks_does_not_crowd_out_one_that_came_later():
     crowd, late = [Caller("large", f"rank {rank}") for rank in range(4)], [Caller("small", "only")] * 2
     assert order_of(crowd + late, first=crowd[0])[:2] == late

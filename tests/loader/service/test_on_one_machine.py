@@ -71,6 +71,22 @@ def test_killed_frozen_and_hung_workers_are_replaced_and_their_places_reported(s
     service.scale(2)
 
 
+def test_status_keeps_showing_where_the_time_goes_until_it_is_interrupted(service, cleanup):
+    trainer = cleanup(service.remote())
+    trainer.do("data = Dataset.from_arrays(range(99)).map(lambda record: time.sleep(0.01) or record)")
+    trainer.do("loader = Loader(data, 4, service=name, name='slow'); list(loader)", name=NAME)
+    eventually(lambda: any(each["bottleneck"] == "transform" for each in service.status()["trainers"]))
+    eventually(lambda: sum(each["transform_seconds"] for each in service.status()["workers"]) > 0.99)
+    watcher = start([sys.executable, "-m", "loader", "status", NAME, "--watch"])
+    try:
+        verdicts = (line for line in watcher.stdout if line.startswith("slow, rank 0: The trainer waits"))
+        assert all("busy in your map" in next(verdicts) for _ in range(2))
+    finally:
+        watcher.send_signal(signal.SIGINT)
+        errors = watcher.communicate(timeout=30)[1]
+    assert "Traceback" not in errors
+
+
 def test_a_straggler_is_given_little_of_the_work_until_it_recovers(service, stream, folder):
     def calls():
         return [worker["calls"] for worker in service.status()["workers"]]
