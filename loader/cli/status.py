@@ -29,7 +29,7 @@ def print_status(status: dict[str, Any]) -> None:
         ("name", "rank", "waiting", "bottleneck", "retries", "skipped", "padding"),
     )
     if (starved := max(trainers, key=lambda each: each["wait_share"], default=None)) and starved["verdict"]:
-        print(printable(f"\n{starved['name']}, rank {starved['rank']}: {starved['verdict']}"))
+        print("\n" + printable(f"{starved['name']}, rank {starved['rank']}: {starved['verdict']}"))
     if not trainers:
         print("\nNo trainers.")
     for replacement in (Replacement(**entry) for entry in status["replaced"][-_REPLACEMENTS_SHOWN:]):

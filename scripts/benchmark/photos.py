@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmark.workloads import FILES, write_examples
 
-RECORDS = 4096
+RECORDS = 8000
 _MADE = 200
 
 

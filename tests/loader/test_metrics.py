@@ -16,8 +16,11 @@ SCRAPE = """
 import ray, re, urllib.request
 def scrape(*wanted):
     (node,) = ray.nodes()
+    token = open(os.path.expanduser("~/.ray/auth_token")).read().strip()
+    url = f"http://127.0.0.1:{node['MetricsExportPort']}/metrics"
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
     try:
-        text = urllib.request.urlopen(f"http://127.0.0.1:{node['MetricsExportPort']}/metrics").read().decode()
+        text = urllib.request.urlopen(request).read().decode()
     except OSError:
         return None
     return all(re.search(each, text) for each in wanted) and text
