@@ -38,8 +38,7 @@ class Batch(MutableMapping[str, Any]):
     fewer, and there are also:
 
     segment_ids, positions: (rows, length) int32. Each item's segment in its row, from 1, and its place in
-    that,
-        from 0. Both are 0 in the padding.
+        that, from 0. Both are 0 in the padding.
     segment_offsets: (rows, segments). Where in its record each segment starts.
     cu_seqlens, max_seqlen: the int32 bounds of the sequences in the rows laid end to end, and the longest. A
         row's padding counts as one.

@@ -1,9 +1,8 @@
 """The planner of `Buckets`: the plain one, with stretches of its stream sorted by length.
 
 The records of some steps are sorted, cut into steps, and those steps are shuffled. That depends on the size
-of
-a step, so the position says how the stretch under way was cut. At another size what is left of it is sorted
-again. Carried records and an epoch's remainder stay as they are, so what is left out is a fair sample.
+of a step, so the position says how the stretch under way was cut. At another size what is left of it is
+sorted again. Carried records and an epoch's remainder stay as they are, so what is left out is a fair sample.
 """
 
 import dataclasses

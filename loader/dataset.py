@@ -1,13 +1,13 @@
 """`Dataset`: files, and the fields to read from their records."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self, TypeAlias, get_args
 
 import numpy as np
 
 from loader.array_source import ArraySource
 from loader.blend_sources import BlendSource, MixSource, Until
+from loader.dataset_arguments import checked_function, declared_fields, named_fields, version_text
 from loader.derived_sources import MappedSource, PictureSource
 from loader.file_source import FileSource
 from loader.interop import columns_of
@@ -65,7 +65,7 @@ class Dataset:
             raise ConfigError(
                 f"format is {format!r}, but message= says what the records hold. Give {container!r}."
             )
-        named, images = _named_fields(fields)
+        named, images = named_fields(fields)
         selection = Selection(message_type(message, descriptors) if is_own else payload, named)
         paths, container = find_files(files, filesystem, container)
         if is_own and container:
@@ -83,7 +83,7 @@ class Dataset:
         Ray's shared memory, once.
         """
         named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
-        selected, images = _named_fields(fields)
+        selected, images = named_fields(fields)
         return cls._of(_with_pictures(ArraySource(named, Selection(None, selected)), images))
 
     @classmethod
@@ -162,8 +162,8 @@ class Dataset:
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
         if on_error not in get_args(OnError):
             raise ConfigError(f"on_error is {on_error!r}. {suggest(on_error, get_args(OnError))}")
-        code = packed(Sieve(_function("filter", fn)))
-        choice = Passing(code, names and tuple(names), _version(version), on_error == "skip")
+        code = packed(Sieve(checked_function("filter", fn)))
+        choice = Passing(code, names and tuple(names), version_text(version), on_error == "skip")
         return self._of(SubsetSource(_unmixed("filter", self), choice))
 
     def map(
@@ -183,8 +183,10 @@ class Dataset:
         version: names what `fn` does, so change it when that changes. Batching by the length of a result
             needs one, to cache the lengths under. A state saved with another is refused.
         """
-        code = packed(_function("map", fn))
-        return self._of(MappedSource(self._source, code, False, _declared(fields), _version(version)))
+        code = packed(checked_function("map", fn))
+        return self._of(
+            MappedSource(self._source, code, False, declared_fields(fields), version_text(version))
+        )
 
     def map_batches(
         self,
@@ -198,8 +200,10 @@ class Dataset:
         It gets an array for each field of fixed shape and a list for the others, and returns the same.
         `fn(rows, rngs)` also gets a generator for each row.
         """
-        code = packed(_function("map", fn))
-        return self._of(MappedSource(self._source, code, True, _declared(fields), _version(version)))
+        code = packed(checked_function("map", fn))
+        return self._of(
+            MappedSource(self._source, code, True, declared_fields(fields), version_text(version))
+        )
 
     @classmethod
     def _of(cls, source: Source) -> Self:
@@ -265,56 +269,5 @@ def _unmixed(method: str, dataset: Dataset) -> Source:
     return dataset._source
 
 
-def _function(method: str, given: Callable[..., Any]) -> Callable[..., Any]:
-    if not callable(given):
-        raise ConfigError(
-            f"{method} was given {given!r:.80}. Give a function, or a class whose instances are one."
-        )
-    return given
-
-
-def _version(given: object) -> str | None:
-    if not (given is None or is_integer(given) or (isinstance(given, str) and given)):
-        raise ConfigError(f"version is {given!r:.80}. Give some text or a whole number, such as 'gpt2-1'.")
-    return None if given is None else str(given)
-
-
 def _with_pictures(source: Source, images: dict[str, Image]) -> Source:
     return PictureSource(source, images) if images else source
-
-
-def _declared(fields: Mapping[str, Field] | None) -> dict[str, Field]:
-    is_sound = isinstance(fields, Mapping) and all(
-        isinstance(field, Field) and field.source in (None, name) for name, field in fields.items()
-    )
-    if fields is not None and not is_sound:
-        raise ConfigError("fields must be a dict from the name of each result to a Field with no source.")
-    return {name: replace(field, source=name) for name, field in (fields or {}).items()}
-
-
-def _named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Image]]:
-    """What to read from the records, and which of that to decode as pictures."""
-    if fields is None:
-        return None, {}
-    if isinstance(fields, str):
-        fields = [fields]
-    if isinstance(fields, Mapping):
-        pairs = list(fields.items())
-    elif isinstance(fields, Iterable):
-        pairs = [(name, name) for name in fields]
-    else:
-        pairs = [(fields, fields)]
-    if not pairs:
-        raise ConfigError("fields is empty. Name the fields to read, or leave it out to read all.")
-    named, images = {}, {}
-    for name, given in pairs:
-        if not isinstance(name, str) or not isinstance(given, str | Field | Image):
-            raise ConfigError(
-                f"fields has {given if isinstance(name, str) else name!r}. Give a list of names, or a dict "
-                "from each output name to a source name, a Field or an Image."
-            )
-        if isinstance(given, Image):
-            images[name], given = given, given.source or name
-        field = Field(given) if isinstance(given, str) else given
-        named[name] = replace(field, source=name) if field.source is None else field
-    return named, images

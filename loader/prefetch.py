@@ -85,8 +85,7 @@ class Prefetcher:
                         return
                     self._ready.append(delivery)
                     self._ready_bytes += delivery.nbytes
-                    # Waking a trainer that is waiting costs as much as a small batch, so it gets a few at
-                    # once.
+                    # Waking a waiting trainer costs as much as a small batch, so it gets a few at once.
                     is_full, now = self._holds(1.0), time.perf_counter()
                     if is_full or delivery.ends_run or now > woken_at + _BURST_SECONDS:
                         self._changed.notify()

@@ -61,8 +61,7 @@ def report(job: Job, batches: Iterator[Any]) -> None:
     """Print the `Figures` of whole epochs, for some seconds, after some that are not timed.
 
     `batches` gives each step's real rows as a NumPy array, through all the epochs; or for photos, the
-    pictures
-    and their labels. One may run on from an epoch into the next.
+    pictures and their labels. One may run on from an epoch into the next.
     """
     waits: list[float] = []
     values = _first_values(job, batches, waits)

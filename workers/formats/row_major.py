@@ -1,6 +1,4 @@
-"""Keeps a table's narrow columns row by row, so that a shuffled row costs a few cache misses, not one a
-column.
-"""
+"""Keeps a table's narrow columns row by row, so that a shuffled row costs few cache misses."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,3 +1,1 @@
-"""The steps from files to a dataset's records: reading, joining, selecting, decoding pictures and the user's
-maps.
-"""
+"""The steps from files to a dataset's records: reading, joining, selecting, pictures and users' maps."""
