@@ -13,20 +13,20 @@ _STARVED, _WORTH_A_WARNING, _OCCUPIED = 0.05, 0.25, 0.6
 
 _CAUSES = {
     "read": (
-        "the workers are waiting for storage, or unpacking shards",
+        "{workers} waiting for storage, or unpacking shards",
         "Raise workers= for more reads at once, keep the files nearer, or raise shuffle_window= so that "
         "more of them stay in memory.",
     ),
     "decode": (
-        "the workers are busy decoding records",
+        "{workers} busy decoding records",
         "Raise workers= if there are cores to spare, or read fewer fields=.",
     ),
     "pictures": (
-        "the workers are busy decoding pictures",
+        "{workers} busy decoding pictures",
         "Set cache= to keep them decoded, or raise workers=.",
     ),
     "transform": (
-        "the workers are busy in your map",
+        "{workers} busy in your map",
         "Raise workers=, or make the function quicker, as with map_batches.",
     ),
     "transport": (
@@ -39,6 +39,10 @@ _CAUSES = {
         "Pad less with batching=, leave out text that isn't needed with fields=, or raise batch_size.",
     ),
     "sharing": ("the workers are busy with other loaders", "Add workers, with `loader scale` or workers=."),
+    "retries": (
+        "workers were lost or fell behind, and requests had to be sent again",
+        "See stats()['replaced'].",
+    ),
     "prefetch": ("too few batches fit in the prefetch budget to keep the workers busy", "Raise prefetch=."),
 }
 
@@ -83,11 +87,10 @@ class Watch:
             )
         bottleneck = self._bottleneck(spent)
         cause, remedy = _CAUSES[bottleneck]
-        if not self._stats.workers:
-            cause, remedy = (
-                f"with workers=0 it does their work, and {cause}",
-                f"Leave out workers=0. {remedy}",
-            )
+        cause = cause.format(
+            workers="the workers are" if self._stats.workers else "with workers=0 it is itself"
+        )
+        remedy = remedy if self._stats.workers else f"Leave out workers=0. {remedy}"
         return Verdict(share, bottleneck, f"{waiting}: {cause}. {remedy}")
 
     def _bottleneck(self, spent: dict[str, float]) -> str:
@@ -102,6 +105,8 @@ class Watch:
             return busiest
         if spent["queued"] / room > busy:
             return "sharing"
+        if spent["retries"]:
+            return "retries"
         if self.is_cramped():
             return "prefetch"
         return busiest if busy > _OCCUPIED / 2 else "transport"
@@ -109,4 +114,5 @@ class Watch:
     def _totals(self) -> dict[str, float]:
         stats, effort = self._stats, self._stats.effort
         own = {"time": self._latest, "wait": stats.wait_seconds, "assembly": stats.assembly_seconds}
+        own["retries"] = stats.retries
         return own | {phase: effort.seconds(phase) for phase in (*PHASES, "queued")}

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import ray
+from ray.util.metrics import Counter
 
 from workers.activity import long_activity
 from workers.apart import read_apart
@@ -72,7 +73,7 @@ class Actor:
         self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._effort = Effort()
         self._exporter = Exporter(
-            "worker", worker=ray.get_runtime_context().get_actor_name() or str(self._where)
+            Counter, "worker", worker=ray.get_runtime_context().get_actor_name() or str(self._where)
         )
         self._returned = threading.local()
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()

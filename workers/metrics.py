@@ -6,9 +6,10 @@ from typing import Any
 
 
 class Exporter:
-    """For one set of labels. Ray must be connected."""
+    """For one set of labels. `counter_class` is Ray's, which must be connected."""
 
-    def __init__(self, prefix: str, **labels: str) -> None:
+    def __init__(self, counter_class: Any, prefix: str, **labels: str) -> None:
+        self._counter_class = counter_class
         self._prefix = prefix
         self._labels = labels
         self._sent: dict[str, float] = {}
@@ -16,12 +17,13 @@ class Exporter:
     def export(self, totals: Mapping[str, float]) -> None:
         for name, total in totals.items():
             if (more := total - self._sent.get(name, 0)) > 0:
-                _counter(f"shardloader_{self._prefix}_{name}", tuple(self._labels)).inc(more, self._labels)
+                counter = _counter(
+                    self._counter_class, f"shardloader_{self._prefix}_{name}", tuple(self._labels)
+                )
+                counter.inc(more, self._labels)
                 self._sent[name] = total
 
 
 @functools.cache
-def _counter(name: str, labels: tuple[str, ...]) -> Any:
-    from ray.util.metrics import Counter
-
-    return Counter(name, name.replace("_", " "), labels)
+def _counter(counter_class: Any, name: str, labels: tuple[str, ...]) -> Any:
+    return counter_class(name, name.replace("_", " "), labels)

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 import ray
+from ray.util.metrics import Counter
 
 from loader.service.desk import Desk, UnansweredError
 from loader.service.reports import CheckIn, Reply, Roll, Terms
@@ -164,7 +165,7 @@ class Crew:
                 for leases in filter(None, (ticket.leases for ticket in tickets)):
                     leases.renew()
                 for ticket in tickets:
-                    ticket.export_metrics()
+                    ticket.export_metrics(Counter)
                 self._reply = self.desk.ask("check_in", check_in, seconds=_ANSWER_SECONDS)
             except LoaderError as error:
                 self.trouble = error.with_traceback(None)

@@ -47,10 +47,10 @@ class Ticket:
             self.name, self.job, rank, world_size, self.files, stats.batches, self.terms, figures
         )
 
-    def export_metrics(self) -> None:
+    def export_metrics(self, counter_class: type) -> None:
         """From when its labels are known."""
         if self.seat:
             self._exporter = self._exporter or Exporter(
-                "trainer", loader=self.name, job=self.job or "", rank=str(self.seat.rank)
+                counter_class, "trainer", loader=self.name, job=self.job or "", rank=str(self.seat.rank)
             )
             self._exporter.export(self.stats.counters())

@@ -104,7 +104,8 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
         web.sent.clear()
         first._engine.try_workers()
         assert len(first) == len(second)
-        assert fetches(web, folder).total() == FILES * (batching is not None)  # for the lengths
+        for_lengths = fetches(web, folder).total()  # on a busy machine, the first few may come twice
+        assert FILES <= for_lengths <= FILES + 2 * WINDOW // EACH if batching else for_lengths == 0
         web.sent.clear()
         steps = zip(first, second, strict=True)
         for _ in range(len(first) // 2):

@@ -85,6 +85,8 @@ def test_each_other_cause_is_told_by_how_ten_seconds_of_two_workers_were_spent(
     stats.wait_seconds, stats.assembly_seconds, stats.by_worker = 5.0, assembly, {"worker0": effort}
     watch.note_batch(110.0)
     assert watch.verdict()[:2] == (0.5, expected)
+    stats.retries = 3
+    assert watch.verdict().bottleneck == ("retries" if expected in ("prefetch", "transport") else expected)
 
 
 @pytest.mark.parametrize(("batching", "items"), [(None, 16), (Buckets("x"), 12), (Packed("x", 7), 14)])
