@@ -119,7 +119,7 @@ class Batch(MutableMapping[str, Any]):
         return Storage(self[name])
 
     def to(self, device: Any, non_blocking: bool = True) -> "Batch":
-        """A batch with every array, `index`, `mask`, `lengths` and `valid` too, as a tensor on `device`.
+        """A batch with every array, its fields' and its own such as `mask`, as a tensor on `device`.
 
         Copies to a CUDA device go through pinned memory and overlap the work already queued there,
         unless `non_blocking` is false. Either way the result can be used at once. Lists stay as they are.
