@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from workers import padding
-from workers.arguments import explains_misspelling, whole_number
-from workers.errors import ConfigError, suggest
+from workers.arguments import check_choice, explains_misspelling, whole_number
+from workers.errors import ConfigError
 
 Method: TypeAlias = Literal["best_fit", "concat"]
 
@@ -84,8 +84,7 @@ class Packed:
         companions: Sequence[str] | str | None = None,
         window: int = _WINDOW_RECORDS,
     ) -> None:
-        if method not in get_args(Method):
-            raise ConfigError(f"method is {method!r}. {suggest(method, get_args(Method))}")
+        check_choice("method", method, Method)
         names = companions if isinstance(companions, list | tuple | None) else [companions]
         vars(self).update(
             field=_name("field", field),

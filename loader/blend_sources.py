@@ -1,12 +1,11 @@
 """The sources of `Dataset.concat` and `Dataset.mix`, whose records are numbered through their members."""
 
-import hashlib
 import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from loader.concat_source import ConcatSource
 from loader.derived_sources import DerivedSource
 from loader.mix_order import Ingredient, MixOrder
 from loader.order import Order, Ordering
-from loader.source import GetPool, Source
+from loader.source import GetPool, Source, digest_of
 from loader.subset_source import SubsetSource
-from workers.columns import Numbers, offsets_of
-from workers.errors import ConfigError, suggest
+from workers.arguments import check_choice
+from workers.columns import Numbers, located, offsets_of
+from workers.errors import ConfigError
 from workers.messages import Schema
 from workers.recipes import Origin
 
@@ -54,7 +54,7 @@ class BlendSource(DerivedSource):
     def sources_of(self, records: Numbers) -> Numbers:
         if self._firsts is None:
             self._firsts = offsets_of(np.array([member.count() for member in self._members]))
-        return np.searchsorted(self._firsts, records, side="right") - 1
+        return located(self._firsts, records)
 
     def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
         return inner
@@ -83,8 +83,7 @@ def _firsts(counts: dict[Source, int]) -> dict[Source, int]:
 
 class MixSource(BlendSource):
     def __init__(self, members: Sequence[Source], weights: Any, until: Until) -> None:
-        if until not in get_args(Until):
-            raise ConfigError(f"until is {until!r}. {suggest(until, get_args(Until))}")
+        check_choice("until", until, Until)
         super().__init__(members)
         self._weights = _weights(weights, len(members))
         self._until = until
@@ -94,8 +93,7 @@ class MixSource(BlendSource):
         return True
 
     def fingerprint(self) -> str:
-        identity = f"mix {super().fingerprint()} {self._get_quotas()}"
-        return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
+        return digest_of(f"mix {super().fingerprint()} {self._get_quotas()}")
 
     def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
         """The window is shared out as the places are, so that all the sources' windows turn over together."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loader.lengths import Lengths
-from loader.order import dealt
+from loader.order import dealt, evened
 from loader.plain_plan import PlainPlanner
 from loader.plan import Position, Run, Sorting
 from workers.columns import Numbers
@@ -81,8 +81,7 @@ class BucketPlanner(PlainPlanner):
         steps = (self.order.size - place) // self._stride
         if place < 0 or steps == 0:
             return None
-        evened = -(-steps // -(-steps // self.window_steps))
-        return Sorting(origin + place, evened * self._stride, ((0, self._stride),))
+        return Sorting(origin + place, evened(steps, self.window_steps) * self._stride, ((0, self._stride),))
 
     def _continued(self, sorting: Sorting, place: int) -> Sorting:
         if sorting.cuts[-1][1] == self._stride or len(sorting.cuts) == MOST_CUTS:

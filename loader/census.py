@@ -13,7 +13,7 @@ from loader.lineage import lineage
 from loader.pool import Holding, InlinePool, Pending, Pool
 from loader.source import GetPool, Source
 from workers.buffers import fresh
-from workers.columns import Array, Numbers, ranges
+from workers.columns import Array, Numbers, compacted, ranges
 from workers.messages import NO_SPANS
 from workers.pieces import join
 from workers.shards import Layout
@@ -96,7 +96,7 @@ class _Reader:
         if layout.is_held:  # a request for nothing, which lets go of the shards
             nothing = source.request(np.arange(0))
             pool.submit(nothing, 1, 1, Holding(layout, NO_SPANS)).result(threading.Event())
-        return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
+        return compacted(values)
 
     def _calls(self, layout: Layout, shards: Numbers, pool: Pool) -> Iterator[tuple[Numbers, Numbers]]:
         """The places to read, and the shards from theirs to those that come next.

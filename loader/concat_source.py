@@ -1,6 +1,5 @@
 """Datasets end to end, and the one schema that they must share."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from loader.layouts import joined_layout
-from loader.source import GetPool, Source
+from loader.source import GetPool, Source, digest_of
 from workers.columns import offsets_of
 from workers.errors import ConfigError
 from workers.fields import length_options, type_name
@@ -55,8 +54,7 @@ class ConcatSource(Source):
         return self._schema
 
     def fingerprint(self) -> str:
-        joined = " ".join(["concat", *(member.fingerprint() for member in self.inners)])
-        return hashlib.blake2b(joined.encode(), digest_size=16).hexdigest()
+        return digest_of(" ".join(["concat", *(member.fingerprint() for member in self.inners)]))
 
     def layout(self) -> Layout:
         if self._layout is None:

@@ -1,7 +1,7 @@
 """`Dataset`: files, and the fields to read from their records."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias, get_args
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from loader.shipping import packed
 from loader.source import Source
 from loader.subset_source import Listed, Passing, SubsetSource, shares
 from loader.zip_source import ZipSource
-from workers.arguments import explains_misspelling, is_integer
-from workers.errors import ConfigError, RangeError, suggest
+from workers.arguments import check_choice, explains_misspelling, is_integer
+from workers.errors import ConfigError, RangeError
 from workers.fields import Field
 from workers.formats import check_takes_payloads, parse_format
 from workers.images.image import Image
@@ -149,7 +149,7 @@ class Dataset:
         version: str | int | None = None,
         on_error: OnError = "raise",
     ) -> Self:
-        """The records for which `fn(record)` is true. It is asked once for each, when they are first counted.
+        """The records for which `fn(record)` is true, worked out once, when they are first counted.
 
         fields: the only ones to read for it. By default, all but the pictures.
         version: caches the answers on disk. Change it when something that `fn` reads from elsewhere does.
@@ -160,8 +160,7 @@ class Dataset:
             names is None or (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names))
         ):
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
-        if on_error not in get_args(OnError):
-            raise ConfigError(f"on_error is {on_error!r}. {suggest(on_error, get_args(OnError))}")
+        check_choice("on_error", on_error, OnError)
         code = packed(Sieve(checked_function("filter", fn)))
         choice = Passing(code, names and tuple(names), version_text(version), on_error == "skip")
         return self._of(SubsetSource(_unmixed("filter", self), choice))

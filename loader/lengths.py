@@ -10,7 +10,7 @@ from loader.census import count_up
 from loader.lineage import has_unversioned_map
 from loader.narrowing import MeasuredSource, spec_of
 from loader.source import GetPool, Source
-from workers.columns import Array, Numbers
+from workers.columns import Array, Numbers, compacted
 from workers.errors import ConfigError
 from workers.fields import Field
 from workers.messages import Schema
@@ -33,10 +33,7 @@ class Lengths:
 
     @functools.cached_property
     def widths(self) -> Array:
-        if self.rule.is_loose:
-            return self.values
-        widths: Array = self.rule.widths(self.values)
-        return widths.astype(np.min_scalar_type(-1 - int(widths.max(initial=0))))
+        return self.values if self.rule.is_loose else compacted(self.rule.widths(self.values))
 
     @functools.cached_property
     def mean_width(self) -> float:
@@ -65,9 +62,9 @@ def rule_for(batching: Batching, schema: Schema) -> AxisRule:
             "numbers. For text, tokenize it with map; for lists that all have one item, give "
             f"{Field(shape=(None,))}."
         )
-    rule = spec.axis_rules[0] if spec.varies else AxisRule(0)
     if isinstance(batching, Packed):
         return AxisRule(0)
+    rule = spec.axis_rules[0] if spec.varies else AxisRule(0)
     if not (isinstance(batching, Buckets) and batching.boundaries):
         return rule
     if not (rule.is_loose and spec.varies):

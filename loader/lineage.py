@@ -1,9 +1,8 @@
 """A name for how a source's values come about, under which something worked out from them can be cached."""
 
-import hashlib
 from typing import Any
 
-from loader.source import Source
+from loader.source import Source, digest_of
 from workers.recipes import Mapped, Measured, Origin, Pictured, Selected, Zipped, origins_below
 
 
@@ -50,4 +49,4 @@ def lineage(source: Source) -> str | None:
         ]
         return own, fields, [told(each) for each in origins_below(origin)]
 
-    return hashlib.blake2b(ascii(told(source.origin())).encode(), digest_size=16).hexdigest()
+    return digest_of(ascii(told(source.origin())))

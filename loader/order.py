@@ -102,7 +102,7 @@ class Order:
     @property
     def window_size(self) -> int:
         """Evened out, so that the last window isn't a small one that mixes little."""
-        return -(-self.size // -(-self.size // self.window)) if self.window else self.size
+        return evened(self.size, self.window) if self.window else self.size
 
     def _records_on_line(self, epoch: int, places: Numbers) -> Numbers:
         assert self.layout is not None
@@ -125,6 +125,12 @@ def _line(layout: Layout, seed: int | str, epoch: int) -> tuple[Numbers, Numbers
     """The shards in an epoch's order, and the place at which each starts."""
     shards = permuted(np.arange(len(layout.sizes)), len(layout.sizes), f"shards {seed} {epoch}")
     return shards, offsets_of(np.diff(layout.bounds)[shards])
+
+
+def evened(total: int, most: int) -> int:
+    """The size, up to `most`, that cuts `total` into as few parts with the last as full as can be."""
+    parts = max(-(-total // most), 1)
+    return -(-total // parts)
 
 
 def permuted(places: Numbers, size: int, key: str) -> Numbers:

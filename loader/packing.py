@@ -151,9 +151,8 @@ class _Rows:
         self._counts, self._is_sound = np.diff(self._bounds), is_sound[self.reads]
         self.starts, self.sizes = starts * self._is_sound, sizes * self._is_sound
         self.filled = np.diff(offsets_of(self.sizes)[self._bounds])
-        self.opened = offsets_of(self._is_sound & (self.starts == 0))[
-            self._bounds
-        ]  # records, before each row
+        # How many records open before each row.
+        self.opened = offsets_of(self._is_sound & (self.starts == 0))[self._bounds]
         self.spans = self.with_padding(self.sizes, length - self.filled)
         self.is_padding = self.with_padding(np.zeros_like(sizes), 1)
 

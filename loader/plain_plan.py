@@ -28,12 +28,8 @@ class PlainPlanner(Planner):
 
     def _steps(self, position: Position, steps: int, places: Numbers) -> list[Step]:
         """`places` are this rank's."""
-        rows, stride, first, unread = (
-            self.batch_size,
-            self._stride,
-            self.steps_done(position),
-            self._unread(position),
-        )
+        rows, stride = self.batch_size, self._stride
+        first, unread = self.steps_done(position), self._unread(position)
         starts = rows * np.arange(steps)
         real_rows, carried_rows = (np.count_nonzero(places < end) for end in (self.order.size, 0))
         pads, carried = (

@@ -3,7 +3,7 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from loader.assembly import Output
 from loader.batching import Batching
 from loader.plan import LastBatch
 from loader.service.spec import service_name
-from workers.arguments import byte_size, is_integer, whole_number
-from workers.errors import ConfigError, suggest
+from workers.arguments import byte_size, check_choice, is_integer, whole_number
+from workers.errors import ConfigError
 from workers.machine import memory_limit
 from workers.stores.retrying import DEFAULT_TIMEOUT
 
@@ -55,8 +55,7 @@ class Settings:
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in get_args(choices):
-                raise ConfigError(f"{name} is {value!r}. {suggest(value, get_args(choices))}")
+            check_choice(name, getattr(self, name), choices)
         if not isinstance(self.shuffle, bool | np.bool_):
             raise ConfigError(f"shuffle is {self.shuffle!r}. Give True or False.")
         if not is_integer(self.seed) or not -(2**63) <= int(self.seed) < 2**64:

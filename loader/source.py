@@ -1,5 +1,6 @@
 """What a dataset's records are: how many, their schema, their fingerprint, and how to ask for them."""
 
+import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,6 +20,11 @@ from workers.shards import Layout
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
 GetPool: TypeAlias = Callable[[], Pool] | None
+
+
+def digest_of(identity: str) -> str:
+    """Saved states and cache entries hold these, so it never changes."""
+    return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
 
 
 class Source(ABC):

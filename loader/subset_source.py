@@ -17,7 +17,7 @@ from loader.interop import as_numpy
 from loader.layouts import subset_layout
 from loader.narrowing import NarrowedSource
 from loader.order import permuted
-from loader.source import GetPool, Source
+from loader.source import GetPool, Source, digest_of
 from workers.arguments import is_integer
 from workers.columns import Array, Numbers
 from workers.errors import ConfigError, RangeError
@@ -57,8 +57,7 @@ class SubsetSource(DerivedSource):
         return len(self.picks(get_pool).records)
 
     def fingerprint(self) -> str:
-        identity = f"subset {self._inner.fingerprint()} {self.picks().key}"
-        return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
+        return digest_of(f"subset {self._inner.fingerprint()} {self.picks().key}")
 
     def layout(self) -> Layout:
         if self._layout is None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.lengths import Lengths
-from loader.order import Ordering, dealt
+from loader.order import Ordering, dealt, evened
 from workers.columns import Numbers, offsets_of, ranges
 from workers.native import kernels
 
@@ -49,7 +49,7 @@ class Units(ABC):
         self.lengths = lengths
         self.seconds = 0.0  # spent counting
         self._windows = -(-order.size // window)
-        self._span = -(-order.size // max(self._windows, 1))  # evened out, since a short window fits badly
+        self._span = evened(order.size, window)  # since a short window fits badly
         self._counts: dict[int, int] = {}
         self._running = functools.lru_cache(_EPOCHS_KEPT)(self._count_up)
 
@@ -172,9 +172,8 @@ class FittedRows(Grouped):
     def _groups(self, longest_first: Numbers) -> Numbers:
         groups, filled = np.empty_like(longest_first), int(np.count_nonzero(longest_first))
         rows = kernels.best_fit(longest_first[:filled], self._length, groups[:filled])
-        groups[filled:] = np.arange(len(groups) - filled) % max(
-            rows, 1
-        )  # or one row would get every empty record
+        # In turn, or one row would get every empty record.
+        groups[filled:] = np.arange(len(groups) - filled) % max(rows, 1)
         return groups
 
 

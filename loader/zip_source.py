@@ -1,11 +1,10 @@
 """The source of `Dataset.zip`: record i is record i of each of its members, side by side."""
 
-import hashlib
 import secrets
 from dataclasses import replace
 
 from loader.layouts import SubsetLayout
-from loader.source import GetPool, Source
+from loader.source import GetPool, Source, digest_of
 from workers.errors import ConfigError, DataError
 from workers.messages import GEOMETRY, FieldSpec, Schema
 from workers.recipes import Zipped
@@ -41,8 +40,7 @@ class ZipSource(Source):
         return self._schema
 
     def fingerprint(self) -> str:
-        joined = " ".join(["zip", *sorted(source.fingerprint() for source in self.inners)])
-        return hashlib.blake2b(joined.encode(), digest_size=16).hexdigest()
+        return digest_of(" ".join(["zip", *sorted(source.fingerprint() for source in self.inners)]))
 
     def layout(self) -> Layout:
         layout, is_held = self._largest().layout(), any(source.layout().is_held for source in self.inners)

@@ -163,9 +163,10 @@ class Actor:
         started = time.perf_counter()
         placed: dict[str, list[Extent | Even | Array | None]] = {}
         for name, column in piece.columns.items():
-            arrays = column.arrays()[: 1 if column.step else None]
+            step = column.step
+            arrays = column.arrays()[: 1 if step else None]
             placed[name] = [array if segment is None else _placed(array, arena) for array in arrays]
-            placed[name] += [Even(len(column), column.step)] if column.step else []
+            placed[name] += [Even(len(column), step)] if step else []
         piece.effort.transport_seconds = sending + time.perf_counter() - started
         piece.effort.queued_seconds = self._turns.current.behind_others if self._turns.current else 0.0
         self._effort.add(piece.effort)

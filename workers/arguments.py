@@ -4,7 +4,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import ParamSpec, TypeGuard, TypeVar
+from typing import ParamSpec, TypeGuard, TypeVar, get_args
 
 from workers.errors import ConfigError, suggest
 
@@ -36,6 +36,12 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
     if not is_integer(value) or value < least:
         raise ConfigError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return int(value)
+
+
+def check_choice(name: str, value: object, choices: object) -> None:
+    """`choices` is a Literal of strings."""
+    if not isinstance(value, str) or value not in get_args(choices):
+        raise ConfigError(f"{name} is {value!r}. {suggest(value, get_args(choices))}")
 
 
 def byte_size(name: str, size: object) -> int:

@@ -131,6 +131,11 @@ def located(bounds: Numbers, values: Numbers) -> Numbers:
     return places
 
 
+def compacted(values: Array) -> Array:
+    """In the smallest signed type that holds them. None may be below -1."""
+    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
+
+
 def ranges(starts: Numbers, counts: Numbers) -> Numbers:
     """The `count` numbers from each start, one range after another."""
     places = offsets_of(counts)

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workers.arguments import is_integer
-from workers.errors import ConfigError, suggest
+from workers.arguments import check_choice, is_integer
+from workers.errors import ConfigError
 
 Side: TypeAlias = Literal["right", "left"]
 PerAxis: TypeAlias = int | Mapping[int, int]
@@ -46,8 +46,7 @@ class AxisRule(NamedTuple):
 
 
 def side(name: str, given: object) -> Side:
-    if not isinstance(given, str) or given not in ("right", "left"):
-        raise ConfigError(f"{name} is {given!r}. {suggest(given, ('right', 'left'))}")
+    check_choice(name, given, Side)
     return "right" if given == "right" else "left"
 
 

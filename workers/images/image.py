@@ -1,13 +1,13 @@
 """`Image`, which says how to read a picture."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workers.arguments import explains_misspelling
-from workers.errors import ConfigError, suggest
+from workers.arguments import check_choice, explains_misspelling
+from workers.errors import ConfigError
 from workers.fields import Field, number_type
 from workers.images.ops import OPS, Normalize, Op, RandomCrop
 
@@ -55,9 +55,8 @@ class Image:
                     f"An Image has the op {op!r}. Give {', '.join(OPS)}, each called; for others, use map."
                 )
         mode = mode or ("P" if like else "RGB")
-        for name, value, choices in (("mode", mode, Mode), ("layout", layout, ChannelLayout)):
-            if value not in get_args(choices):
-                raise ConfigError(f"{name} is {value!r}. {suggest(value, get_args(choices))}")
+        check_choice("mode", mode, Mode)
+        check_choice("layout", layout, ChannelLayout)
         normalises = bool(ops) and isinstance(ops[-1], Normalize)
         dtype = number_type(("float32" if normalises else "uint8") if dtype is None else dtype)
         vars(self).update(source=source, ops=ops, mode=mode, layout=layout, dtype=dtype, like=like)

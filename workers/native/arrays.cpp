@@ -1,14 +1,9 @@
 #include "arrays.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace shardloader {
 namespace {
-
-void require(bool holds, const char* message) {
-  if (!holds) throw std::invalid_argument(message);
-}
 
 class Padder {
  public:

@@ -19,10 +19,6 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 inline Bytes bytes_of(const Input<uint8_t>& array) { return {array.data(), array.size()}; }
 
-inline void require(bool holds, const char* message) {
-  if (!holds) throw nb::value_error(message);
-}
-
 void bind_arrays(nb::module_& m);
 void bind_pictures(nb::module_& m);
 

@@ -1,10 +1,11 @@
-// A view of bytes, and the error that every kernel throws about them.
+// A view of bytes, and the errors that kernels throw about them.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <exception>
+#include <stdexcept>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Loads assume a little-endian machine");
 static_assert(sizeof(size_t) == 8, "Files are mapped whole, which needs 64-bit addresses");
@@ -24,6 +25,11 @@ inline T load(const uint8_t* at) {
   T value;
   std::memcpy(&value, at, sizeof value);
   return value;
+}
+
+// For a caller's mistake, which Python sees as a ValueError.
+inline void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
 }
 
 // Damaged input. Python words the message; see workers/formats/faults.py.

@@ -1,17 +1,12 @@
 #include "rows.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace shardloader {
 namespace {
 
 // Rows are handled so many at a time, which stay in the nearest cache while each column goes by.
 constexpr size_t kBlock = 64, kCacheLine = 64, kMostPrefetched = 512;
-
-void require(bool holds, const char* message) {
-  if (!holds) throw std::invalid_argument(message);
-}
 
 // A copy whose size is known when compiling is one instruction.
 template <typename From, typename To>

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from workers.buffers import Allocate
-from workers.columns import Column, Numbers
+from workers.columns import Column, Numbers, located
 from workers.draws import Rows
 from workers.errors import DataError
 from workers.formats.held_shards import Claim
@@ -24,7 +24,7 @@ class Joining:
         self._scratch = scratch
 
     def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        homes, claims = self._homes(records), []
+        homes, claims = located(self._bounds, records), []
         for number, (first, end) in enumerate(self._recipe.stored_spans):
             spans = near.clip(first, end) - first
             own = records[homes == number] - self._bounds[number]
@@ -32,7 +32,7 @@ class Joining:
         return claims
 
     def read(self, rows: Rows, allocate: Allocate) -> Piece:
-        homes, pieces = self._homes(rows.records), []
+        homes, pieces = located(self._bounds, rows.records), []
         numbers = np.unique(homes).tolist() or [0]
         for number in numbers:
             places = np.flatnonzero(homes == number)
@@ -45,7 +45,7 @@ class Joining:
         return join(pieces, allocate)
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
-        number = int(self._homes(row.records)[0])
+        number = int(located(self._bounds, row.records)[0])
         columns = self._members[number].read_one(replace(row, records=row.records - self._bounds[number]))
         for spec in self._specs:
             if (column := columns.get(spec.name)) is not None:
@@ -53,11 +53,8 @@ class Joining:
         return columns
 
     def blame(self, record: int, problem: str) -> DataError:
-        number = int(self._homes(np.array([record]))[0])
+        number = int(located(self._bounds, np.array([record]))[0])
         return self._members[number].blame(record - int(self._bounds[number]), problem)
-
-    def _homes(self, records: Numbers) -> Numbers:
-        return np.searchsorted(self._bounds, records, side="right") - 1
 
     def _as_common(self, column: Column, spec: FieldSpec, member: int) -> Column:
         """With the shapes and flags that it lacks if only another member's field varies or has a default."""
