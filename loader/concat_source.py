@@ -61,6 +61,10 @@ class ConcatSource(Source):
             self._layout = joined_layout([member.layout() for member in self.inners])
         return self._layout
 
+    def classes(self) -> list[str]:
+        """The longest list, since the others must begin as it does."""
+        return max((member.classes() for member in self.inners), key=len)
+
     def parts(self) -> list[Source]:
         return [part for member in self.inners for part in member.parts()]
 

@@ -223,8 +223,8 @@ class Dataset:
 
     @property
     def classes(self) -> list[str]:
-        """For a folder of class folders, their names by label. Otherwise empty."""
-        return max((source.classes() for source in self._source.family()), key=len)
+        """For class folders, their names by label; in a zip, the first member's that has any. Else empty."""
+        return next(filter(None, (source.classes() for source in self._source.family())), [])
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """One record, read in this process: arrays, NumPy scalars, bytes, text, or lists of the last two.

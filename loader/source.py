@@ -73,7 +73,7 @@ class Source(ABC):
 
     def classes(self) -> list[str]:
         """What its labels stand for, if they number class folders and no function may have changed them."""
-        return max((inner.classes() for inner in self.inners), key=len, default=[])
+        return next(filter(None, (inner.classes() for inner in self.inners)), [])
 
     def edition(self) -> str:
         """For a source with no inners. Unlike the fingerprint, it changes with any write to the records."""

@@ -170,6 +170,15 @@ def test_class_folders_that_number_their_classes_differently_are_refused(tmp_pat
         Dataset.concat(Dataset(tmp_path / "a"), Dataset(tmp_path / "b"))[0]
 
 
+def test_a_zip_has_its_first_members_classes_and_a_concatenation_all_of_them(tmp_path):
+    for name in ("a/cat/1", "a/cat/2", "b/cat/1", "b/dog/1"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.jpg").write_bytes(b"\xff\xd8\xff")
+    few, more = Dataset(tmp_path / "a"), Dataset(tmp_path / "b")
+    assert Dataset.zip(x=few, y=more).classes == ["cat"]
+    assert Dataset.concat(few, more).map(dict).classes == ["cat", "dog"]
+
+
 def test_a_bad_record_is_named_in_its_own_file_and_ends_the_rows_before_it(tmp_path):
     fields = {"id": Field(dtype="int8")}
     good, bad = (
