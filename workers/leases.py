@@ -28,14 +28,15 @@ class Leases:
         self._recent: dict[Slot, None] = {}  # for reads with no lease, oldest first
         self._lock = threading.Lock()
 
-    def grant(self, lease: Lease, kept: object) -> None:
-        """In place of its holder's earlier one. Calls may arrive out of order."""
+    def grant(self, lease: Lease, kept: object) -> bool:
+        """In place of its holder's earlier one. False if a later one has overtaken it."""
         with self._lock:
-            earlier = self._granted.get(lease.holder)
-            if earlier is None or earlier.serial <= lease.serial:
-                self._granted[lease.holder] = _Granted(
-                    lease.serial, None if lease.spans is None else kept, time.monotonic()
-                )
+            other = self._granted.get(lease.holder)
+            if other is not None and other.serial > lease.serial:
+                return False
+            kept = None if lease.spans is None else kept
+            self._granted[lease.holder] = _Granted(lease.serial, kept, time.monotonic())
+            return True
 
     def keep_briefly(self, kept: object) -> None:
         """For a read that has come ahead of its loader's lease."""

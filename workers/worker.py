@@ -4,6 +4,7 @@ import functools
 import threading
 import time
 import weakref
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -121,9 +122,10 @@ class Worker:
         stage = self._stage(Origin(request.catalog_key, request.schema), request, caches, effort)
         near = NO_SPANS if lease is None or lease.spans is None else lease.spans
         claims = stage.claims(request.records.astype(np.int64, copy=False), near)
-        if lease:
-            self._leases.grant(lease, (claims, caches))
-        elif caches:
+        if lease and not self._leases.grant(lease, (claims, caches)):
+            # Its loader has moved on, and may have let go of the shards that were near.
+            claims = [replace(claim, near=[]) for claim in claims]
+        elif caches and not lease:
             self._leases.keep_briefly(caches)
         are_ready = [slot.outcome.done() for claim in claims for slot in claim.needed]
         effort.shard_hits, effort.shard_misses = are_ready.count(True), are_ready.count(False)

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tests.helpers import digest, digests, eventually, frozen
 from tests.kinds import write_kind
 from tests.stores import Front, files_in
 from workers.formats import held_shards
+from workers.messages import Lease
 
 FILES, EACH, WINDOW = 40, 400, 1600
 
@@ -82,6 +84,16 @@ def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(dat
         eventually(lambda: shards_held(probe) == 0)
 
 
+def test_a_call_that_was_overtaken_fetches_nothing_ahead(data, web, folder, monkeypatch):
+    monkeypatch.setattr(held_shards.HeldShards, "_load_ahead", lambda _, slots: held_shards._finish(slots))
+    source = data._source
+    source.open_on(source._local)
+    for serial, near in ((2, [1, 2]), (1, [0, 2])):
+        lease = Lease("holder", serial, EACH * np.array([near]))
+        source._local.worker.prepare(replace(source.request(np.array([EACH])), lease=lease))
+    assert fetches(web, folder) == {"/part-1.tfrecord.gz": 1}
+
+
 @pytest.mark.parametrize(
     "batching",
     [
@@ -104,8 +116,7 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
         web.sent.clear()
         first._engine.try_workers()
         assert len(first) == len(second)
-        for_lengths = fetches(web, folder).total()  # on a busy machine, the first few may come twice
-        assert FILES <= for_lengths <= FILES + 2 * WINDOW // EACH if batching else for_lengths == 0
+        assert list(fetches(web, folder).values()) == [1] * FILES * bool(batching)
         web.sent.clear()
         steps = zip(first, second, strict=True)
         for _ in range(len(first) // 2):
