@@ -39,9 +39,17 @@ class Padder {
       for (size_t at = 0; at < used; at += step) copy_block(row_shape, axis + 1, last_axis, out + at);
     } else if (used) {
       require(used <= rest_.size, "the row shapes need more values than there are");
+      prefetch_as_much_again(used);
       std::memcpy(out, rest_.data, used);
       rest_ = rest_.from(used);
     }
+  }
+
+  // The values were written by another process, and the fills between copies hide that they are read in order.
+  [[gnu::always_inline]] void prefetch_as_much_again(size_t size) const {
+    constexpr size_t kAhead = 4096, kCacheLine = 64;
+    const size_t stop = std::min(kAhead + std::min(size, kAhead), rest_.size);
+    for (size_t at = kAhead; at < stop; at += kCacheLine) __builtin_prefetch(rest_.data + at);
   }
 
   void fill(uint8_t* out, size_t size) const {

@@ -30,6 +30,9 @@ Records::Records(Framing framing, const std::vector<IndexedFile>& files, const i
   size_t row = 0;
   try {
     for (; row < count; ++row) {
+      if (const size_t ahead = row + kIndexLookAhead; ahead < count) {
+        files.at(static_cast<size_t>(file_numbers[ahead])).prefetch_entry(record_numbers[ahead]);
+      }
       const IndexedFile& file = files.at(static_cast<size_t>(file_numbers[row]));
       if (framing == Framing::kSpans) {
         const Record record = file.spans(record_numbers[row]);

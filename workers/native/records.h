@@ -17,6 +17,10 @@ struct IndexedFile {
   // The index comes from a cache, so these check it like any input.
   Bytes frame(int64_t record) const;
   Record spans(int64_t record) const;
+
+  [[gnu::always_inline]] void prefetch_entry(int64_t record) const {
+    if (static_cast<size_t>(record) < index_size) __builtin_prefetch(index + record);
+  }
 };
 
 // The records of one request, in the order asked for. The files must outlive it.
@@ -37,6 +41,7 @@ class Records {
     size_t row = 0;
     try {
       for (; row < size(); ++row) {
+        if (row % kGroup == 0) prefetch_ends(row + kGroup);
         if (row + kLookAhead < size()) prefetch(frames_[row + kLookAhead]);
         visit(keys_.empty() ? unframe(framing_, frames_[row], joined) : Record{keys_[row], frames_[row]});
       }
@@ -48,12 +53,20 @@ class Records {
 
  private:
   // Shuffled records are far apart, which the CPU's own prefetcher cannot foresee.
-  static constexpr size_t kLookAhead = 4, kPrefetchBytes = 512, kCacheLine = 64;
+  static constexpr size_t kIndexLookAhead = 32, kGroup = 64, kLookAhead = 4, kPrefetchBytes = 512, kCacheLine = 64;
 
   static void prefetch(Bytes frame) {
     const size_t size = std::min(frame.size, kPrefetchBytes);
     for (size_t at = 0; at < size; at += kCacheLine) __builtin_prefetch(frame.data + at);
     if (size) __builtin_prefetch(frame.end() - 1);
+  }
+
+  // A prefetch stalls while its page's address is looked up. Many in a row have that done side by side.
+  [[gnu::always_inline]] void prefetch_ends(size_t first) const {
+    for (size_t row = first; row < std::min(first + kGroup, size()); ++row) {
+      __builtin_prefetch(frames_[row].data, 0, 2);
+      if (frames_[row].size) __builtin_prefetch(frames_[row].end() - 1, 0, 2);
+    }
   }
 
   Framing framing_;
