@@ -17,7 +17,7 @@ from typing import Protocol
 
 import numpy as np
 
-from workers.columns import Numbers, offsets_of
+from workers.columns import Numbers, located, offsets_of
 from workers.native import kernels
 from workers.shards import Layout
 
@@ -107,7 +107,7 @@ class Order:
     def _records_on_line(self, epoch: int, places: Numbers) -> Numbers:
         assert self.layout is not None
         span, (shards, line) = self.window_size, _line(self.layout, self.seed, epoch)
-        slots = np.searchsorted(line, places, side="right") - 1
+        slots = located(line, places)
         within, counts = places - line[slots], line[slots + 1] - line[slots]
         block = max(span // _BLOCKS_PER_WINDOW, 1)
         moved = np.flatnonzero((counts > span) & (within < counts // block * block))

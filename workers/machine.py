@@ -52,6 +52,26 @@ def return_free_memory() -> None:
         pool().release_unused()
 
 
+class Trimmer:
+    """Returns free memory only once much has piled up, since it comes back as fresh pages."""
+
+    def __init__(self) -> None:
+        self._other_bytes = 0
+
+    def trim(self, held: int, slack: int) -> None:
+        """`held` is how much of this process's memory the caller accounts for."""
+        if _private_bytes() - held > self._other_bytes + slack:
+            return_free_memory()
+            self._other_bytes = _private_bytes() - held
+
+
+def _private_bytes() -> int:
+    import psutil
+
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
 @functools.cache
 def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)

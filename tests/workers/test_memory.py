@@ -1,9 +1,10 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from workers import segments
+from workers import machine, segments
 from workers.buffers import Arena, Block, Recycler, fresh
 
 needs_segments = pytest.mark.skipif(not segments.SUPPORTED, reason="segments need Linux")
@@ -33,6 +34,17 @@ def test_an_arena_aligns_and_then_overflows_to_fresh_memory():
     assert [array.ctypes.data % 64 for array in inside] == [0, 0, 0]
     assert None not in map(arena.offset_of, inside)
     assert arena.offset_of(arena.allocate(200)) is None
+
+
+def test_memory_is_trimmed_only_once_more_than_the_slack_is_unaccounted_for(monkeypatch):
+    trims, trimmer, size = [], machine.Trimmer(), 64 << 20
+    trimmer.trim(0, 0)
+    monkeypatch.setattr(machine, "return_free_memory", lambda: trims.append(True))
+    held = np.ones(size, np.uint8)
+    trimmer.trim(held.nbytes, size // 2)
+    assert not trims
+    trimmer.trim(0, size // 2)
+    assert trims
 
 
 @needs_segments

@@ -21,13 +21,14 @@ from workers.errors import DataError, FileError, UnreadableError
 from workers.files import Stamp, current_stamp
 from workers.formats.catalog_files import CatalogFiles
 from workers.inference import SAMPLE_RECORDS, golden_places, spread
-from workers.machine import memory_limit, return_free_memory
+from workers.machine import Trimmer, memory_limit
 from workers.messages import Index
 from workers.shards import Layout, distinct
 from workers.stores.base import Url
 
 _LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
 _SMALL_BYTES = 1 << 20
+_SPARE_SHARDS = 8
 
 # Every trainer may take a sample, so it has to be a small share of the data.
 _SAMPLED_SHARDS = 32
@@ -85,6 +86,7 @@ class HeldShards(Generic[Value]):
         self.layout = Layout.of_files(files.catalog.files)
         self._files = files
         self._load = load
+        self._trimmer = Trimmer()
         self._start_afresh()
 
     def claim(self, records: Numbers, near: Numbers, wanted: Hashable) -> Claim:
@@ -173,19 +175,20 @@ class HeldShards(Generic[Value]):
         return None if isinstance(path, Url) else current_stamp(path)
 
     def _read_to_hold(self, shard: int, wanted: Hashable) -> Value:
-        with self._lock:
-            held = sum(slot.nbytes for slot in self._slots.values())
-        if held > memory_limit() // 2:
+        if (held := self._held_bytes()) > memory_limit() // 2:
             raise DataError(
                 f"A worker on host {os.uname().nodename} holds {held:,} bytes of shards for the shuffle, "
-                "over "
-                "half the memory there, and needs more. Lower shuffle_window, or spread the workers over "
+                "over half the memory there, and needs more. Lower shuffle_window, or spread the workers over "
                 "more machines."
             )
         value = self._read(shard, wanted)[0]
         if value.nbytes > _SMALL_BYTES:
-            return_free_memory()
+            self._trimmer.trim(self._held_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
         return value
+
+    def _held_bytes(self) -> int:
+        with self._lock:
+            return sum(slot.nbytes for slot in self._slots.values())
 
     def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
         """With how many of the file's bytes that took."""

@@ -18,7 +18,9 @@ from workers.shards import cut
 
 _MAGIC = b"PAR1"
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # and 8 for the rest, as for a string's offset
-_BATCH_BYTES = 32 << 20
+# Strings come in small batches, since only decoding shows how far a dictionary expands. Batches of numbers
+# would only have to be joined again.
+_BATCH_BYTES, _BATCH_ROWS, _NUMBERS_BATCH_ROWS = 32 << 20, 1 << 16, 1 << 20
 _GLIMPSE_BYTES = 32 << 10
 _LARGEST_FOOTER_KEPT = 8 << 20
 
@@ -113,7 +115,9 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
                 np.array(starts, np.int64), np.array([c.total_compressed_size for c in chunks], np.int64)
             )
         size = max(sum(chunk.total_uncompressed_size for chunk in chunks), 1)
-        rows = max(min(len(records), len(records) * _BATCH_BYTES // size, 1 << 16), 1)
+        may_expand = any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in chunks)
+        most = min(len(records) * _BATCH_BYTES // size, _BATCH_ROWS) if may_expand else _NUMBERS_BATCH_ROWS
+        rows = max(min(len(records), most), 1)
         batches = (
             parquet.iter_batches(rows, groups, columns, use_threads=False) if groups and columns else iter(())
         )
