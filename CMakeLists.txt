@@ -53,3 +53,5 @@ if(SHARDLOADER_WERROR)
 endif()
 
 install(TARGETS _shardloader_native LIBRARY DESTINATION .)
+install(FILES stubs/_shardloader_native.pyi DESTINATION _shardloader_native-stubs RENAME __init__.pyi)
+install(FILES loader/hiding.py DESTINATION . RENAME _shardloader_command.py)

@@ -1,5 +1,10 @@
 """Shardloader: exact, fast batches for distributed training. Importing it starts nothing."""
 
+from loader import hiding
+
+hiding.check("workers")
+
+from loader import former_modules
 from loader.batch import Batch
 from loader.batching import Buckets, Packed, TokenBudget
 from loader.client import connect
@@ -16,6 +21,8 @@ from workers.fields import Field
 from workers.images.image import Image
 from workers.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from workers.version import __version__
+
+former_modules.register()
 
 __all__ = [
     "Batch",

@@ -1,18 +1,14 @@
-"""Batches as Arrow arrays. Imported on first use, since importing pyarrow takes a while."""
+"""Values as Arrow arrays. Imported on first use, since importing pyarrow takes a while."""
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from loader.interop import as_numpy
 from workers.dtypes import bit_patterns, is_narrow
-
-if TYPE_CHECKING:
-    from loader.batch import Batch
 
 
 def array(value: Any, is_text: bool = False) -> pa.Array:
@@ -44,20 +40,16 @@ def arrays(values: Mapping[str, Any], text_fields: Collection[str]) -> dict[str,
 def record_batch(
     values: Mapping[str, Any], text_fields: Collection[str], stand_ins: Mapping[str, str]
 ) -> pa.RecordBatch:
-    columns, true_types = arrays(values, text_fields), {**stand_ins, **_stand_ins(values)}
+    columns, types = arrays(values, text_fields), {**stand_ins, **true_types(values)}
     fields = [
-        pa.field(name, column.type, metadata={"dtype": true_types[name]} if name in true_types else None)
+        pa.field(name, column.type, metadata={"dtype": types[name]} if name in types else None)
         for name, column in columns.items()
     ]
     return pa.RecordBatch.from_arrays(list(columns.values()), schema=pa.schema(fields))
 
 
-def converted(batch: "Batch") -> "Batch":
-    fields = arrays(batch, batch._text_fields)
-    return replace(batch, _fields=fields, _arrow_stand_ins=tuple(_stand_ins(batch).items()))._mapped(array)
-
-
-def _stand_ins(values: Mapping[str, Any]) -> dict[str, str]:
+def true_types(values: Mapping[str, Any]) -> dict[str, str]:
+    """Of the values whose types Arrow lacks."""
     dtypes = {name: as_numpy(value).dtype for name, value in values.items() if hasattr(value, "dtype")}
     return {name: dtype.name for name, dtype in dtypes.items() if is_narrow(dtype) or dtype.kind == "c"}
 

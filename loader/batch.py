@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from loader.interop import as_numpy
 from loader.storage import Storage
@@ -10,6 +10,8 @@ from workers.errors import ConfigError, MissingFieldError, suggest
 
 if TYPE_CHECKING:
     import pyarrow
+
+Output: TypeAlias = Literal["numpy", "torch", "arrow"]
 
 _OPTIONAL_ARRAYS = ("source", "segment_ids", "positions", "segment_offsets", "cu_seqlens")
 
@@ -19,18 +21,19 @@ _OPTIONAL_ARRAYS = ("source", "segment_ids", "positions", "segment_offsets", "cu
 class Batch(MutableMapping[str, Any]):
     """A mapping from field name to array, batch axis first. Bytes and text are lists.
 
-    index: each row's record number.
-    mask: true for the rows that count.
+    index: (rows,) int64. Each row's record number.
+    mask: (rows,) bool. True for the rows that count.
     pad: how many filler rows end the batch.
     carried: how many rows at its front were rolled over from an earlier epoch.
     global_count: the step's real rows over all ranks, to scale a loss by.
     lengths: for each field with an axis that varies, the sizes before padding: (rows,), or
         (rows, axes) if several vary.
-    valid: for each field with a default, false where the default stands in.
-    crop, scale, flip: for each `Image`, the part of the stored picture that a row shows, as (top, left,
-        height, width); and as (y, x), by how much that was scaled and whether it was then flipped.
+    valid: for each field with a default, (rows,) bool: false where the default stands in.
+    crop, scale, flip: for each `Image`, the part of the stored picture that a row shows, as (rows, 4) of top,
+        left, height and width; and as (rows, 2) of y and x, by how much that was scaled and whether it was
+        then flipped.
     epoch, step: both from 0; `step` counts within the epoch.
-    source: for a concatenation or mix, which of its datasets each row is from.
+    source: (rows,). For a concatenation or mix, which of its datasets each row is from.
     global_tokens: with `batching`, the total length of the step's real rows over all ranks.
     bucket_key: with `Buckets`, the length that the step is padded to on all ranks.
 
@@ -128,7 +131,7 @@ class Batch(MutableMapping[str, Any]):
 
         if not hasattr(self.index, "shape"):
             raise ConfigError("A batch of Arrow arrays can't move to a device. Use output='torch'.")
-        return torch_output.moved(self, device, non_blocking)
+        return self._mapped(lambda value: torch_output.moved(value, device, non_blocking))
 
     def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
         def each(values: dict[str, Any]) -> dict[str, Any]:
@@ -148,6 +151,22 @@ class Batch(MutableMapping[str, Any]):
                 name: change(value) for name in _OPTIONAL_ARRAYS if (value := getattr(self, name)) is not None
             },
         )
+
+
+def converter(output: Output) -> Callable[[Batch], Batch] | None:
+    """What makes a batch of NumPy arrays into one of `output`'s, over the same memory."""
+    if output == "torch":
+        from loader.torch_output import as_tensor
+
+        return lambda batch: batch._mapped(as_tensor)
+    return _as_arrow if output == "arrow" else None
+
+
+def _as_arrow(batch: Batch) -> Batch:
+    from loader import arrow
+
+    fields, stand_ins = arrow.arrays(batch, batch._text_fields), tuple(arrow.true_types(batch).items())
+    return replace(batch, _fields=fields, _arrow_stand_ins=stand_ins)._mapped(arrow.array)
 
 
 def _outline(value: Any) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from loader.plan import Planner, Position
+from loader.plans.base import Planner, Position
 from workers.errors import StateError
 
 # Making the planner fixes the rank and may index the files, so it is asked for only when needed.

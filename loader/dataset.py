@@ -5,19 +5,20 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from loader.array_source import ArraySource
-from loader.blend_sources import BlendSource, MixSource, Until
 from loader.dataset_arguments import checked_function, declared_fields, named_fields, version_text
-from loader.derived_sources import MappedSource, PictureSource
-from loader.file_source import FileSource
 from loader.interop import columns_of
-from loader.message_types import message_type
-from loader.paths import Pattern, find_files
 from loader.settings import OnError
-from loader.shipping import packed
-from loader.source import Source
-from loader.subset_source import Listed, Passing, SubsetSource, shares
-from loader.zip_source import ZipSource
+from loader.sources.arrays import ArraySource
+from loader.sources.base import Source
+from loader.sources.blends import BlendSource, MixSource, Until
+from loader.sources.files import FileSource
+from loader.sources.mapped import MappedSource
+from loader.sources.message_types import message_type
+from loader.sources.paths import Pattern, find_files
+from loader.sources.pictures import PictureSource
+from loader.sources.shipping import packed
+from loader.sources.subsets import Listed, Passing, SubsetSource, shares
+from loader.sources.zipped import ZipSource
 from workers.arguments import check_choice, explains_misspelling, is_integer
 from workers.errors import ConfigError, RangeError
 from workers.fields import Field

@@ -8,23 +8,23 @@ from dataclasses import asdict
 from typing import Any
 
 from loader import state as saved_state
-from loader.assembly import Assembler, Delivery
 from loader.batching import Packed, TokenBudget, terms_of
-from loader.derived_sources import MappedSource
-from loader.feed import Feed
-from loader.fetching import Fetcher, reach_of
+from loader.feeding.assembly import Assembler, Delivery
+from loader.feeding.feed import Feed
+from loader.feeding.fetching import Fetcher, reach_of
+from loader.feeding.pacing import LEAST_RUNS_HELD, Pacing
+from loader.feeding.packing import PackingAssembler, packed_specs
+from loader.feeding.skips import Skips
 from loader.hookup import Hookup
-from loader.lengths import Lengths
-from loader.order import default_window
-from loader.pacing import LEAST_RUNS_HELD, Pacing
-from loader.packing import PackingAssembler, packed_specs
-from loader.plan import Planner, Position
 from loader.planning import Planning
-from loader.pool import Pool
+from loader.plans.base import Planner, Position
+from loader.plans.lengths import Lengths
+from loader.plans.order import default_window
+from loader.pools.base import Pool
 from loader.ranks import Seat, find_seat
 from loader.settings import Settings
-from loader.skips import Skips
-from loader.source import GetPool, Source
+from loader.sources.base import GetPool, Source
+from loader.sources.mapped import MappedSource
 from loader.state import Identity
 from loader.stats import Stats
 from loader.verdict import Watch
@@ -162,8 +162,7 @@ class Engine:
             self._stats.worker_names = pool.worker_names
         self._stats.plan_seconds, self._stats.plan_bytes = self._planning.seconds, self._planning.nbytes
         self._stats.skipped = list(self._skips.listed)
-        found = {"padding_share": self._stats.padding_share, **self._watch.verdict()._asdict()}
-        return asdict(self._stats) | found
+        return asdict(self._stats) | self._watch.findings()
 
     def close(self) -> None:
         self._is_closed = True

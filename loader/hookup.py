@@ -4,14 +4,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loader.naming import NameManager
-from loader.pool import InlinePool, Pool
+from loader.pools.base import Pool
+from loader.pools.inline import InlinePool
 from loader.ranks import Seat, find_job, find_seat, spans_job
 from loader.service.connection import CONNECTION, uses_ray
 from loader.service.reports import Terms
 from loader.service.spec import UNNAMED, Team
 from loader.service.ticket import Ticket
 from loader.settings import Settings
-from loader.source import Source
+from loader.sources.base import Source
 from loader.state import Identity
 from loader.stats import Stats
 from loader.verdict import Watch
@@ -98,7 +99,7 @@ class Hookup:
         settings = self._settings
         self._ticket.holds_shards = self._source.may_be_held()
         crew = CONNECTION.crew(settings.service or UNNAMED, settings.workers, settings.timeout, self._team())
-        from loader.ray_pool import RayPool  # not before, since that imports Ray while Ray starts
+        from loader.pools.ray_pool import RayPool  # not before, since that imports Ray while Ray starts
 
         self._ticket.workers = settings.workers or crew.desk.default_size()
         crew.admit(self._ticket)

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from loader.assembly import Output
-from loader.batch import Batch
+from loader.batch import Batch, Output
 from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.cursor import Cursor, Loop
 from loader.dataset import Dataset
 from loader.descriptions import DataDesc
 from loader.engine import Engine
+from loader.feeding.packing import packed_specs
 from loader.naming import NameManager
-from loader.packing import packed_specs
-from loader.plan import LastBatch
+from loader.plans.base import LastBatch
 from loader.sampler import Sampler
 from loader.settings import OnError, Settings, TransportName
 from workers.arguments import explains_misspelling, whole_number
@@ -110,7 +109,7 @@ class Loader:
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
         """From a YAML file with the constructors' keys. `overrides` replace the loader's options in it."""
-        from loader.config import build
+        from loader.config.loaders import build
 
         return build(cls, path, overrides)
 
@@ -133,14 +132,17 @@ class Loader:
 
     @property
     def name(self) -> str:
+        """As it appears in stats, logs and `loader status`."""
         return self._settings.name
 
     @property
     def dataset(self) -> Dataset:
+        """The one that it was given."""
         return self._dataset
 
     @property
     def batch_size(self) -> int:
+        """This trainer's rows in a step; with `TokenBudget`, the most."""
         return self._settings.batch_size
 
     @property

@@ -72,6 +72,7 @@ class Prefix(NameManager):
         self.prefix = prefix
 
     def get(self, name: str | None, hint: str) -> str:
+        """The prefix, and then what `NameManager.get` gives."""
         return self.prefix + super().get(name, hint)
 
 

@@ -4,14 +4,14 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Self, get_args
 
-from loader.array_source import ArraySource
 from loader.batch import Batch
 from loader.descriptions import DataBatch, DataDesc
 from loader.engine import Engine
 from loader.interop import as_numpy
 from loader.naming import NameManager
-from loader.plan import LastBatch, Position
+from loader.plans.base import LastBatch, Position
 from loader.settings import Settings
+from loader.sources.arrays import ArraySource
 from workers.arguments import explains_misspelling, is_integer
 from workers.columns import Array
 from workers.errors import ConfigError, StateError, suggest
@@ -87,14 +87,17 @@ class NDArrayIter:
 
     @property
     def batch_size(self) -> int:
+        """This trainer's rows in a step."""
         return self._settings.batch_size
 
     @property
     def shuffle(self) -> bool:
+        """Whether each epoch has an order of its own."""
         return self._settings.shuffle
 
     @property
     def last_batch_handle(self) -> LastBatch:
+        """What becomes of the rows that don't fill a step."""
         return self._settings.last_batch
 
     @property
@@ -109,6 +112,7 @@ class NDArrayIter:
 
     @property
     def num_source(self) -> int:
+        """How many arrays there are, of data and labels together."""
         return len(self.data_list)
 
     @property
@@ -118,6 +122,7 @@ class NDArrayIter:
 
     @property
     def init_label(self) -> list[tuple[DataDesc, Array]]:
+        """As `init_data`, for the labels."""
         return _described(self.label)
 
     @property
@@ -127,6 +132,7 @@ class NDArrayIter:
 
     @property
     def provide_label(self) -> list[DataDesc]:
+        """A description of each array in a batch's `label`."""
         return [desc for desc, _ in _described(self.label, self.batch_size)]
 
     @property
@@ -136,6 +142,7 @@ class NDArrayIter:
 
     @property
     def label_shapes(self) -> dict[str, Shape]:
+        """The shapes of `provide_label` by name, in order."""
         return {desc.name: desc.shape for desc in self.provide_label}
 
     def has_next(self) -> bool:
@@ -155,6 +162,7 @@ class NDArrayIter:
         return True
 
     def next(self) -> DataBatch:
+        """The next batch. At the end of the epoch it raises StopIteration."""
         if not self.iter_next():
             raise StopIteration
         return DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
@@ -166,9 +174,11 @@ class NDArrayIter:
         return self
 
     def getdata(self) -> list[Array]:
+        """The current batch's arrays, each (batch_size, ...). They are the caller's own, and stay valid."""
         return [self._current()[f"data {name}"] for name, _ in self.data]
 
     def getlabel(self) -> list[Array]:
+        """As `getdata`, for the labels."""
         batch = self._current()
         return [batch[f"label {name}"] for name, _ in self.label]
 

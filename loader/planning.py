@@ -3,15 +3,17 @@
 import time
 
 from loader.batching import Buckets, Packed, TokenBudget
-from loader.bucket_plan import BucketPlanner
-from loader.lengths import Lengths, gather_lengths
-from loader.plain_plan import PlainPlanner
-from loader.plan import Planner
+from loader.plans.base import Planner
+from loader.plans.buckets import BucketPlanner
+from loader.plans.by_units import BudgetPlanner, PackingPlanner
+from loader.plans.lengths import Lengths
+from loader.plans.order import Ordering
+from loader.plans.plain import PlainPlanner
+from loader.plans.units import BudgetBatches, CutRows, FittedRows, Units
 from loader.ranks import Seat
 from loader.settings import Settings
-from loader.source import GetPool, Source
-from loader.unit_plan import BudgetPlanner, PackingPlanner
-from loader.units import BudgetBatches, CutRows, FittedRows, Units
+from loader.sources.base import GetPool, Source
+from loader.sources.measuring import gather_lengths
 
 
 class Planning:
@@ -19,12 +21,13 @@ class Planning:
         self._source = source
         self._settings = settings
         self._lengths: Lengths | None = None
-        self._units: tuple[int, Units] | None = None  # with their shuffle's window
+        self._order: tuple[int, Ordering] | None = None  # with its window
+        self._units: Units | None = None  # of that order
         self._gathering_seconds = 0.0
 
     @property
     def seconds(self) -> float:
-        return self._gathering_seconds + (self._units[1].seconds if self._units else 0.0)
+        return self._gathering_seconds + (self._units.seconds if self._units else 0.0)
 
     @property
     def nbytes(self) -> int:
@@ -42,19 +45,24 @@ class Planning:
 
     def planner(self, window: int, seat: Seat, get_pool: GetPool) -> Planner:
         settings, batching = self._settings, self._settings.batching
-        order, rows = self._source.order(settings.shuffle, settings.seed, window), settings.batch_size
+        if self._order is None or self._order[0] != window:
+            self._order, self._units = (
+                (window, self._source.order(settings.shuffle, settings.seed, window)),
+                None,
+            )
+        order, rows = self._order[1], settings.batch_size
         rest = settings.last_batch, seat.rank, seat.world_size
         if batching is None:
             return PlainPlanner(order, rows, *rest)
         lengths = self.lengths(get_pool)
         if isinstance(batching, Buckets):
             return BucketPlanner(order, rows, *rest, lengths, batching.window_steps)
-        if self._units is None or self._units[0] != window:
+        if self._units is None:
             if isinstance(batching, TokenBudget):
-                self._units = window, BudgetBatches(order, lengths, batching.window, batching.budget, rows)
+                self._units = BudgetBatches(order, lengths, batching.window, batching.budget, rows)
             else:
                 kind = FittedRows if batching.method == "best_fit" else CutRows
-                self._units = window, kind(order, lengths, batching.window, batching.length)
+                self._units = kind(order, lengths, batching.window, batching.length)
         if isinstance(batching, Packed):
-            return PackingPlanner(order, rows, *rest, self._units[1])
-        return BudgetPlanner(order, 1, *rest, self._units[1])
+            return PackingPlanner(order, rows, *rest, self._units)
+        return BudgetPlanner(order, 1, *rest, self._units)

@@ -3,7 +3,7 @@
 import warnings
 
 from loader.cursor import Cursor, GetPlanner
-from loader.plan import Position
+from loader.plans.base import Position
 from workers.arguments import whole_number
 
 _RELOAD = "In Lightning, set reload_dataloaders_every_n_epochs=1 and return the same Loader each time."

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from loader.assembly import Output
+from loader.batch import Output
 from loader.batching import Batching
-from loader.plan import LastBatch
+from loader.plans.base import LastBatch
 from loader.service.spec import service_name
 from workers.arguments import byte_size, check_choice, is_integer, whole_number
 from workers.errors import ConfigError

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loader.bucket_plan import MOST_CUTS
-from loader.plan import LastBatch, Planner, Position, Sorting
+from loader.plans.base import LastBatch, Planner, Position, Sorting
+from loader.plans.buckets import MOST_CUTS
 from workers.arguments import is_integer
 from workers.errors import StateError
 

@@ -51,6 +51,7 @@ class Storage:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """Its values' type, which never changes."""
         return self._array.dtype
 
     def __len__(self) -> int:
@@ -104,7 +105,7 @@ class Storage:
         return self
 
     def array(self) -> Array:
-        """A NumPy view."""
+        """A flat NumPy view, which keeps this memory alive."""
         return self._array.view()
 
     def to_arrow(self) -> "pyarrow.Array":

@@ -57,6 +57,7 @@ class TensorProto:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """From a serialised message, which is copied."""
         return cls._parse(data, None)
 
     @classmethod

@@ -1,7 +1,7 @@
-"""Batches as PyTorch tensors. Imported on first use, since torch is optional."""
+"""Arrays as PyTorch tensors. Imported on first use, since torch is optional."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,26 +14,20 @@ try:
 except ImportError:
     raise ConfigError("Tensors need PyTorch, which is not installed. Run: pip install torch") from None
 
-if TYPE_CHECKING:
-    from loader.batch import Batch
 
 # The narrow types that it shares with ml_dtypes. It names some under 8 bits too, but can't use them.
 _SHARED_TYPES = ("bfloat16", "float8")
 _BITS = {1: torch.int8, 2: torch.int16}
 
 
-def converted(batch: "Batch") -> "Batch":
-    """Shares the arrays' memory."""
-    return batch._mapped(_as_tensor)
-
-
-def moved(batch: "Batch", device: Any, non_blocking: bool) -> "Batch":
-    target = torch.device(device)
-    if target.type == "cuda" and non_blocking:
-        move = functools.partial(_copy_on_side_stream, device=target)
-    else:
-        move = functools.partial(torch.Tensor.to, device=target)
-    return converted(batch)._mapped(lambda value: move(value) if isinstance(value, torch.Tensor) else value)
+def moved(value: Any, device: Any, non_blocking: bool) -> Any:
+    """An array or tensor as a tensor on the device. Anything else stays as it is."""
+    tensor, target = as_tensor(value), torch.device(device)
+    if not isinstance(tensor, torch.Tensor):
+        return value
+    return (
+        _copy_on_side_stream(tensor, target) if target.type == "cuda" and non_blocking else tensor.to(target)
+    )
 
 
 def as_array(tensor: Any) -> Array:
@@ -44,7 +38,8 @@ def as_array(tensor: Any) -> Array:
     return array.view(parse_dtype(name)) if is_shared_type else array
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
+    """Shares an array's memory. Anything else stays as it is."""
     if not isinstance(value, np.ndarray):
         return value
     if not is_narrow(value.dtype):

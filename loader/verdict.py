@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loader.stats import Stats
 from workers.effort import PHASES
@@ -73,6 +73,10 @@ class Watch:
             if not self._has_warned and (found := self.verdict()).wait_share > _WORTH_A_WARNING:
                 self._has_warned = True
                 _log.warning("%s: %s", self._stats.name, found.verdict)
+
+    def findings(self) -> dict[str, Any]:
+        """What follows from the counters, as `stats()` and `loader status` have it."""
+        return {"padding_share": self._stats.padding_share, **self.verdict()._asdict()}
 
     def verdict(self) -> Verdict:
         marks = self._marks

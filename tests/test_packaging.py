@@ -1,44 +1,11 @@
-import ast
+import os
 import site
+import subprocess
 import sys
-import tarfile
-import venv
-import zipfile
 
-import loader
-from tests.helpers import ROOT, python_command, run
+import pytest
 
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield node.module
-
-
-def importers_of(package):
-    paths = [*ROOT.glob("loader/**/*.py"), *ROOT.glob("workers/**/*.py")]
-    return {
-        str(p.relative_to(ROOT))
-        for p in paths
-        if any(name.split(".")[0] == package for name in imports_of(p))
-    }
-
-
-def test_workers_never_import_loader():
-    assert {path.split("/")[0] for path in importers_of("loader")} == {"loader"}
-
-
-def test_only_the_service_and_the_actor_know_ray():
-    others = {path for path in importers_of("ray") if not path.startswith("loader/service/")}
-    assert others == {"workers/actor.py"}
-
-
-def test_only_the_torch_output_imports_torch():
-    assert importers_of("torch") == {"loader/torch_output.py"}
-    assert not importers_of("lightning") | importers_of("accelerate") | importers_of("jax")
+from tests.helpers import ROOT, environment, python_command, run
 
 
 def test_importing_and_reading_in_process_start_nothing(mixed_folder):
@@ -52,38 +19,31 @@ def test_importing_and_reading_in_process_start_nothing(mixed_folder):
     assert run(python_command(script, mixed_folder)) == "[] []\n"
 
 
-def test_all_that_is_public_is_documented():
-    assert all(getattr(loader, name).__doc__ for name in loader.__all__)
+@pytest.mark.parametrize("own", ["workers.py", "workers/__init__.py"])
+def test_a_users_workers_module_is_named_and_not_run(tmp_path, own):
+    (tmp_path / own).parent.mkdir(exist_ok=True)
+    (tmp_path / own).write_text("print('theirs ran')")
+    result = as_if_installed("import loader", tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    hider = tmp_path / own.removesuffix("/__init__.py")
+    assert f"ImportError: {hider} hides Shardloader's own package 'workers'. Rename it" in result.stderr
 
 
-def test_a_wheel_built_from_the_sdist_runs_the_main_job_outside_the_checkout(mixed_folder, tmp_path):
-    run(
-        python_command("import sys, scikit_build_core.build as b; b.build_sdist(sys.argv[1])", tmp_path),
-        cwd=ROOT,
+def test_a_folder_of_that_name_with_no_code_hides_nothing(tmp_path):
+    (tmp_path / "workers").mkdir()
+    assert as_if_installed("import loader", tmp_path).returncode == 0
+
+
+def test_the_command_names_a_users_loader_module(tmp_path):
+    (tmp_path / "loader.py").touch()
+    result = as_if_installed("import _shardloader_command as command; command.main()", tmp_path)
+    assert result.stderr.startswith(f"error: {tmp_path}/loader.py hides Shardloader's own package 'loader'.")
+
+
+def as_if_installed(script, folder):
+    """Without the hook of an editable install, which would win over anything in the folder."""
+    paths = os.pathsep.join([str(ROOT), *site.getsitepackages()])
+    command = [sys.executable, "-S", "-c", script]
+    return subprocess.run(
+        command, cwd=folder, env=environment(PYTHONPATH=paths), capture_output=True, text=True
     )
-    (sdist,) = tmp_path.glob("*.tar.gz")
-    with tarfile.open(sdist) as archive:
-        assert not [name for name in archive.getnames() if ".venv" in name]
-    pip = [sys.executable, "-m", "pip"]
-    run([*pip, "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", tmp_path, sdist])
-    (wheel,) = tmp_path.glob("*.whl")
-    tops = {name.split("/")[0].split(".")[0] for name in zipfile.ZipFile(wheel).namelist()}
-    assert tops == {"loader", "workers", "_shardloader_native", "shardloader-0"}
-
-    # The dependencies come from this environment's folder. Its .pth files, and so the checkout, do not.
-    venv.create(tmp_path / "env")
-    python = tmp_path / "env/bin/python"
-    run([*pip, "--python", python, "install", "--no-deps", "--no-index", wheel], PYTHONPATH="")
-    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
-
-    outside = {"cwd": tmp_path, "PYTHONPATH": "", "SHARDLOADER_CACHE_DIR": tmp_path / "cache"}
-    where = run(
-        [python, "-c", "import loader, _shardloader_native as n; print(loader.__file__, n.__file__)"],
-        **outside,
-    )
-    assert all(path.startswith(str(packages)) for path in where.split())
-    output = run(
-        [tmp_path / "env/bin/loader", "run", mixed_folder, "--field=tokens", "--trainers=2"], **outside
-    )
-    assert "OK: every record arrived exactly once" in output

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from workers import files
-from workers.messages import Activity
+from workers.health import Activity
 from workers.turns import Turns
 
 _BRIEF_SECONDS = 0.5

@@ -7,38 +7,35 @@ import pickle
 import threading
 import time
 import traceback
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import ray
+from cachetools import LRUCache
 from ray.util.metrics import Counter
 
 from workers.activity import long_activity
 from workers.apart import read_apart
 from workers.buffers import Arena, Block, Recycler
-from workers.columns import Array
 from workers.effort import Effort
 from workers.errors import DataError, LoaderError, WorkerError
+from workers.health import Pulse, Whereabouts
 from workers.indexes import Indexes
 from workers.limits import Limits
 from workers.messages import (
     Catalog,
-    Even,
-    Extent,
     FileSummary,
     Greeting,
     Index,
     Opening,
-    Parcel,
-    Pulse,
     Request,
     Schema,
     Selection,
     UnknownCatalogError,
-    Whereabouts,
 )
 from workers.metrics import Exporter
+from workers.parcels import Parcel
 from workers.segments import BorrowedSegments, SegmentAddress
 from workers.stores.retrying import within
 from workers.turns import Turns
@@ -69,7 +66,7 @@ class Actor:
         self._segments = BorrowedSegments()
         self._scratch = Recycler(Block, keep=4)
         self._turns = Turns()
-        self._schemas: dict[tuple[str, bytes], Schema] = {}
+        self._schemas: LRUCache[tuple[str, bytes], Schema] = LRUCache(_MOST_SCHEMAS)
         self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._effort = Effort()
         self._exporter = Exporter(
@@ -89,19 +86,12 @@ class Actor:
             require_version(version)
             caller, timeout, method, arguments = pickle.loads(message)
             with within(timeout):
-                if method in ("read", "hold"):
-                    # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
-                    request, *rest = arguments
-                    request = replace(
-                        request, attachments=dict(zip(request.attachments, shared, strict=True))
-                    )
-                    is_suspect = method == "read" and rest[0]
-                    prepared = None if is_suspect else self._worker.prepare(request)
-                    if method == "hold":
-                        return None
-                    work = functools.partial(self._read, request, prepared, max(sending, 0.0), *rest[1:])
-                else:
-                    work = functools.partial(getattr(self, f"_{method}"), *arguments)
+                if method == "hold":
+                    self._worker.prepare(arguments[0].with_attachments(shared))
+                    return None
+                if method == "read":
+                    arguments = (max(sending, 0.0), *self._prepared(shared, *arguments))
+                work = functools.partial(getattr(self, f"_{method}"), *arguments)
                 return self._turns.take(
                     caller, method, functools.partial(contextvars.copy_context().run, work)
                 )
@@ -141,15 +131,21 @@ class Actor:
         """Ranks ask the same worker, so that one sample serves them all."""
         key = (catalog_key, pickle.dumps(selection))
         if key not in self._schemas:
-            newest = list(self._schemas.items())[1 - _MOST_SCHEMAS :]
-            self._schemas = dict([*newest, (key, self._worker.describe(catalog_key, selection))])
+            self._schemas[key] = self._worker.describe(catalog_key, selection)
         return self._schemas[key]
+
+    def _prepared(
+        self, shared: Sequence[Any], request: Request, is_suspect: bool, *rest: Any
+    ) -> tuple[Any, ...]:
+        """Shards are fetched in Ray's thread, so that slow storage holds up no other caller."""
+        request = request.with_attachments(shared)
+        return request, None if is_suspect else self._worker.prepare(request), *rest
 
     def _read(
         self,
+        sending: float,
         request: Request,
         prepared: Prepared | None,
-        sending: float,
         capacity: int,
         address: SegmentAddress | None,
     ) -> Parcel:
@@ -161,32 +157,14 @@ class Actor:
         else:
             piece = self._worker.read(request, arena.allocate, prepared)
         started = time.perf_counter()
-        placed: dict[str, list[Extent | Even | Array | None]] = {}
-        for name, column in piece.columns.items():
-            step = column.step
-            arrays = column.arrays()[: 1 if step else None]
-            placed[name] = [array if segment is None else _placed(array, arena) for array in arrays]
-            placed[name] += [Even(len(column), step)] if step else []
+        parcel = Parcel.of(piece, None if segment is None else arena)
         piece.effort.transport_seconds = sending + time.perf_counter() - started
         piece.effort.queued_seconds = self._turns.current.behind_others if self._turns.current else 0.0
         self._effort.add(piece.effort)
-        transport = "object_store" if segment is None else "segment"
-        return Parcel(replace(piece, columns={}, transport=transport), placed)
+        return parcel
 
     def _tidy(self) -> None:
         while True:
             time.sleep(_TIDY_SECONDS)
             self._segments.drop_abandoned()
             self._worker.drop_idle(_IDLE_CATALOG_SECONDS)
-
-
-def _placed(array: Array | None, arena: Arena) -> Extent | Array | None:
-    """The array's place in the segment, after a copy if need be. Ray carries what doesn't fit."""
-    if array is None or array.size == 0:
-        return array
-    if arena.offset_of(array) is None:
-        copy = arena.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
-        np.copyto(copy, array)
-        array = copy
-    offset = arena.offset_of(array)
-    return array if offset is None else Extent(offset, array.nbytes, array.dtype, array.shape)

@@ -1,4 +1,4 @@
-"""Indexes on disk, one for each data file, in the user's cache folder. docs/formats.md has the layout."""
+"""Indexes on disk, one for each data file, in the user's cache folder. docs/storage.md has the layout."""
 
 import hashlib
 import json

@@ -1,6 +1,7 @@
 """What trainers and workers say to each other."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -11,6 +12,7 @@ from workers.columns import Array, Column, Numbers
 from workers.effort import Effort
 from workers.errors import DataError
 from workers.fields import Field, ItemType, Shape, length_options
+from workers.health import Whereabouts
 from workers.limits import Limits
 from workers.padding import AxisRule, axis_rules
 
@@ -224,6 +226,10 @@ class Request:
     seed: int = 0
     cache_bytes: int = 0
 
+    def with_attachments(self, values: Sequence[Any]) -> "Request":
+        """They travel apart from it, in the order of their keys."""
+        return replace(self, attachments=dict(zip(self.attachments, values, strict=True)))
+
     def part(self, rows: Numbers) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
         return replace(self, records=self.records[rows], epochs=epochs)
@@ -254,45 +260,11 @@ class Piece:
         return sum(column.nbytes for column in self.columns.values())
 
 
-@dataclass(frozen=True)
-class Extent:
-    """Stands in for an array that lies in the segment lent with the request."""
-
-    offset: int
-    nbytes: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-
-class Even(NamedTuple):
-    """Stands in for `even_offsets`."""
-
-    rows: int
-    step: int
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """A piece in transit: the piece less its columns, and each column's arrays."""
-
-    piece: Piece
-    arrays: dict[str, list[Extent | Even | Array | None]]
-
-
 class Caller(NamedTuple):
     """Whose share of a worker's time a call comes out of."""
 
     job: str
     loader: str
-
-
-class Whereabouts(NamedTuple):
-    node_id: str
-    host: str
-    pid: int
-
-    def __str__(self) -> str:
-        return f"pid {self.pid} on {self.host}"
 
 
 @dataclass(frozen=True)
@@ -304,27 +276,6 @@ class Greeting:
 
     where: Whereabouts
     unindexed: list[list[int]]
-
-
-@dataclass(frozen=True)
-class Activity:
-    """A call that has been running for a while. `path` is the file that it is opening or scanning."""
-
-    method: str
-    path: str | None
-    stack: str
-    cpu_seconds: float
-
-
-@dataclass(frozen=True)
-class Pulse:
-    """A worker's sign of life, which it gives even in the middle of a call."""
-
-    where: Whereabouts
-    calls_finished: int
-    calls_waiting: int
-    activity: Activity | None
-    effort: Effort = field(default_factory=Effort)
 
 
 class UnknownCatalogError(Exception):

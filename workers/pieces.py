@@ -1,11 +1,28 @@
-"""Joins the pieces of one request."""
+"""Makes a piece up to its first bad record, and joins the pieces of one request."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from workers.buffers import Allocate
-from workers.columns import gather, gather_even, offsets_of
-from workers.errors import DataError
+from workers.columns import Column, gather, gather_even, offsets_of
+from workers.errors import DataError, RowError
 from workers.messages import Piece
+
+
+def up_to_fault(
+    make: Callable[[int], dict[str, Column]],
+    count: int,
+    place: Callable[[RowError], DataError],
+    error: DataError | None = None,
+) -> Piece:
+    """`make` gives the columns of so many rows, or raises for one. `error` is that of the row after them."""
+    # Each of its steps reports its own first fault, and a later step may still find an earlier one.
+    while True:
+        try:
+            return Piece(make(count), count, error)
+        except RowError as fault:
+            error, count = place(fault), fault.row
 
 
 def join(pieces: list[Piece], allocate: Allocate) -> Piece:

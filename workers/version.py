@@ -2,7 +2,7 @@ import os
 
 from workers.errors import WorkerError
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 
 def require_version(callers: str) -> None:

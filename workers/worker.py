@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from workers.background import side_by_side
 from workers.buffers import Allocate, Block, Recycler
@@ -77,7 +78,7 @@ class Worker:
         self._catalogs: dict[str, Catalog] = {}
         self._used_at: dict[str, float] = {}
         self._leases = Leases()
-        self._functions: dict[str, UserFunction] = {}  # least recently used first
+        self._functions: LRUCache[str, UserFunction] = LRUCache(_MOST_FUNCTIONS)
         self._caches: weakref.WeakValueDictionary[str, PixelCache] = weakref.WeakValueDictionary()
         self._opening_cache = threading.Lock()
         self._scratch = Recycler(Block, keep=8)
@@ -200,9 +201,9 @@ class Worker:
             return cache
 
     def _function(self, code: Code) -> UserFunction:
-        function = self._functions.pop(code.key, None) or UserFunction(code)
-        self._functions = dict([*list(self._functions.items())[1 - _MOST_FUNCTIONS :], (code.key, function)])
-        return function
+        if code.key not in self._functions:
+            self._functions[code.key] = UserFunction(code)
+        return self._functions[code.key]
 
     def _reader(self, catalog_key: str) -> Reader:
         reader = self._readers.get(catalog_key)

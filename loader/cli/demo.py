@@ -12,6 +12,7 @@ import numpy as np
 
 from loader import Dataset, Field, Loader
 from loader.cli import shapes
+from loader.cli.inputs import Workers
 from loader.cli.trainers import Trainers
 from workers.cache_folder import CACHE_VARIABLE
 
@@ -31,7 +32,8 @@ class _Step(NamedTuple):
     gradients: shapes.Weights
 
 
-def run_demo(workers: int | None) -> None:
+def demo(workers: Workers = None) -> None:
+    """Make a small image set, and train a classifier on it with two trainers."""
     with tempfile.TemporaryDirectory(prefix="shardloader-demo-") as folder:
         os.environ[CACHE_VARIABLE] = os.path.join(folder, ".cache")  # so that nothing stays behind
         shapes.write_pictures(Path(folder), _FILE_SIZES)

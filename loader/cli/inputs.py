@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from loader import ConfigError, Dataset
-from loader.file_source import FileSource
+from loader.sources.files import FileSource
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")

@@ -12,7 +12,7 @@ from loader import Dataset, Field
 from loader.cli.inputs import FieldNames, Format, Inputs, config_among, file_sources
 from loader.cli.survey import FieldSurvey, survey
 from loader.cli.wording import print_table, printable, some
-from loader.config import beside, read_dataset
+from loader.config.datasets import beside, read_dataset
 from workers.fields import type_name
 from workers.stores.urls import without_credentials
 

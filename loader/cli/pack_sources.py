@@ -11,8 +11,8 @@ import numpy as np
 from loader import ConfigError, DataError, Dataset
 from loader.cli.inputs import config_among
 from loader.cli.wording import some
-from loader.config import read_dataset
-from loader.paths import expand
+from loader.config.datasets import read_dataset
+from loader.sources.paths import expand
 from workers.content import Content
 from workers.decoders.plain import is_picture
 from workers.errors import suggest

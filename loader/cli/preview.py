@@ -88,7 +88,7 @@ def _batch_at(loader: Loader, step: int) -> Batch:
         raise ConfigError(
             f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
         )
-    stride = loader.batch_size * loader._engine._check_seat().world_size
+    stride = loader.batch_size * loader._engine.planner().world_size
     loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
     return next(iter(loader))
 

@@ -3,17 +3,20 @@
 import functools
 import time
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import typer
 
-from loader import Batch, Loader
+from loader import Batch, Dataset, Loader
+from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among
 from loader.cli.tally import DrawTally, Tally
 from loader.cli.trainers import Trainers
 from loader.cli.wording import progress_bar, some
 from loader.interop import as_numpy
 from workers.columns import Numbers
 
+_DEFAULT_BATCH_SIZE = 256
 _REPORT_SECONDS = 0.1
 
 
@@ -31,7 +34,34 @@ class _Report(NamedTuple):
     sent_at: float
 
 
-def feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
+def run(
+    inputs: Inputs,
+    trainers: Annotated[int, typer.Option(min=1, help="Trainer processes to feed.")] = 1,
+    epochs: Annotated[int, typer.Option(min=1, help="Epochs to run.")] = 1,
+    batch_size: Annotated[int | None, typer.Option(help="Rows per trainer and step.  [default: 256]")] = None,
+    shuffle: Annotated[bool | None, typer.Option(help="Shuffle each epoch.  [default: no-shuffle]")] = None,
+    seed: Annotated[int | None, typer.Option(help="The shuffle's seed.  [default: 0]")] = None,
+    last_batch: Annotated[str | None, typer.Option(help="pad, discard or roll_over.  [default: pad]")] = None,
+    workers: Workers = None,
+    field: FieldNames = None,
+    format: Format = None,
+) -> None:
+    """Feed trainer processes, report the speed, and check that every record arrived exactly once.
+
+    Options override a config's values.
+    """
+    flags = {"batch_size": batch_size, "shuffle": shuffle, "seed": seed, "last_batch": last_batch}
+    options: dict[str, Any] = {k: v for k, v in (flags | {"workers": workers}).items() if v is not None}
+    if config := config_among(inputs, field, format):
+        loader = Loader.from_config(config, **options)
+    else:
+        options.setdefault("batch_size", _DEFAULT_BATCH_SIZE)
+        loader = Loader(Dataset(inputs, fields=field or None, format=format), **options)
+    if not _feed_trainers(loader, trainers, epochs):
+        raise typer.Exit(1)
+
+
+def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     """Print the outcome, and return whether the check passed."""
     started, last_batch = time.time(), loader._settings.last_batch
     tally: Tally | DrawTally | None = None

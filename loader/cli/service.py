@@ -34,8 +34,8 @@ def serve(
     wait: Wait = _DEFAULT_WAIT,
 ) -> None:
     """Start a named service. On a cluster it outlives this command; with none, it runs in the foreground."""
-    from loader.cli.serve import serve_here, serve_on_cluster
-    from loader.service.config import read_service
+    from loader.cli.serving import serve_here, serve_on_cluster
+    from loader.config.services import read_service
 
     spec = read_service(config)
     if cluster := cluster_address(address):
@@ -54,7 +54,7 @@ def status(
 ) -> None:
     """Show a service's workers and trainers, where their time goes, and the workers that it has replaced."""
     name = _attach(name or _only_service(address), address)
-    from loader.cli.status import print_status
+    from loader.cli.status_tables import print_status
     from loader.service import control
 
     with suppress(KeyboardInterrupt):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loader.plan import LastBatch
+from loader.plans.base import LastBatch
 from workers.columns import Flags, Numbers
 
 

@@ -11,12 +11,12 @@ from loader import DataError, Dataset, Loader
 from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among, file_sources
 from loader.cli.survey import survey
 from loader.cli.wording import printable, progress_bar, some
-from loader.config import read_dataset
+from loader.config.datasets import read_dataset
 from loader.engine import Engine
-from loader.file_source import FileSource
-from loader.plan import Position
+from loader.plans.base import Position
 from loader.settings import Settings
-from loader.source import Source
+from loader.sources.base import Source
+from loader.sources.files import FileSource
 
 _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _NO_LIMIT = 2**62

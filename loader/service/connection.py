@@ -7,12 +7,12 @@ import logging
 import os
 import sys
 import threading
+import weakref
 from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from loader import prefetch
 from loader.service import local_services
 from loader.service.election import Membership
 from loader.service.sizing import default_local_workers
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _ATTACH_SECONDS = 25.0
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
 class _Connection:
     """Once made, it lasts as long as the process, so that later loaders start at once."""
 
@@ -34,6 +38,8 @@ class _Connection:
         self.membership: Membership | None = None
         self._attaching: threading.Thread | None = None
         self._is_forked = False
+        # Ray must not be shut down under a thread that is calling it, so these are closed first.
+        self.callers: weakref.WeakSet[_Closable] = weakref.WeakSet()
 
     def crew(self, service: str, workers: int | None, timeout: float, team: Team | None = None) -> "Crew":
         with self._lock:
@@ -140,7 +146,8 @@ class _Connection:
             raise WorkerError(f"Can't attach to Ray at {address}: {str(problem).rstrip('. ')}. {remedy}")
 
     def _at_exit(self) -> None:
-        prefetch.close_all()
+        for caller in list(self.callers):
+            caller.close()
         for crew in self._crews.values():
             crew.dismiss_all()
         # Ray ends a process that it loses, so detach before the supervisor can notice us leave.

@@ -6,7 +6,7 @@ from typing import Any
 import ray
 
 from loader.service import names
-from loader.service.desk import ServiceDesk, ask_patiently, no_such_service, start_service
+from loader.service.desk import ServiceDesk, ask_patiently, failure_to_start, no_such_service, start_service
 from loader.service.hiring import NODE_LABEL, cpus_of, live_nodes
 from loader.service.sizing import MOST_DEFAULT_WORKERS
 from loader.service.spec import UNNAMED, ServiceSpec
@@ -52,9 +52,7 @@ def await_workers(service: str, seconds: float) -> None:
         if not absent:
             return
         if failing := [worker for worker in absent if worker["state"] == "failing"]:
-            raise WorkerError(
-                f"The workers don't start. Check that every node has shardloader.\n{failing[0]['problem']}"
-            )
+            raise failure_to_start(failing[0]["problem"])
         if (count := len(now["workers"]) - len(absent)) > most:
             most, deadline = count, time.monotonic() + seconds
         if time.monotonic() > deadline:

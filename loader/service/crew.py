@@ -18,7 +18,8 @@ from loader.service.reports import CheckIn, Reply, Roll, Terms
 from loader.service.spec import UNNAMED
 from loader.service.ticket import Ticket
 from workers.errors import LoaderError, WorkerError
-from workers.messages import Caller, Whereabouts
+from workers.health import Whereabouts
+from workers.messages import Caller
 from workers.user_code import Code
 from workers.version import __version__
 

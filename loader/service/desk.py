@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import ray
 from ray.exceptions import RayError
 
+from loader import hiding
 from loader.service import names
 from loader.service.hiring import TeamHiring, TrainerHiring
 from loader.service.manager import Manager, ServiceActor
@@ -53,6 +54,15 @@ def start_service(spec: ServiceSpec) -> Any:
     resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
     service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
     return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
+
+
+def failure_to_start(trouble: str) -> WorkerError:
+    advice = "Check that every node has shardloader."
+    if problem := hiding.in_working_folder():
+        advice = (
+            f"Ray has them import from this folder, where {problem} Rename it, or start from another folder."
+        )
+    return WorkerError(f"The workers don't start. {advice}\n{trouble}")
 
 
 def no_such_service(name: str) -> ConfigError:

@@ -12,6 +12,7 @@ from loader.service import names
 from loader.service.sizing import MOST_DEFAULT_WORKERS
 from loader.service.spec import UNNAMED, ServiceSpec, Team
 from workers.actor import OPTIONS, Actor
+from workers.errors import ConfigError
 from workers.version import __version__
 
 NODE_LABEL = "ray.io/node-id"
@@ -30,6 +31,13 @@ def live_nodes() -> list[dict[str, Any]]:
 
 def cpus_of(node: dict[str, Any]) -> int:
     return int(node["Resources"].get("CPU", 0))
+
+
+def check_labels(labels: dict[str, str]) -> None:
+    try:
+        ray.remote(label_selector=labels)(live_nodes)  # which checks its options, and starts nothing
+    except ValueError as error:
+        raise ConfigError(f"labels are not such as Ray can select nodes by. {error}") from None
 
 
 def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from loader.service.reports import CheckIn, LoaderReport, Terms
-from workers.messages import Whereabouts
+from workers.health import Whereabouts
 
 _CHECK_IN_SECONDS = 1.0
 _MOST_CHECK_INS_PER_SECOND = 200

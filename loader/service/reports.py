@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workers.messages import Whereabouts
+from workers.health import Whereabouts
 
 
 class Terms(NamedTuple):

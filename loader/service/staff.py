@@ -13,7 +13,7 @@ from loader.service.hiring import Hiring
 from loader.service.reports import Replacement
 from loader.service.vitals import Vitals
 from workers.errors import LoaderError
-from workers.messages import Pulse, Whereabouts
+from workers.health import Pulse, Whereabouts
 from workers.version import __version__
 
 _PULSE_SECONDS = 1.0

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from loader.naming import NameManager
 from loader.ranks import Seat
@@ -11,8 +11,13 @@ from loader.stats import Stats
 from loader.verdict import Watch
 from workers.metrics import Exporter
 
-if TYPE_CHECKING:
-    from loader.owners import Leaseholder
+
+class Leases(Protocol):
+    """What a loader has its workers keep."""
+
+    def renew(self) -> None: ...
+
+    def end(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -31,7 +36,7 @@ class Ticket:
     terms: Terms | None = None
     conflict: str = ""
     holds_shards: bool = False
-    leases: "Leaseholder | None" = None
+    leases: Leases | None = None
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     _exporter: Exporter | None = None
 
@@ -42,7 +47,7 @@ class Ticket:
     def report(self) -> LoaderReport:
         rank, world_size = (self.seat.rank, self.seat.world_size) if self.seat else (None, None)
         stats = self.stats
-        figures = stats.counters() | {"padding_share": stats.padding_share} | self.watch.verdict()._asdict()
+        figures = stats.counters() | self.watch.findings()
         return LoaderReport(
             self.name, self.job, rank, world_size, self.files, stats.batches, self.terms, figures
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workers.messages import Pulse
+from workers.health import Pulse
 
 # A worker may stand still for a tenth of its trainers' timeout, which leaves time to try others.
 _SHARE_OF_TIMEOUT = 0.1

@@ -16,7 +16,7 @@ from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import FILES, WORKLOADS
 from loader import Dataset, Loader
-from loader.file_source import FileSource, catalog_of
+from loader.sources.files import FileSource, catalog_of
 from workers.cache_folder import cache_folder
 from workers.messages import FileSummary
 from workers.shards import cut_evenly

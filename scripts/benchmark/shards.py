@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 
 from benchmark.workloads import write_examples
 from loader import Dataset, Loader
-from loader.order import Order
+from loader.plans.order import Order
 from workers.columns import Array
 from workers.shards import Layout, cut_evenly
 

@@ -101,7 +101,7 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
     script = f"""{PREAMBLE}
         import ray
-        from loader.pool import LOCAL_INDEXES
+        from loader.pools.inline import LOCAL_INDEXES
 
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
         ways = ("segment", "object_store")

@@ -10,9 +10,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget, fetching, owners
-from loader.census_cache import census_folder
-from loader.roster import Peer
+from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
+from loader.feeding import fetching
+from loader.pools import owners
+from loader.pools.roster import Peer
+from loader.sources.census_cache import census_folder
 from tests.helpers import digest, digests, eventually, frozen
 from tests.kinds import write_kind
 from tests.stores import Front, files_in

@@ -5,18 +5,8 @@ import threading
 import numpy as np
 import pytest
 
-from loader import (
-    Buckets,
-    ConfigError,
-    DataError,
-    Dataset,
-    Image,
-    Loader,
-    Packed,
-    StateError,
-    TokenBudget,
-    census_cache,
-)
+from loader import Buckets, ConfigError, DataError, Dataset, Image, Loader, Packed, StateError, TokenBudget
+from loader.sources import census_cache
 from tests.helpers import python_command, run
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, tokens_of, write_kind
 from tests.writers import example, write_tfrecord

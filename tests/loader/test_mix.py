@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import ConfigError, Dataset, Loader, StateError
-from loader.mix_order import Ingredient, MixOrder
-from loader.order import Order
+from loader.plans.mix_order import Ingredient, MixOrder
+from loader.plans.order import Order
 from tests.kinds import write_kind
 
 

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader import Buckets
-from loader.order import Order
-from loader.plain_plan import PlainPlanner
-from loader.plan import Position
+from loader.plans.base import Position
+from loader.plans.order import Order
+from loader.plans.plain import PlainPlanner
 from tests.helpers import digest
 from tests.loader.model import Model
 from tests.loader.planners import KINDS, tokens_of

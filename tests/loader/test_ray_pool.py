@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 from loader import DataError, Dataset, Field, Loader, WorkerError
-from loader.pool import LOCAL_INDEXES
-from loader.ray_pool import owner_of
+from loader.pools.inline import LOCAL_INDEXES
+from loader.pools.ray_pool import _by_owner
+from loader.pools.roster import Peer
 from tests.helpers import assert_is_mixed, digest, digests, eventually, frozen, segments_mapped_by
 from tests.writers import example, write_tfrecord
 
@@ -87,7 +88,13 @@ def test_the_actors_do_the_indexing(tmp_path):
 
 
 def test_ownership_is_even_and_a_new_worker_only_takes_files():
-    before, after = ([owner_of(f"/data/{i}", workers) for i in range(4000)] for workers in (4, 5))
+    def owners(workers):
+        paths, peers = [f"/data/{i}" for i in range(4000)], [Peer(n, "") for n in range(workers)]
+        groups = _by_owner(paths, str, peers, len, 1 << 30)
+        found = {path: owner.number for owner, group in groups for path in group}
+        return [found[path] for path in paths]
+
+    before, after = owners(4), owners(5)
     assert all(900 < count < 1100 for count in Counter(before).values())
     assert all(new in (old, 4) for old, new in zip(before, after, strict=True))
 

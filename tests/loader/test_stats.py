@@ -7,7 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from loader import Buckets, Dataset, Image, Loader, Packed, fetching, verdict
+from loader import Buckets, Dataset, Image, Loader, Packed, verdict
+from loader.feeding import fetching
 from loader.stats import Stats
 from tests.kinds import write_kind
 from tests.pictures import encoded

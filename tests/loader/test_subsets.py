@@ -176,7 +176,7 @@ def test_a_zip_has_its_first_members_classes_and_a_concatenation_all_of_them(tmp
         (tmp_path / f"{name}.jpg").write_bytes(b"\xff\xd8\xff")
     few, more = Dataset(tmp_path / "a"), Dataset(tmp_path / "b")
     assert Dataset.zip(x=few, y=more).classes == ["cat"]
-    assert Dataset.concat(few, more).map(dict).classes == ["cat", "dog"]
+    assert Dataset.concat(few, more).map(lambda record: record).classes == ["cat", "dog"]
 
 
 def test_a_bad_record_is_named_in_its_own_file_and_ends_the_rows_before_it(tmp_path):

@@ -24,8 +24,8 @@ from loader import (
     RandomFlip,
     RandomResizedCrop,
     Resize,
-    derived_sources,
 )
+from loader.sources import derived_sources
 from tests.helpers import ROOT, digests
 from tests.pictures import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord

@@ -8,7 +8,7 @@ import google_crc32c
 import pytest
 
 from loader import DataError, Dataset, Loader
-from loader.pool import LOCAL_INDEXES
+from loader.pools.inline import LOCAL_INDEXES
 from tests.helpers import python_command, start
 from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.writers import example, tfrecord_frame, write_tfrecord

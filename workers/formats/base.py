@@ -14,6 +14,7 @@ from workers.errors import DataError, RowError
 from workers.formats.catalog_files import CatalogFiles
 from workers.formats.held_shards import Claim
 from workers.messages import Index, Piece, Schema, Selection
+from workers.pieces import up_to_fault
 
 
 class Reader(Protocol):
@@ -50,15 +51,10 @@ class ConformingReader(ABC):
         return None
 
     def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
-        error = None
-        # Each stage reports its own first fault, and a later stage may still find an earlier one.
-        while True:
-            try:
-                columns = conform_all(self.stored(schema, records, allocate), schema.fields, allocate)
-                return Piece(columns, len(records), error)
-            except RowError as fault:
-                error = self.place(fault, int(records[fault.row]))
-                records = records[: fault.row]
+        def make(count: int) -> dict[str, Column]:
+            return conform_all(self.stored(schema, records[:count], allocate), schema.fields, allocate)
+
+        return up_to_fault(make, len(records), lambda fault: self.place(fault, int(records[fault.row])))
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         try:

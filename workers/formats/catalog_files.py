@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from cachetools import LRUCache
 
 from workers.columns import Numbers, located, offsets_of
 from workers.content import Content
@@ -32,7 +33,7 @@ class CatalogFiles:
         self.catalog = catalog
         self.starts = offsets_of(np.array([file.count for file in catalog.files], np.int64))
         self._find_index = find_index
-        self._indexes: dict[int, tuple[Stamp | None, Index]] = {}  # oldest first
+        self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_MOST_INDEXES)
         self._lock = threading.Lock()
 
     def files_of(self, records: Numbers) -> Numbers:
@@ -51,14 +52,13 @@ class CatalogFiles:
             yield Content(file, summary.compression, self.catalog.limits), self.index(number, file)
 
     def index(self, number: int, file: OpenFile | None = None) -> Index:
-        kept = self._indexes.get(number)
+        with self._lock:
+            kept = self._indexes.get(number)
         if kept is None or (file and (kept[0] != file.stamp or not file.stamp.version)):
             index = self._find_index(self.catalog.files[number], self.catalog.limits, file)
             kept = (file.stamp if file else None, index)
             with self._lock:
                 self._indexes[number] = kept
-                if len(self._indexes) > _MOST_INDEXES:
-                    del self._indexes[next(iter(self._indexes))]
         return kept[1]
 
     def place(self, error: RowError, record: int, locate: Locate | None = None) -> DataError:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from cachetools import LRUCache
 
 from workers.buffers import Allocate, fresh
 from workers.columns import Numbers
@@ -64,7 +65,7 @@ class FramedReader(ConformingReader):
         self._container = container
         self._files = files
         self._catalog = files.catalog
-        self._decodings: dict[str, _Decoding] = {}
+        self._decodings: LRUCache[str, _Decoding] = LRUCache(_MOST_SCHEMAS)
         self._shards = shards = HeldShards(files, container.load) if files.catalog.is_held else None
         self._frames = (
             self._held_frames(shards, lambda records: shards.get(records, None))
@@ -86,8 +87,6 @@ class FramedReader(ConformingReader):
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         if schema.key not in self._decodings:
-            if len(self._decodings) == _MOST_SCHEMAS:
-                del self._decodings[next(iter(self._decodings))]
             self._decodings[schema.key] = _Decoding(schema)
         return self._decodings[schema.key].run(self._frames, records, allocate)
 

@@ -178,8 +178,8 @@ class HeldShards(Generic[Value]):
         if (held := self._held_bytes()) > memory_limit() // 2:
             raise DataError(
                 f"A worker on host {os.uname().nodename} holds {held:,} bytes of shards for the shuffle, "
-                "over half the memory there, and needs more. Lower shuffle_window, or spread the workers over "
-                "more machines."
+                "over half the memory there, and needs more. Lower shuffle_window, or spread the workers "
+                "over more machines."
             )
         value = self._read(shard, wanted)[0]
         if value.nbytes > _SMALL_BYTES:

@@ -64,10 +64,12 @@ class Image:
 
     @property
     def channels(self) -> int:
+        """How many the mode has."""
         return len(self.mode)
 
     @property
     def is_float(self) -> bool:
+        """Whether its values are floats."""
         return str(self.dtype) in ("float16", "bfloat16", "float32", "float64")
 
     def _check(self, normalises: bool) -> None:

@@ -120,7 +120,7 @@ class _ToSize(Op):
 
 @dataclass(frozen=True)
 class CenterCrop(_ToSize):
-    """A picture that is smaller is padded with zeros."""
+    """The middle, as (height, width) or one number for both. A smaller picture is padded with zeros."""
 
     def plan(self, shot: Shot, draws: Draws) -> None:
         spare = shot.sizes - self.fixed_size
@@ -130,7 +130,10 @@ class CenterCrop(_ToSize):
 
 @dataclass(frozen=True)
 class RandomCrop(_ToSize):
-    """`padding` is first added with `fill`: all round, as (sides, ends), or as (left, top, right, bottom)."""
+    """A crop of (height, width), or one number for both, from a random place.
+
+    `padding` is first added with `fill`: all round, as (sides, ends), or as (left, top, right, bottom).
+    """
 
     padding: Size = 0
     pad_if_needed: bool = False

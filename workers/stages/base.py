@@ -11,6 +11,7 @@ from workers.errors import DataError, RowError
 from workers.formats.base import Reader
 from workers.formats.held_shards import Claim
 from workers.messages import Piece, Schema
+from workers.pieces import up_to_fault
 
 
 class Stage(Protocol):
@@ -66,13 +67,4 @@ class Transforming:
     def _up_to_fault(
         self, make: Callable[[int], dict[str, Column]], rows: Rows, error: DataError | None
     ) -> Piece:
-        """`make` gives the columns of so many of the rows, or raises for one.
-
-        `error` is that of the row after.
-        """
-        count = len(rows)
-        while True:
-            try:
-                return Piece(make(count), count, error)
-            except RowError as fault:
-                error, count = self._placed(fault, rows), fault.row
+        return up_to_fault(make, len(rows), lambda fault: self._placed(fault, rows), error)

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from loader import ConfigError, Loader
-from loader.service.config import read_service
+from loader.config.services import read_service
 from loader.service.hiring import selects
 from loader.service.spec import WorkerSpec
 from tests.helpers import ROOT

@@ -1,7 +1,7 @@
 import pytest
 
 from loader.service.vitals import Vitals
-from workers.messages import Activity, Pulse, Whereabouts
+from workers.health import Activity, Pulse, Whereabouts
 
 
 def first_stall(pulse_at, timeout=300):

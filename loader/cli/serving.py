@@ -1,0 +1,88 @@
+"""`loader serve`: starts a service, and tries its loaders before any trainer does."""
+
+import os
+import pickle
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from loader import ConfigError, Loader, hiding
+from loader.cli.wording import printable, some
+from loader.service import control, local_services
+from loader.service.connection import CONNECTION
+from loader.service.sizing import default_local_workers
+from loader.service.spec import ServiceSpec, WorkerSpec
+
+_POLL_SECONDS = 0.5
+_LOCAL_WAIT_SECONDS = 120.0  # there is always room, however busy the machine
+
+
+def serve_on_cluster(spec: ServiceSpec, address: str, wait: float) -> None:
+    if hiding.in_working_folder():
+        os.chdir("/")  # the config's paths are absolute by now
+    CONNECTION.attach(address)
+    is_new = spec.name not in control.running()
+    try:
+        control.start(spec)
+        if wait:
+            _get_ready(spec, wait)
+        else:
+            print(f"Service {spec.name!r} is running. Its workers start as there is room.")
+    except BaseException:
+        if is_new and spec.name in control.running():
+            control.stop(spec.name)
+            print(f"Service {spec.name!r} was not started.", file=sys.stderr)
+        raise
+
+
+def serve_here(spec: ServiceSpec) -> None:
+    """Until a signal, or `loader stop`."""
+    if local_services.find(spec.name):
+        raise ConfigError(
+            f"Service {spec.name!r} is already running on this machine. Choose another name, or run "
+            f"`loader stop {spec.name}` first."
+        )
+    if spec.workers.cpus or spec.workers.labels:
+        print("No cluster is given, so the workers' cpus and labels don't apply.", file=sys.stderr)
+    spec = replace(spec, workers=WorkerSpec(spec.workers.count))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    CONNECTION.attach()
+    folder = local_folder()
+    try:
+        control.start(spec, default_local_workers())
+        local_services.mark(folder, spec.name)
+        _get_ready(spec, _LOCAL_WAIT_SECONDS)
+        print("Trainers on this machine find it by name. Ctrl-C stops it.", flush=True)
+        with suppress(KeyboardInterrupt):
+            while spec.name in control.running():
+                time.sleep(_POLL_SECONDS)
+    finally:
+        local_services.unmark(folder, spec.name)
+        with suppress(ConfigError):  # it has been stopped already
+            control.stop(spec.name)
+
+
+def local_folder() -> Path:
+    assert CONNECTION.membership is not None
+    return CONNECTION.membership.folder
+
+
+def _get_ready(spec: ServiceSpec, wait: float) -> None:
+    control.await_workers(spec.name, wait)
+    count = len(control.status(spec.name)["workers"])
+    for name, held in spec.loaders.items():
+        print(f"{name}: ", end="", flush=True)
+        options = pickle.loads(held) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}
+        try:
+            with Loader(**options, service=spec.name) as loader:
+                loader._engine.try_workers()
+                names = printable(", ".join(loader.dataset.schema))
+                print(f"{some(len(loader.dataset), 'record')}; {names}", end="")
+        finally:
+            print(flush=True)
+    print(f"Service {spec.name!r} is running with {some(count, 'worker')}.", flush=True)

@@ -1,0 +1,1 @@
+"""Reads YAML files whose keys are the constructors' arguments."""

@@ -1,0 +1,121 @@
+"""Makes a dataset from its section of a config."""
+
+import functools
+import glob
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from loader.config.keys import arguments, construct, one_of
+from loader.config.yaml_text import Document, Place, Unquoted
+from loader.dataset import Dataset
+from workers.fields import Field
+from workers.images.image import Image
+from workers.images.ops import OPS
+
+
+def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """The dataset of a loader's config, whose other keys are passed over."""
+    document = Document(Path(path))
+    if not isinstance(document.content, dict) or "dataset" not in document.content:
+        raise document.error((), "The config has no 'dataset'. Add it.")
+    return dataset_of(document, ("dataset",), document.content["dataset"])
+
+
+def dataset_of(document: Document, place: Place, content: Any) -> Dataset:
+    if isinstance(content, dict) and "zip" in content:
+        return _zipped(document, place, content)
+    if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
+        return _blended(document, place, content)
+    folder = document.path.absolute().parent
+    options = arguments(document, place, content, Dataset, {})
+    if options.get("filesystem") is not None:
+        raise document.error((*place, "filesystem"), "filesystem can be given only in Python. Use URLs here.")
+    files = options["files"]
+    options["files"] = [beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)]
+    if options.get("descriptors"):
+        options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
+    if isinstance(fields := options.get("fields"), dict):
+        options["fields"] = {
+            name: _field(document, (*place, "fields", name), fields[name]) for name in fields
+        }
+    return construct(document, place, Dataset, options, {})
+
+
+def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+    members, place = content["zip"], (*place, "zip")
+    if len(content) > 1 or not isinstance(members, dict | list) or not members:
+        raise document.error(place, "zip stands alone, and has a list of datasets or a name for each.")
+    if isinstance(members, list):
+        return Dataset.zip(
+            *(dataset_of(document, (*place, number), each) for number, each in enumerate(members))
+        )
+    return Dataset.zip(**{name: dataset_of(document, (*place, name), each) for name, each in members.items()})
+
+
+def _blended(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+    kind = "mix" if "mix" in content else "concat"
+    given, place = content[kind], (*place, kind)
+    if len(content) > 1 or not isinstance(given, dict | list if kind == "mix" else list):
+        keys = " under `datasets`, beside their `weights`" * (kind == "mix")
+        raise document.error(place, f"{kind} stands alone, and has a list of datasets{keys}.")
+    is_bare = isinstance(given, list)
+    options = {"datasets": given} if is_bare else arguments(document, place, given, Dataset.mix, {})
+    listed = place if is_bare else (*place, "datasets")
+    options["datasets"] = [
+        dataset_of(document, (*listed, n), each) for n, each in enumerate(options["datasets"])
+    ]
+    make: Callable[..., Dataset] = (
+        Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
+    )
+    return construct(document, place, make, options, {})
+
+
+def beside(folder: Path, pattern: str) -> str:
+    """Relative paths start at the config's folder, so that it works from anywhere."""
+    if "://" in pattern or not pattern:
+        return pattern
+    pattern = os.path.expanduser(pattern)
+    joined = os.path.join(folder, pattern)
+    is_glob = glob.escape(pattern) != pattern and not os.path.exists(joined)
+    return os.path.join(glob.escape(str(folder)), pattern) if is_glob else joined
+
+
+def _field(document: Document, place: Place, content: Any) -> Field | Image:
+    if isinstance(content, dict) and content.keys() & {"ops", "mode", "layout", "like"}:
+        return _image(document, place, content)
+    if content is None or isinstance(content, str):
+        return Field(None if content is None else str(content))
+    options = arguments(document, place, content, Field, {})
+    for key in options.keys() & {"default", "pad"}:
+        options[key] = _value(options[key], options.get("dtype"))
+    return construct(document, place, Field, options, {})
+
+
+def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
+    options, listed = dict(content), content.get("ops") or []
+    source = options.pop("source", None)
+    if isinstance(source, dict):
+        source = _field(document, (*place, "source"), source)
+    if not isinstance(listed, list):
+        raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
+    ops = [one_of(document, (*place, "ops", number), each, "op", OPS) for number, each in enumerate(listed)]
+    options = arguments(document, place, options | {"ops": None}, Image, {"ops": None})
+    del options["ops"]
+    return construct(document, place, functools.partial(Image, source, *ops), options, {})
+
+
+def _value(content: Any, dtype: str | None) -> Any:
+    """A number if the dtype is numeric or, without one, if it is written as a number."""
+    if isinstance(content, list):
+        return [_value(item, dtype) for item in content]
+    if isinstance(content, str if dtype else Unquoted) and dtype not in ("str", "bytes"):
+        if content.lower() in ("true", "false"):
+            return content.lower() == "true"
+        for number_type in (int, float):
+            try:
+                return number_type(content.lower().replace(".inf", "inf").replace(".nan", "nan"))
+            except ValueError:
+                continue
+    return str(content) if isinstance(content, str) else content

@@ -1,0 +1,100 @@
+"""Types a section's text by the signature of the constructor that it is for."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+
+from loader.config.yaml_text import Document, Place
+from workers.errors import ConfigError, suggest
+
+Built = TypeVar("Built")
+
+
+# How to read the text of the keys whose annotations admit more than YAML can say, or that nest.
+_TEXT_TYPES: dict[str, Any] = {
+    "dataset": dict[str, Any],
+    "files": list[str] | str,
+    "fields": dict[str, Any] | list[str] | str | None,
+    "message": str | None,
+    "descriptors": str | None,
+    "dtype": str | None,
+    "shape": list[int | None] | int | None,
+    "pad": Any,
+    "pad_side": str,
+    "pad_to": dict[int, list[int] | int] | list[int] | int | None,
+    "pad_multiple": dict[int, int] | int | None,
+    "max_length": dict[int, int] | int | None,
+    "truncate": Annotated[bool | str, pydantic.Field(union_mode="left_to_right")],
+    "batching": Any,
+    "datasets": list[Any],
+    "weights": list[float] | None,
+    "until": str,
+    "method": str,
+    "boundaries": list[int] | int | None,
+    "companions": list[str] | str | None,
+    "ops": Any,
+    "mode": str | None,
+    "layout": str,
+    "interpolation": str,
+    "last_batch": str,
+    "output": str,
+    "on_error": str,
+    "transport": str,
+}
+
+
+def one_of(document: Document, place: Place, content: Any, kind: str, classes: Mapping[str, Any]) -> Any:
+    """A name; or that, with the first argument or a dict of them."""
+    name, given = (
+        next(iter(content.items())) if isinstance(content, dict) and len(content) == 1 else (content, None)
+    )
+    if not isinstance(name, str) or name not in classes:
+        raise document.error(place, f"there is no {kind} {name!r}. {suggest(name, classes)}")
+    if not isinstance(given, dict):
+        given = {} if given is None else {next(iter(inspect.signature(classes[name]).parameters)): given}
+    return construct(
+        document, place, classes[name], arguments(document, (*place, name), given, classes[name], {}), {}
+    )
+
+
+def arguments(
+    document: Document, place: Place, content: Any, constructor: Callable[..., Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A section's values, typed as the constructor's arguments. `given` are supplied elsewhere."""
+    parameters = inspect.signature(constructor).parameters
+    section = f"{place[-1]!r}" if place else "The config"
+    if not isinstance(content, dict):
+        raise document.error(place, f"{section} must have `key: value` lines. Keys: {', '.join(parameters)}.")
+    options = {}
+    for key, text in content.items():
+        if key not in parameters:
+            raise document.error((*place, key), f"there is no key {key!r} here. {suggest(key, parameters)}")
+        try:
+            options[key] = pydantic.TypeAdapter(
+                _TEXT_TYPES.get(key, parameters[key].annotation)
+            ).validate_python(text)
+        except pydantic.ValidationError as error:
+            found = "empty" if text is None else repr(text)[:200]
+            raise document.error((*place, key), f"{key} is {found}. {error.errors()[0]['msg']}.") from None
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options and key not in given:
+            raise document.error(place, f"{section} has no {key!r}. Add it.")
+    return options
+
+
+def construct(
+    document: Document,
+    place: Place,
+    constructor: Callable[..., Built],
+    options: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+) -> Built:
+    try:
+        return constructor(**{**options, **overrides})
+    except ConfigError as error:
+        key = str(error).partition(" ")[0]  # a message about one option begins with its name
+        if key in overrides:
+            raise
+        raise document.error((*place, key), str(error)) from None

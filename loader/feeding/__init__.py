@@ -1,0 +1,1 @@
+"""Turns a plan into batches, ahead of the trainer's need."""

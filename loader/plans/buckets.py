@@ -1,0 +1,108 @@
+"""The planner of `Buckets`: the plain one, with stretches of its stream sorted by length.
+
+The records of some steps are sorted, cut into steps, and those steps are shuffled. That depends on the size
+of a step, so the position says how the stretch under way was cut. At another size what is left of it is
+sorted again. Carried records and an epoch's remainder stay as they are, so what is left out is a fair sample.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from loader.plans.base import Position, Run, Sorting
+from loader.plans.lengths import Lengths
+from loader.plans.order import dealt, evened
+from loader.plans.plain import PlainPlanner
+from workers.columns import Numbers
+
+# So that a state stays small. After that many resizes within one stretch, it ends as it was last cut.
+MOST_CUTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class BucketPlanner(PlainPlanner):
+    lengths: Lengths
+    window_steps: int
+    _latest: dict[Sorting, Numbers] = dataclasses.field(default_factory=dict)
+
+    def run(self, position: Position, steps: int) -> Run:
+        places, sortings = self._places(position, steps)
+        records, epochs = self._draws(position.epoch, places)
+        lengths, mask = self.lengths.of(records), places < self.order.size
+        widths = self.lengths.rule.widths(lengths.reshape(steps, -1).max(axis=1)).tolist()
+        tokens = (lengths * mask).reshape(steps, -1).sum(axis=1).tolist()
+        own = slice(self.rank, None, self.world_size)
+        planned = [
+            step._replace(
+                after=step.after._replace(sorting=sortings[i]), global_tokens=tokens[i], width=widths[i]
+            )
+            for i, step in enumerate(self._steps(position, steps, places[own]))
+        ]
+        return Run(records[own].copy(), epochs[own], mask[own].copy(), planned, lengths[own])
+
+    def holds(self, position: Position) -> bool:
+        size = self.order.size
+        opening = position.epoch * size - position.carry
+        for sorting, place in (
+            (position.sorting, opening + position.consumed),
+            (position.carried_sorting, opening),
+        ):
+            if sorting and not (
+                0 < place - sorting.start < sorting.size <= size - sorting.start % max(size, 1)
+            ):
+                return False
+        return super().holds(position)
+
+    def _places(self, position: Position, steps: int) -> tuple[Numbers, list[Sorting | None]]:
+        """For all ranks; and the sorting that is under way after each step."""
+        stride, origin, sorting = self._stride, position.epoch * self.order.size, position.sorting
+        first = position.consumed - position.carry
+        places, sortings = first + np.arange(steps * stride, dtype=np.int64), list[Sorting | None]()
+        while (done := len(sortings) * stride) < len(places):
+            sorting = (
+                self._continued(sorting, origin + first + done)
+                if sorting
+                else self._begun(origin, first + done)
+            )
+            if sorting is None:
+                sortings.append(None)
+                continue
+            left = self._arranged(sorting)[origin + first + done - sorting.start :]
+            taken = left[: len(places) - done]
+            places[done : done + len(taken)] = sorting.start - origin + taken
+            sortings += [
+                sorting if end < len(left) else None for end in range(stride, len(taken) + stride, stride)
+            ]
+            sorting = None
+        return places, sortings
+
+    def _begun(self, origin: int, place: int) -> Sorting | None:
+        steps = (self.order.size - place) // self._stride
+        if place < 0 or steps == 0:
+            return None
+        return Sorting(origin + place, evened(steps, self.window_steps) * self._stride, ((0, self._stride),))
+
+    def _continued(self, sorting: Sorting, place: int) -> Sorting:
+        if sorting.cuts[-1][1] == self._stride or len(sorting.cuts) == MOST_CUTS:
+            return sorting
+        return sorting._replace(cuts=(*sorting.cuts, (place - sorting.start, self._stride)))
+
+    def _arranged(self, sorting: Sorting) -> Numbers:
+        """Its places, from 0, in the order of delivery."""
+        if (found := self._latest.get(sorting)) is None:
+            (epoch, first), found = divmod(sorting.start, self.order.size), np.arange(sorting.size)
+            widths = self.lengths.widths[self.order.draws(epoch, first + found)[0]]
+            for offset, stride in sorting.cuts:
+                found[offset:].sort()
+                whole = found[offset:][: (sorting.size - offset) // stride * stride]
+                steps = whole[np.argsort(widths[whole], kind="stable")].reshape(-1, stride)
+                key = f"buckets {sorting.start} {offset}"
+                whole[:] = steps[dealt(self.order, steps.min(axis=1), key)].reshape(-1)
+            self._latest.clear()
+            self._latest[sorting] = found
+        return found
+
+    def _places_around(self, position: Position) -> tuple[int, int]:
+        sorting = position.sorting
+        return (sorting.start, sorting.start + sorting.size) if sorting else super()._places_around(position)

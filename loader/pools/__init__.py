@@ -1,0 +1,1 @@
+"""Gets requests answered, in this process or by Ray's workers."""

@@ -1,0 +1,1 @@
+"""What a dataset's records are, and how to ask a pool for them."""
