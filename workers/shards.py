@@ -15,6 +15,8 @@ from workers.messages import FileSummary
 
 SHARD_BYTES = 8 << 20
 
+_EARLY = 2048
+
 
 def cut(offsets: Numbers, counts: Numbers | None = None) -> Numbers:
     """A row of records and bytes for each shard. They are about equal, and of up to about SHARD_BYTES.
@@ -40,6 +42,11 @@ def cut_evenly(count: int, row_bytes: int) -> Numbers:
 
 def distinct(shards: Numbers) -> Numbers:
     """Each once, in the order in which they first come."""
+    # In a long shuffled run they have all come early on, which is quick to check.
+    if len(shards) > _EARLY:
+        early = distinct(shards[:_EARLY])
+        if len(early) == np.count_nonzero(np.bincount(shards)):
+            return early
     firsts = np.full(shards.max(initial=0) + 1, len(shards))
     np.minimum.at(firsts, shards, np.arange(len(shards)))
     found: Numbers = shards[np.sort(firsts[firsts < len(shards)])]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from workers.buffers import fresh
 from workers.columns import Column, gather, located, offsets_of
 from workers.native import kernels
+from workers.shards import distinct
 
 
 def as_array(data):
@@ -126,7 +127,7 @@ def test_locate_agrees_with_numpy(bounds, values):
 def test_rows_are_taken_alike_from_columns_and_from_their_interleaving():
     random, widths, counts = np.random.default_rng(0), [8, 1, 4, 12], [70, 1, 1300]
     tables = [[random.integers(0, 256, (count, width), np.uint8) for width in widths] for count in counts]
-    sources = random.integers(0, 3, 2500)
+    sources = random.integers(0, 3, 40_000)
     rows = random.integers(0, np.array(counts)[sources])
     expected = [
         np.concatenate(column)[offsets_of(np.array(counts))[sources] + rows]
@@ -171,3 +172,8 @@ def test_what_overflows_a_packed_row_is_refused():
     for sizes in ([3, 2], [-1, 1]):
         with pytest.raises(ValueError):
             kernels.number_segments(np.array([sizes]), *np.empty((2, 1, 4), np.int32))
+
+
+@pytest.mark.parametrize("late", [[], [7, 1]])
+def test_distinct_shards_keep_their_order_however_late_one_comes(late):
+    assert distinct(np.array([5, 2, 5, 0] * 2000 + late)).tolist() == [5, 2, 0, *late]

@@ -61,7 +61,7 @@ def take_together(
     places = {
         name: place
         for name, place in first.places.items()
-        if name in types and str(place.dtype) == str(types[name])
+        if isinstance(wanted := types.get(name), np.dtype) and wanted == place.dtype
     }
     outs = [allocate(len(rows) * place.width) for place in places.values()]
     offsets, widths = [place.offset for place in places.values()], [place.width for place in places.values()]

@@ -5,8 +5,9 @@
 namespace shardloader {
 namespace {
 
-// Rows are handled so many at a time, which stay in the nearest cache while each column goes by.
-constexpr size_t kBlock = 64, kCacheLine = 64, kMostPrefetched = 512;
+// Rows are handled so many at a time, which stay in the cache while each column goes by. With fewer, a column's
+// stretch is too short for the CPU's prefetcher.
+constexpr size_t kBlock = 256, kCacheLine = 64, kMostPrefetched = 512;
 
 // A copy whose size is known when compiling is one instruction.
 template <typename From, typename To>
@@ -62,7 +63,7 @@ void take_rows(const std::vector<Bytes>& sources, size_t stride, const int64_t* 
 
 void take_columns(const std::vector<Scattered>& columns, const int64_t* source_numbers, const int64_t* rows,
                   size_t count) {
-  constexpr size_t kLongBlock = 1024;
+  constexpr size_t kLongBlock = 16384;
   std::vector<size_t> counts(columns.empty() ? 0 : columns[0].sources.size(), SIZE_MAX);
   for (const auto& [sources, width, out] : columns) {
     require(width && out.size % width == 0 && out.size / width == count, "wrong output size");
