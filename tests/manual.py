@@ -1,0 +1,159 @@
+"""Runs the manual's code, among the files and names that each page takes for granted."""
+
+import ast
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+import loader
+from loader import Dataset, Image, Loader, RandomFlip, TensorProto, Writer
+from tests import writers
+from tests.helpers import ROOT
+from tests.pictures import encoded, scene
+
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+PHOTO_PROTO = """syntax = "proto3"; package shop;
+message Photo {
+  message Time { int64 seconds = 1; }
+  message Box { float score = 1; }
+  int64 id = 1; Time taken = 2; repeated Box boxes = 3;
+}"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_python(page, folder):
+    """Each dataset and loader that the code makes is read from too, since making one reads nothing."""
+    os.chdir(folder)
+    names = {name: getattr(loader, name) for name in loader.__all__} | {"np": np, "__name__": "__main__"}
+    names |= GIVEN[page]() if page in GIVEN else {}
+    for block in blocks(page, "python"):
+        for statement in ast.parse(block).body:
+            before = dict(names)
+            if isinstance(statement, ast.Expr):
+                names["_"] = eval(ast.unparse(statement), names)
+            else:
+                exec(ast.unparse(statement), names)
+            for made in [value for name, value in names.items() if value is not before.get(name)]:
+                _read_from(made)
+    for block in blocks(page, "yaml"):  # of a field
+        config = {"dataset": {"files": "train-0.tar", "fields": yaml.safe_load(block)}, "batch_size": 2}
+        Path("page.yaml").write_text(json.dumps(config))
+        _read_from(Loader.from_config("page.yaml"))
+
+
+def _read_from(made):
+    if isinstance(made, Dataset):
+        made = Loader(made, 2, workers=0)
+    if isinstance(made, Loader):
+        with made.split(1)[0] as copy:
+            assert next(copy.forever()).mask.any()
+
+
+def _write(path, records, **options):
+    with Writer(path, **options) as writer:
+        writer.write_all(records)
+
+
+def _jpegs(count):
+    return [encoded(scene(30, 40, seed)) for seed in range(count)]
+
+
+def _numbers():
+    return Dataset.from_arrays({"tokens": [np.arange(n % 9 + 1) for n in range(300)]})
+
+
+def _readme():
+    _write("data/train-0.tfrecord", [{"image/encoded": jpeg, "image/class/label": 1} for jpeg in _jpegs(6)])
+    return {"step": lambda images, labels: None}
+
+
+def _formats():
+    from grpc_tools import protoc
+
+    Path("photo.proto").write_text(PHOTO_PROTO)
+    assert not protoc.main(["", "-I.", "--python_out=.", "--descriptor_set_out=photo.binpb", "photo.proto"])
+    exec(Path("photo_pb2.py").read_text(), module := {})
+    _write("photos-0", [module["Photo"](id=1, taken={"seconds": 2}, boxes=[{"score": 0.5}])])
+    record = {"image/raw": bytes(3072), "tokens": [1, 2], "image/class/label": 3}
+    for path in ("train-0", "data/train-0"):
+        _write(path, [record])
+    return {"photo_pb2": type("module", (), module)}
+
+
+def _pictures():
+    jpegs = _jpegs(4)
+    Path("train-0.tar").write_bytes(writers.tar_bytes((f"{n}.jpg", jpeg) for n, jpeg in enumerate(jpegs)))
+    _write("data/train/0", [{"image": jpeg} for jpeg in jpegs])
+    Path("train.yaml").write_text("{dataset: {files: data/train, fields: {image: {ops: []}}}, batch_size: 3}")
+    photos = Dataset("data/train", fields={"image": Image("image", RandomFlip())})
+    return {
+        "photos": photos,
+        "batch": next(iter(Loader(photos, 2, workers=0))),
+        "row": 0,
+        "point": np.array([3, 4]),
+        "texts": Dataset.from_arrays({"text": ["one", "three"]}),
+        "load_tokenizer": lambda: lambda texts: {"input_ids": [list(text.encode()) for text in texts]},
+    }
+
+
+def _mixing():
+    for name in ("2024", "2025", "books"):
+        os.mkdir(name)
+        pq.write_table(pa.table({"score": [4] * 2600, "label": list(range(10)) * 260}), f"{name}/0.parquet")
+    return {}
+
+
+def _trainers():
+    import torch
+
+    data = Dataset.from_arrays({"image": np.ones((3, 4), np.float32), "label": [0, 1, 0]})
+    return {
+        "batch": next(iter(Loader(data, 4, output="torch", workers=0))),
+        "model": torch.nn.Linear(4, 2),
+        "cross_entropy": torch.nn.functional.cross_entropy,
+        "world_size": 1,
+    }
+
+
+def _writing():
+    for number, jpeg in enumerate(_jpegs(2)):
+        os.makedirs(f"photos/{number}")
+        Path(f"photos/{number}/0.jpg").write_bytes(jpeg)
+    np.save("images.npy", np.zeros((3, 4, 4), np.uint8))
+    np.save("labels.npy", np.arange(3))
+    shutil.copy("images.npy", "x.npy")
+    shutil.copy("labels.npy", "y.npy")
+    _write("old/0.rec", [{"data": jpeg, "label": 1} for jpeg in _jpegs(2)])
+    return {"examples": [(scene(4, 4), 1)]}
+
+
+def _classic():
+    TensorProto.from_numpy(np.arange(3)).write("input_0.pb")
+    return {"images": np.ones((99, 4)), "labels": np.ones(99), "step": lambda *_: None, "data": _numbers()}
+
+
+def _training():
+    return {"data": _numbers(), "train": Loader(_numbers(), 100), "checkpoint": {}}
+
+
+GIVEN = {
+    "README": _readme,
+    "formats": _formats,
+    "pictures": _pictures,
+    "mixing": _mixing,
+    "trainers": _trainers,
+    "writing": _writing,
+    "classic": _classic,
+    **dict.fromkeys(("epochs", "sequences", "service", "tuning", "troubleshooting"), _training),
+}
