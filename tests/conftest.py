@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -12,6 +13,27 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+LONGEST_FILES = (
+    "test_examples",
+    "test_on_one_machine",
+    "test_on_a_cluster",
+    "test_local_mode",
+    "test_losing_nodes",
+    "test_stores",
+    "test_held_shards",
+    "test_plan",
+    "test_cluster",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that none is left running alone at the end."""
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)

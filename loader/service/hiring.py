@@ -37,7 +37,7 @@ def check_labels(labels: dict[str, str]) -> None:
     try:
         ray.remote(label_selector=labels)(live_nodes)  # which checks its options, and starts nothing
     except ValueError as error:
-        raise ConfigError(f"labels are not such as Ray can select nodes by. {error}") from None
+        raise ConfigError(f"labels is not a selector of nodes that Ray accepts. {error}") from None
 
 
 def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:

@@ -25,7 +25,7 @@ from loader import (
     RandomResizedCrop,
     Resize,
 )
-from loader.sources import derived_sources
+from loader.sources.pictures import _say_how_to_be_faster
 from tests.helpers import ROOT, digests
 from tests.pictures import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord
@@ -299,7 +299,7 @@ def test_without_libjpeg_turbo_pillow_gives_the_same_and_that_is_said_once(monke
     image = Image("data", RandomResizedCrop(32), RandomFlip())
     expected = batch_of(list(KINDS.values()), image)["image"]
     monkeypatch.setattr(kernels, "has_jpeg_decoder", lambda: False)
-    derived_sources._say_how_to_be_faster.cache_clear()
+    _say_how_to_be_faster.cache_clear()
     with pytest.warns(UserWarning, match="libjpeg-dev") as said:
         for _ in range(2):
             assert np.array_equal(batch_of(list(KINDS.values()), image)["image"], expected)

@@ -61,7 +61,7 @@ def test_only_a_name_is_needed_and_workers_may_be_a_count(read):
         ("cpus:", "cpu:", "line 4: .* Did you mean 'cpus'"),
         ("0.5", "1.5", "line 4: cpus is 1.5"),
         ("0.5", "nan", "line 4: cpus is nan"),
-        ("spot: no", "spot: a b", "line 5: Ray can't select nodes"),
+        ("spot: no", "spot: a b", "line 5: labels is not a selector .* `a b`"),
         ("loaders:", "loader:", "line 6: .* Did you mean 'loaders'"),
         ("batch_size: 2", "batch_size: 0", "line 9: batch_size is 0"),
         ("batch_size: 2", "rank: 2", "line 9: a service doesn't hold 'rank'"),
