@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import pyarrow.json
+import pyarrow.parquet
 
 import loader
 
@@ -78,10 +80,12 @@ def read_files_of_ones_own() -> None:
         PIL.Image.fromarray(random.integers(0, 256, (40, 60, 3), np.uint8)).save(folder / f"{number}.jpg")
     lines = (json.dumps({"id": n, "tokens": [n] * (n % 9)}) + "\n" for n in range(TEXTS))
     Path("texts.jsonl").write_text("".join(lines))
+    pyarrow.parquet.write_table(pyarrow.json.read_json("texts.jsonl"), "texts.parquet", row_group_size=300)
     with loader.Writer("pixels.tfrecord") as writer:
         writer.write_all({"image": random.bytes(64), "label": n % 10} for n in range(TEXTS))
     expect("1,000 records", "loader", "inspect", "texts.jsonl")
     expect("OK: every record", "loader", "run", "texts.jsonl", "--trainers=2", "--epochs=3", "--shuffle")
+    expect("OK: 1,000 records", "loader", "verify", "texts.parquet", "--workers=0")
     expect("Wrote step 0", "loader", "preview", "photos")
     expect("Wrote 300 records", "loader", "pack", "photos", "data")
 

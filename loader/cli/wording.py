@@ -36,6 +36,8 @@ def print_table(rows: list[dict[str, Any]], columns: Sequence[str]) -> None:
 def progress_bar() -> Progress:
     """On standard error, if that is a terminal."""
     console = Console(stderr=True, soft_wrap=True)
+    if not console.is_terminal:
+        console.is_interactive = True  # or an older rich ends even a disabled bar with a blank line
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(
         *columns,

@@ -1,13 +1,14 @@
 """Packs a user's function for workers that may not be able to import the user's modules."""
 
 import hashlib
+import io
 import os
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,14 @@ def packed(function: Callable[..., Any]) -> Code:
 def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if not isinstance(value, CodeType):
+                return super().reducer_override(value)
+            # From 3.1.3, cloudpickle drops the file's name, which a traceback needs to show the user's lines.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(value.co_filename if part == "<dynamic-code>" else part for part in parts)
+
     with _registering:
         added = [
             module
@@ -52,7 +61,8 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(function))
+            Pickler(output := io.BytesIO()).dump(function)
+            return output.getvalue()
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
