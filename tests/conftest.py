@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -6,7 +7,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from loader import Dataset, Field
+from loader import Dataset
+from tests.helpers import MIXED_FIELDS
 from tests.writers import example, mixed_record, write_tfrecord
 
 settings.register_profile(
@@ -18,7 +20,6 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LONGEST_FILES = (
-    "test_examples",
     "test_on_one_machine",
     "test_on_a_cluster",
     "test_local_mode",
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
     """The longest go first, so that none is left running alone at the end."""
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    """Or every full garbage collection would walk all of torch and Lightning."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,16 +84,6 @@ def numbered(tmp_path_factory):
         return made[count]
 
     return make
-
-
-MIXED_FIELDS = {
-    "id": "id",
-    "image": Field(dtype="uint8", shape=(16, 16, 8)),
-    "tokens": Field(dtype="int32", pad=-1),
-    "name": Field(dtype=str),
-    "tags": Field(shape=(None,)),
-    "weight": Field(default=1.5),
-}
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,19 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from loader import Field
 from tests.writers import mixed_record
 
 ROOT = Path(__file__).resolve().parents[1]
+
+MIXED_FIELDS = {
+    "id": "id",
+    "image": Field(dtype="uint8", shape=(16, 16, 8)),
+    "tokens": Field(dtype="int32", pad=-1),
+    "name": Field(dtype=str),
+    "tags": Field(shape=(None,)),
+    "weight": Field(default=1.5),
+}
 
 
 def digest(batch):

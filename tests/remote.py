@@ -11,8 +11,7 @@ from tests.helpers import digest, environment
 PREAMBLE = """
 import itertools, os, time
 from loader import *
-from tests.conftest import MIXED_FIELDS
-from tests.helpers import digest, digests, eventually
+from tests.helpers import MIXED_FIELDS, digest, digests, eventually
 from tests.remote import take, use_all
 """
 

@@ -4,8 +4,7 @@ from typer.testing import CliRunner
 
 from loader import Dataset, Field, Loader, LoaderError
 from loader.cli import app
-from tests.conftest import MIXED_FIELDS
-from tests.helpers import digests
+from tests.helpers import MIXED_FIELDS, digests
 from tests.writers import JPEG, write_tfrecord
 
 

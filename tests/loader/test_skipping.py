@@ -4,8 +4,7 @@ import os
 import pytest
 
 from loader import DataError, Dataset, Field, Loader
-from tests.conftest import MIXED_FIELDS
-from tests.helpers import digests
+from tests.helpers import MIXED_FIELDS, digests
 from tests.writers import example, mixed_record, tfrecord_frame, write_frames, write_tfrecord
 
 FIELDS = MIXED_FIELDS | {"id": Field(shape=())}

@@ -9,8 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from loader import Dataset, Loader
-from tests.conftest import MIXED_FIELDS
-from tests.helpers import ROOT, environment, eventually
+from tests.helpers import MIXED_FIELDS, ROOT, environment, eventually
 from tests.remote import Remote, take
 
 OPTIONS = {"batch_size": 37, "shuffle": True, "last_batch": "roll_over"}
