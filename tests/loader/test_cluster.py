@@ -15,8 +15,7 @@ from tests.stores import Front, files_in
 PREAMBLE = """
         import json, sys
         from loader import Dataset, Loader, LoaderError
-        from tests.helpers import MIXED_FIELDS
-        from tests.helpers import digests, eventually
+        from tests.helpers import MIXED_FIELDS, digests, eventually
 """
 
 
