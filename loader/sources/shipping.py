@@ -1,5 +1,6 @@
 """Packs a user's function for workers that may not be able to import the user's modules."""
 
+import functools
 import hashlib
 import io
 import os
@@ -89,5 +90,9 @@ def _own_modules() -> list[ModuleType]:
 
 
 def _is_installed(path: str) -> bool:
-    standard = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), site.USER_SITE or "\0")
-    return path.startswith(standard) or "site-packages" in path or "dist-packages" in path
+    return "site-packages" in path or "dist-packages" in path or path.startswith(_standard_folders())
+
+
+@functools.cache  # finding them is slow, and a trainer has thousands of modules to ask about
+def _standard_folders() -> tuple[str, ...]:
+    return sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), site.USER_SITE or "\0"
