@@ -64,6 +64,8 @@ def own_environment():
     ):
         os.environ.pop(name, None)
     os.environ.update(HOME=home, SHARDLOADER_CACHE_DIR=f"{home}/cache", AWS_EC2_METADATA_DISABLED="true")
+    # Or each of the hundreds of processes that the tests start spins a thread while it imports NumPy.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     yield
     shutil.rmtree(home, ignore_errors=True)
 

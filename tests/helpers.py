@@ -42,8 +42,10 @@ def digest(batch):
         repr((batch.epoch, batch.step, batch.pad, batch.carried, batch.global_count)).encode()
     )
     for name, value in parts:
-        content = (value.dtype.str, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
-        summary.update(repr((name, content)).encode())
+        if isinstance(value, np.ndarray):
+            summary.update(repr((name, value.dtype.str, value.shape)).encode() + value.tobytes())
+        else:
+            summary.update(repr((name, value)).encode())
     return summary.hexdigest()[:16]
 
 

@@ -1,5 +1,6 @@
 """Writes the formats by hand, sharing no code with what reads them."""
 
+import functools
 import io
 import struct
 import tarfile
@@ -11,6 +12,7 @@ RECORDIO_MAGIC = bytes.fromhex("0a23d7ce")
 JPEG = b"\xff\xd8\xff\xe0 not much of a picture"
 
 
+@functools.lru_cache(1 << 16)
 def varint(value):
     value, out = int(value) % 2**64, bytearray()
     while value >= 0x80:

@@ -44,15 +44,14 @@ def test_every_kind_of_array_arrives_as_it_was_given(way):
             "i2",
         ]
         for row, number in enumerate(batch.index):
+            record = data[number]
             for name, values in given.items():
                 found = (
                     batch[name][row][: batch.lengths[name][row]]
                     if name in batch.lengths
                     else batch[name][row]
                 )
-                assert np.array_equal(found, values[number]) and np.array_equal(data[number][name], found), (
-                    name
-                )
+                assert np.array_equal(found, values[number]) and np.array_equal(record[name], found), name
             assert batch["blob"][row] == given["blob"][number]
 
 
