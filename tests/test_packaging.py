@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from loader.service.desk import failure_to_start
 from tests.helpers import ROOT, environment, python_command, run
 
 
@@ -38,6 +39,13 @@ def test_the_command_names_a_users_loader_module(tmp_path):
     (tmp_path / "loader.py").touch()
     result = as_if_installed("import _shardloader_command as command; command.main()", tmp_path)
     assert result.stderr.startswith(f"error: {tmp_path}/loader.py hides Shardloader's own package 'loader'.")
+
+
+def test_workers_that_dont_start_blame_a_module_in_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "Check that every node has shardloader" in str(failure_to_start("no module"))
+    (tmp_path / "workers.py").touch()
+    assert f"where {tmp_path}/workers.py hides Shardloader's own" in str(failure_to_start("no module"))
 
 
 def as_if_installed(script, folder):
