@@ -54,4 +54,4 @@ endif()
 
 install(TARGETS _shardloader_native LIBRARY DESTINATION .)
 install(FILES stubs/_shardloader_native.pyi DESTINATION _shardloader_native-stubs RENAME __init__.pyi)
-install(FILES loader/hiding.py DESTINATION . RENAME _shardloader_command.py)
+install(FILES loader/import_check.py DESTINATION . RENAME _shardloader_command.py)

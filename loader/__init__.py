@@ -1,28 +1,27 @@
 """Shardloader: exact, fast batches for distributed training. Importing it starts nothing."""
 
-from loader import hiding
+from loader import import_check
 
-hiding.check("workers")
+import_check.check("workers")
 
-from loader import former_modules
+from loader import legacy_pickles
 from loader.batch import Batch
 from loader.batching import Buckets, Packed, TokenBudget
-from loader.client import connect
 from loader.dataset import Dataset
 from loader.descriptions import DataBatch, DataDesc
-from loader.iterator import Loader
+from loader.iterator import Loader, connect
 from loader.naming import NameManager, Prefix
 from loader.ndarray_iter import NDArrayIter
 from loader.storage import Storage
-from loader.tensor_proto import TensorProto
+from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
-from workers.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
-from workers.fields import Field
-from workers.images.image import Image
-from workers.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
-from workers.version import __version__
+from workers.codecs.images.image import Image
+from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
+from workers.common.version import __version__
+from workers.schema.field import Field
 
-former_modules.register()
+legacy_pickles.register()
 
 __all__ = [
     "Batch",

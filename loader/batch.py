@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from loader.interop import as_numpy
+from loader.interop.arrays import as_numpy
 from loader.storage import Storage
-from workers.errors import ConfigError, MissingFieldError, suggest
+from workers.common.errors import ConfigError, MissingFieldError, suggest
 
 if TYPE_CHECKING:
     import pyarrow
@@ -109,7 +109,7 @@ class Batch(MutableMapping[str, Any]):
 
     def to_arrow(self) -> "pyarrow.RecordBatch":
         """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""
-        from loader import arrow
+        from loader.interop import arrow
 
         return arrow.record_batch(self._fields, self._text_fields, dict(self._arrow_stand_ins))
 
@@ -127,11 +127,11 @@ class Batch(MutableMapping[str, Any]):
         Copies to a CUDA device go through pinned memory and overlap the work already queued there,
         unless `non_blocking` is false. Either way the result can be used at once. Lists stay as they are.
         """
-        from loader import torch_output
+        from loader.interop.torch import moved
 
         if not hasattr(self.index, "shape"):
             raise ConfigError("A batch of Arrow arrays can't move to a device. Use output='torch'.")
-        return self._mapped(lambda value: torch_output.moved(value, device, non_blocking))
+        return self._mapped(lambda value: moved(value, device, non_blocking))
 
     def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
         def each(values: dict[str, Any]) -> dict[str, Any]:
@@ -156,14 +156,14 @@ class Batch(MutableMapping[str, Any]):
 def converter(output: Output) -> Callable[[Batch], Batch] | None:
     """What makes a batch of NumPy arrays into one of `output`'s, over the same memory."""
     if output == "torch":
-        from loader.torch_output import as_tensor
+        from loader.interop.torch import as_tensor
 
         return lambda batch: batch._mapped(as_tensor)
     return _as_arrow if output == "arrow" else None
 
 
 def _as_arrow(batch: Batch) -> Batch:
-    from loader import arrow
+    from loader.interop import arrow
 
     fields, stand_ins = arrow.arrays(batch, batch._text_fields), tuple(arrow.true_types(batch).items())
     return replace(batch, _fields=fields, _arrow_stand_ins=stand_ins)._mapped(arrow.array)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from workers import padding
-from workers.arguments import check_choice, explains_misspelling, whole_number
-from workers.errors import ConfigError
+from workers.common.arguments import check_choice, explains_misspelling, whole_number
+from workers.common.errors import ConfigError
+from workers.schema import padding
 
 Method: TypeAlias = Literal["best_fit", "concat"]
 

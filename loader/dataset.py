@@ -5,29 +5,30 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from loader.dataset_arguments import checked_function, declared_fields, named_fields, version_text
-from loader.interop import columns_of
+from loader.datasets.arguments import checked_function, declared_fields, named_fields, version_text
+from loader.datasets.arrays import ArraySource
+from loader.datasets.base import Source
+from loader.datasets.blends import BlendSource, MixSource, Until
+from loader.datasets.files import FileSource
+from loader.datasets.functions import packed
+from loader.datasets.listing import Pattern, find_files
+from loader.datasets.mapped import MappedSource
+from loader.datasets.pictures import PictureSource
+from loader.datasets.protobuf import message_type
+from loader.datasets.subsets import Listed, Passing, SubsetSource, shares
+from loader.datasets.zipped import ZipSource
+from loader.interop.arrays import columns_of
 from loader.settings import OnError
-from loader.sources.arrays import ArraySource
-from loader.sources.base import Source
-from loader.sources.blends import BlendSource, MixSource, Until
-from loader.sources.files import FileSource
-from loader.sources.mapped import MappedSource
-from loader.sources.message_types import message_type
-from loader.sources.paths import Pattern, find_files
-from loader.sources.pictures import PictureSource
-from loader.sources.shipping import packed
-from loader.sources.subsets import Listed, Passing, SubsetSource, shares
-from loader.sources.zipped import ZipSource
-from workers.arguments import check_choice, explains_misspelling, is_integer
-from workers.errors import ConfigError, RangeError
-from workers.fields import Field
+from workers.codecs.images.image import Image
+from workers.common.arguments import check_choice, explains_misspelling, is_integer
+from workers.common.errors import ConfigError, RangeError
+from workers.common.limits import Limits
 from workers.formats import check_takes_payloads, parse_format
-from workers.images.image import Image
-from workers.limits import Limits
-from workers.messages import Opening, Selection
-from workers.user_code import Sieve
-from workers.values import value_of
+from workers.ops.user_code import Sieve
+from workers.protocol.catalog import Opening
+from workers.schema.field import Field
+from workers.schema.python_values import value_of
+from workers.schema.schema import Selection
 
 Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Image] | None
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from workers.errors import ConfigError
-from workers.fields import Shape
+from workers.common.errors import ConfigError
+from workers.schema.field import Shape
 
 
 class _NameAndShape(NamedTuple):

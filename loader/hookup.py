@@ -3,23 +3,23 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from loader.cluster.connect import CONNECTION, uses_ray
+from loader.cluster.protocol import Terms
+from loader.cluster.registration import Ticket
+from loader.cluster.spec import UNNAMED, Team
+from loader.datasets.base import Source
+from loader.executors.base import Pool
+from loader.executors.inline import InlinePool
+from loader.interop.ranks import Seat, find_job, find_seat, spans_job
+from loader.metrics.bottleneck import Watch
+from loader.metrics.stats import Stats
 from loader.naming import NameManager
-from loader.pools.base import Pool
-from loader.pools.inline import InlinePool
-from loader.ranks import Seat, find_job, find_seat, spans_job
-from loader.service.connection import CONNECTION, uses_ray
-from loader.service.reports import Terms
-from loader.service.spec import UNNAMED, Team
-from loader.service.ticket import Ticket
 from loader.settings import Settings
-from loader.sources.base import Source
-from loader.state import Identity
-from loader.stats import Stats
-from loader.verdict import Watch
-from workers.errors import ConfigError
+from loader.state.checkpoint import Identity
+from workers.common.errors import ConfigError
 
 if TYPE_CHECKING:
-    from loader.service.crew import Crew
+    from loader.cluster.heartbeat import Crew
 
 
 class Hookup:
@@ -99,7 +99,7 @@ class Hookup:
         settings = self._settings
         self._ticket.holds_shards = self._source.may_be_held()
         crew = CONNECTION.crew(settings.service or UNNAMED, settings.workers, settings.timeout, self._team())
-        from loader.pools.ray_pool import RayPool  # not before, since that imports Ray while Ray starts
+        from loader.executors.remote import RayPool  # not before, since that imports Ray while Ray starts
 
         self._ticket.workers = settings.workers or crew.desk.default_size()
         crew.admit(self._ticket)

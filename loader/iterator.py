@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pickle
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,18 +10,20 @@ from typing import Any, Self
 
 from loader.batch import Batch, Output
 from loader.batching import Batching, Buckets, Packed, TokenBudget
-from loader.cursor import Cursor, Loop
+from loader.cluster.connect import CONNECTION
+from loader.cluster.spec import service_name
 from loader.dataset import Dataset
 from loader.descriptions import DataDesc
-from loader.engine import Engine
-from loader.feeding.packing import packed_specs
 from loader.naming import NameManager
-from loader.plans.base import LastBatch
-from loader.sampler import Sampler
+from loader.plans.planner import LastBatch
+from loader.prefetch.collate_packed import packed_specs
+from loader.session import Engine
 from loader.settings import OnError, Settings, TransportName
-from workers.arguments import explains_misspelling, whole_number
-from workers.errors import ConfigError
-from workers.stores.retrying import DEFAULT_TIMEOUT
+from loader.state.cursor import Cursor, Loop
+from loader.state.sampler import Sampler
+from workers.common.arguments import explains_misspelling, whole_number
+from workers.common.errors import ConfigError
+from workers.io.stores.retry import DEFAULT_TIMEOUT
 
 
 class Loader:
@@ -280,3 +283,19 @@ class _Batches(Iterator[Batch]):
     def __del__(self) -> None:
         if self._loop is not None:
             self._loader._cursor.leave_loop(self._loop)
+
+
+_ANSWER_SECONDS = 20.0
+
+
+def connect(service: str, name: str, /, **overrides: Any) -> Loader:
+    """A new `Loader` with the settings that a running service holds under `name`, on its workers.
+
+    `overrides` are `Loader`'s options, and replace the service's. The service is looked for on the Ray
+    that this process is connected to, else at RAY_ADDRESS, else on this machine.
+    """
+    CONNECTION.attach_for(service_name("service", service))
+    from loader.cluster.client import ServiceDesk, ask_patiently
+
+    options = pickle.loads(ask_patiently(ServiceDesk(service), "loader", str(name), seconds=_ANSWER_SECONDS))
+    return Loader(**{"name": name} | options | overrides | {"service": service})

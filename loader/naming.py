@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Self, TypeVar
 
-from workers.errors import ConfigError, StateError
+from workers.common.errors import ConfigError, StateError
 
 Result = TypeVar("Result")
 

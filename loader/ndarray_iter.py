@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from typing import Any, Self, get_args
 
 from loader.batch import Batch
+from loader.datasets.arrays import ArraySource
 from loader.descriptions import DataBatch, DataDesc
-from loader.engine import Engine
-from loader.interop import as_numpy
+from loader.interop.arrays import as_numpy
 from loader.naming import NameManager
-from loader.plans.base import LastBatch, Position
+from loader.plans.planner import LastBatch, Position
+from loader.session import Engine
 from loader.settings import Settings
-from loader.sources.arrays import ArraySource
-from workers.arguments import explains_misspelling, is_integer
-from workers.columns import Array
-from workers.errors import ConfigError, StateError, suggest
-from workers.fields import Shape
-from workers.messages import Selection
+from workers.columns.column import Array
+from workers.common.arguments import explains_misspelling, is_integer
+from workers.common.errors import ConfigError, StateError, suggest
+from workers.schema.field import Shape
+from workers.schema.schema import Selection
 
 
 class NDArrayIter:

@@ -3,17 +3,17 @@
 import time
 
 from loader.batching import Buckets, Packed, TokenBudget
-from loader.plans.base import Planner
+from loader.datasets.base import GetPool, Source
+from loader.datasets.lengths import gather_lengths
+from loader.interop.ranks import Seat
 from loader.plans.buckets import BucketPlanner
-from loader.plans.by_units import BudgetPlanner, PackingPlanner
 from loader.plans.lengths import Lengths
-from loader.plans.order import Ordering
+from loader.plans.packed_planner import BudgetPlanner, PackingPlanner
+from loader.plans.packing import BudgetBatches, CutRows, FittedRows, Units
 from loader.plans.plain import PlainPlanner
-from loader.plans.units import BudgetBatches, CutRows, FittedRows, Units
-from loader.ranks import Seat
+from loader.plans.planner import Planner
 from loader.settings import Settings
-from loader.sources.base import GetPool, Source
-from loader.sources.measuring import gather_lengths
+from workers.orders.shuffle import Ordering
 
 
 class Planning:

@@ -9,12 +9,12 @@ import numpy as np
 
 from loader.batch import Output
 from loader.batching import Batching
-from loader.plans.base import LastBatch
-from loader.service.spec import service_name
-from workers.arguments import byte_size, check_choice, is_integer, whole_number
-from workers.errors import ConfigError
-from workers.machine import memory_limit
-from workers.stores.retrying import DEFAULT_TIMEOUT
+from loader.cluster.spec import service_name
+from loader.plans.planner import LastBatch
+from workers.common.arguments import byte_size, check_choice, is_integer, whole_number
+from workers.common.errors import ConfigError
+from workers.common.machine import memory_limit
+from workers.io.stores.retry import DEFAULT_TIMEOUT
 
 OnError: TypeAlias = Literal["raise", "skip"]
 TransportName: TypeAlias = Literal["auto", "object_store"]

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from loader.interop import as_numbers
-from workers.arguments import is_integer, whole_number
-from workers.casts import cast_into
-from workers.columns import Array
-from workers.dtypes import bit_patterns, is_narrow
-from workers.errors import ConfigError, RangeError
-from workers.fields import number_type
+from loader.interop.arrays import as_numbers
+from workers.columns.column import Array
+from workers.common.arguments import is_integer, whole_number
+from workers.common.dtypes import bit_patterns, is_narrow
+from workers.common.errors import ConfigError, RangeError
 from workers.native import kernels
+from workers.schema.casts import cast_into
+from workers.schema.field import number_type
 
 if TYPE_CHECKING:
     import pyarrow
@@ -110,7 +110,7 @@ class Storage:
 
     def to_arrow(self) -> "pyarrow.Array":
         """An Arrow view. Booleans and narrow types are unsigned integers there, and complex numbers pairs."""
-        from loader import arrow
+        from loader.interop import arrow
 
         return arrow.array(bit_patterns(self._array) if self.dtype == bool else self._array)
 

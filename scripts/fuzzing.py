@@ -16,12 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzz_inputs import INPUT, make_pictures, make_seeds, picture_trial, trial, whole_files
-from loader import (
-    Dataset,
-    Loader,
-    LoaderError,
-)
-from workers.files import DiskFile
+from loader import Dataset, Loader, LoaderError
+from workers.io.files import DiskFile
 from workers.native import kernels
 
 

@@ -105,7 +105,7 @@ def supervised(cache):
     """The live processes of the local mode that uses this cache folder: the topmost, then the rest."""
     for process in psutil.process_iter():
         try:
-            is_supervisor = any("loader.service.supervisor" in word for word in process.cmdline())
+            is_supervisor = any("loader.cluster.supervisor" in word for word in process.cmdline())
             if is_supervisor and process.environ().get("SHARDLOADER_CACHE_DIR") == str(cache):
                 top = process.parent() if process.parent().cmdline() == process.cmdline() else process
                 return [top, *top.children(recursive=True)]

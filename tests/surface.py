@@ -11,11 +11,11 @@ import typer
 import loader
 from loader import ConfigError, Dataset, Loader
 from loader.cli import app
-from loader.config.services import read_service
-from workers import limits
+from loader.cli.service_config import read_service
+from workers.codecs.images.ops import OPS
+from workers.common import limits
 from workers.decoders import PAYLOADS
 from workers.formats import CONTAINERS
-from workers.images.ops import OPS
 
 # How the ops work with the decoder. The manual doesn't offer them.
 _INTERNAL = {"plan", "fixed_size", "is_random"}

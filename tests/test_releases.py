@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from loader.pools.inline import LOCAL_INDEXES
-from loader.sources import census
+from loader.datasets import scan
+from loader.executors.inline import LOCAL_INDEXES
 from tests.fixtures.record import FOLDER_MARK, HERE, cache_name, copy_data, loaders, replaced, steps
 
 RELEASES = sorted((HERE / "releases").iterdir())
@@ -52,7 +52,7 @@ def test_the_caches_are_used_without_reading_the_files_again(release, folder, mo
     cache = shutil.copytree(release / "cache", folder.with_name("cache"))
     for entry in list(cache.glob("index-*/*")):
         entry.rename(entry.with_name(cache_name(folder / entry.name)))
-    monkeypatch.setattr(census._Reader, "read", lambda *_: pytest.fail("the lengths were gathered again"))
+    monkeypatch.setattr(scan._Reader, "read", lambda *_: pytest.fail("the lengths were gathered again"))
     scans, made = LOCAL_INDEXES.scans, loaders(folder)
     for _, (name, loader) in zip(release.glob("*.json"), made, strict=False):
         assert steps(loader.forever(), 9) == json.loads((release / f"{name}.json").read_text())["before"]

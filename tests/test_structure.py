@@ -1,12 +1,21 @@
-"""Imports go one way. docs/architecture.md has the layers."""
+"""Imports go one way. docs/architecture.md has the map."""
 
 import ast
 import graphlib
 
 from tests.helpers import ROOT
 
-# Each of loader's packages may import those before it.
-LAYERS = ["plans", "service", "pools", "sources", "feeding", "config", "cli"]
+# Every module is in one of these, and may import only its own and those before it.
+LAYERS = """
+    workers.legacy_names workers workers.native workers.common workers.columns workers.schema workers.io
+    workers.protocol workers.orders workers.decoders workers.readers workers.formats workers.indexing
+    workers.codecs workers.ops workers.runtime
+    loader.import_check loader.naming loader.descriptions loader.batching loader.interop loader.storage
+    loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
+    loader.settings loader.executors loader.datasets loader.prefetch loader.planning loader.hookup
+    loader.session loader.dataset
+    loader.ndarray_iter loader.config loader.iterator loader.legacy_pickles loader loader.cli loader.__main__
+""".split()  # noqa: SIM905
 
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -16,19 +25,21 @@ MODULES = {
 
 
 def imports_in(node):
-    """Those within functions too, but not those that only the type checker sees."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        assert node.level == 0, "a relative import"
-        names = (f"{node.module}.{alias.name}" for alias in node.names)
-        yield from (name if name in MODULES else node.module for name in names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports_in(child)
+    """Those within functions too, and those that only the type checker sees."""
+    for each in ast.walk(node):
+        if isinstance(each, ast.Import):
+            yield from (alias.name for alias in each.names)
+        elif isinstance(each, ast.ImportFrom):
+            assert each.level == 0, "a relative import"
+            names = (f"{each.module}.{alias.name}" for alias in each.names)
+            yield from (name if name in MODULES else each.module for name in names)
 
 
 IMPORTS = {name: set(imports_in(ast.parse(path.read_text()))) for name, path in MODULES.items()}
+
+
+def layer_of(module):
+    return ".".join(module.split(".")[:2])
 
 
 def importers_of(package):
@@ -43,26 +54,25 @@ def test_no_modules_import_each_other():
     graphlib.TopologicalSorter(IMPORTS).prepare()
 
 
-def test_workers_never_import_loader():
-    assert {name.split(".")[0] for name in importers_of("loader")} == {"loader"}
+def test_every_module_is_in_a_layer():
+    assert set(map(layer_of, MODULES)) == set(LAYERS)
 
 
 def test_a_layer_imports_only_those_below_it():
-    for place, layer in enumerate(LAYERS):
-        below = tuple(f"loader.{each}." for each in LAYERS[:place])
-        assert [name for name in importers_of(f"loader.{layer}") if name.startswith(below)] == []
+    upward = [
+        (name, each)
+        for name, imported in IMPORTS.items()
+        for each in imported & MODULES.keys()
+        if LAYERS.index(layer_of(each)) > LAYERS.index(layer_of(name))
+    ]
+    assert upward == []
 
 
-def test_plans_know_nothing_of_the_rest_of_the_loader():
-    imported = {each for name in IMPORTS if name.startswith("loader.plans.") for each in IMPORTS[name]}
-    assert {each.split(".")[1] for each in imported if each.startswith("loader.")} == {"plans"}
+def test_only_the_cluster_package_and_the_actor_know_ray():
+    others = {name for name in importers_of("ray") if not name.startswith("loader.cluster.")}
+    assert others == {"workers.runtime.actor"}
 
 
-def test_only_the_service_and_the_actor_know_ray():
-    others = {name for name in importers_of("ray") if not name.startswith("loader.service.")}
-    assert others == {"workers.actor"}
-
-
-def test_only_the_torch_output_imports_torch():
-    assert importers_of("torch") == {"loader.torch_output"}
+def test_only_its_adapter_imports_torch():
+    assert importers_of("torch") == {"loader.interop.torch"}
     assert not importers_of("lightning") | importers_of("accelerate") | importers_of("jax")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loader import LoaderError, __version__
+from loader.cli.common import printable
 from loader.cli.demo import demo
 from loader.cli.inspect import inspect
 from loader.cli.pack import pack
@@ -13,7 +14,6 @@ from loader.cli.preview import preview
 from loader.cli.run import run
 from loader.cli.service import scale, serve, status, stop
 from loader.cli.verify import verify
-from loader.cli.wording import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -12,9 +12,9 @@ import numpy as np
 
 from loader import Dataset, Field, Loader
 from loader.cli import shapes
-from loader.cli.inputs import Workers
+from loader.cli.common import Workers
 from loader.cli.trainers import Trainers
-from workers.cache_folder import CACHE_VARIABLE
+from workers.common.cache_dir import CACHE_VARIABLE
 
 _FILE_SIZES = (700, 13, 1290)
 _TRAINERS, _BATCH_SIZE, _EPOCHS = 2, 32, 8

@@ -9,12 +9,20 @@ import typer
 import yaml
 
 from loader import Dataset, Field
-from loader.cli.inputs import FieldNames, Format, Inputs, config_among, file_sources
+from loader.cli.common import (
+    FieldNames,
+    Format,
+    Inputs,
+    config_among,
+    file_sources,
+    print_table,
+    printable,
+    some,
+)
 from loader.cli.survey import FieldSurvey, survey
-from loader.cli.wording import print_table, printable, some
 from loader.config.datasets import beside, read_dataset
-from workers.fields import type_name
-from workers.stores.urls import without_credentials
+from workers.io.stores.urls import without_credentials
+from workers.schema.field import type_name
 
 _SPREAD = {"min": 0, "median": 50, "p95": 95, "max": 100}
 _BATCH_SIZE = 256

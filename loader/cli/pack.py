@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 from loader import ConfigError, Dataset, Field, Writer
+from loader.cli.common import progress_bar, some
 from loader.cli.pack_sources import ImageFolder, open_source
-from loader.cli.wording import progress_bar, some
 
 _DEFAULT_SHARD_SIZE = "256MiB"
 

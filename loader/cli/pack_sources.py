@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from loader import ConfigError, DataError, Dataset
-from loader.cli.inputs import config_among
-from loader.cli.wording import some
+from loader.cli.common import config_among, some
 from loader.config.datasets import read_dataset
-from loader.sources.paths import expand
-from workers.content import Content
+from loader.datasets.listing import expand
+from workers.common.errors import suggest
+from workers.common.limits import Limits
 from workers.decoders.plain import is_picture
-from workers.errors import suggest
-from workers.files import open_file
 from workers.formats import recognised
 from workers.formats.array_files import NPY
 from workers.formats.json_lines import JSON_LINES
-from workers.limits import Limits
+from workers.io.content import Content
+from workers.io.files import open_file
 
 _NUMPY_SIGNATURES = {b"\x93NUM": "npy", b"PK\x03\x04": "npz"}
 

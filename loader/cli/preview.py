@@ -8,12 +8,11 @@ import numpy as np
 import typer
 
 from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Normalize
-from loader.cli.inputs import Format, Inputs, config_among
-from loader.cli.wording import printable
-from workers.columns import Array
+from loader.cli.common import Format, Inputs, config_among, printable
+from workers.columns.column import Array
+from workers.common.dtypes import widened
 from workers.decoders.plain import is_picture
-from workers.dtypes import widened
-from workers.recipes import Pictured
+from workers.ops.recipes import Pictured
 
 _BATCH_SIZE = 32
 _TILE, _CAPTION, _GAP, _MOST_COLUMNS = 160, 30, 8, 8

@@ -9,12 +9,11 @@ import numpy as np
 import typer
 
 from loader import Batch, Dataset, Loader
-from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among
+from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among, progress_bar, some
 from loader.cli.tally import DrawTally, Tally
 from loader.cli.trainers import Trainers
-from loader.cli.wording import progress_bar, some
-from loader.interop import as_numpy
-from workers.columns import Numbers
+from loader.interop.arrays import as_numpy
+from workers.columns.column import Numbers
 
 _DEFAULT_BATCH_SIZE = 256
 _REPORT_SECONDS = 0.1

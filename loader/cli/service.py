@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from loader import ConfigError, WorkerError
-from loader.cli.wording import some
-from loader.service import local_services
-from loader.service.connection import CONNECTION, cluster_address
-from loader.service.spec import service_name
+from loader.cli.common import some
+from loader.cluster import local_services
+from loader.cluster.connect import CONNECTION, cluster_address
+from loader.cluster.spec import service_name
 
 _DEFAULT_WAIT = 15.0
 _WATCH_SECONDS = 2.0
@@ -34,8 +34,8 @@ def serve(
     wait: Wait = _DEFAULT_WAIT,
 ) -> None:
     """Start a named service. On a cluster it outlives this command; with none, it runs in the foreground."""
+    from loader.cli.service_config import read_service
     from loader.cli.serving import serve_here, serve_on_cluster
-    from loader.config.services import read_service
 
     spec = read_service(config)
     if cluster := cluster_address(address):
@@ -55,11 +55,11 @@ def status(
     """Show a service's workers and trainers, where their time goes, and the workers that it has replaced."""
     name = _attach(name or _only_service(address), address)
     from loader.cli.status_tables import print_status
-    from loader.service import control
+    from loader.cluster import admin
 
     with suppress(KeyboardInterrupt):
         while True:
-            now = control.status(name)
+            now = admin.status(name)
             if watch and not as_json:
                 print(_CLEAR_SCREEN if sys.stdout.isatty() else "", time.strftime("%H:%M:%S"), sep="")
             if as_json:
@@ -80,12 +80,12 @@ def scale(
 ) -> None:
     """Change a service's number of workers. Training goes on meanwhile."""
     _attach(name, address)
-    from loader.service import control
+    from loader.cluster import admin
 
-    control.scale(name, workers)
+    admin.scale(name, workers)
     try:
         if wait:
-            control.await_workers(name, wait)
+            admin.await_workers(name, wait)
     except WorkerError as error:
         raise WorkerError(f"{error}\nThey stay asked for, until you scale the service down.") from None
     print(f"Service {name!r} {'has' if wait else 'will have'} {some(workers, 'worker')}.")
@@ -94,11 +94,11 @@ def scale(
 def stop(name: Name, address: Address = None) -> None:
     """End a service and its workers."""
     _attach(name, address)
-    from loader.service import control
+    from loader.cluster import admin
 
     if CONNECTION.membership:
         local_services.unmark(CONNECTION.membership.folder, name)
-    control.stop(name)
+    admin.stop(name)
     print(f"Service {name!r} has stopped.")
 
 
@@ -110,9 +110,9 @@ def _attach(name: str, address: str | None) -> str:
 def _only_service(address: str | None) -> str:
     if cluster := cluster_address(address):
         CONNECTION.attach(cluster)
-        from loader.service import control
+        from loader.cluster import admin
 
-        names, where = control.running(), "on that cluster"
+        names, where = admin.running(), "on that cluster"
     else:
         names, where = sorted(local_services.running()), "on this machine"
     if not names:

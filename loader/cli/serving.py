@@ -9,31 +9,30 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from loader import ConfigError, Loader, hiding
-from loader.cli.wording import printable, some
-from loader.service import control, local_services
-from loader.service.connection import CONNECTION
-from loader.service.sizing import default_local_workers
-from loader.service.spec import ServiceSpec, WorkerSpec
+from loader import ConfigError, Loader, import_check
+from loader.cli.common import printable, some
+from loader.cluster import admin, local_services
+from loader.cluster.connect import CONNECTION
+from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers
 
 _POLL_SECONDS = 0.5
 _LOCAL_WAIT_SECONDS = 120.0  # there is always room, however busy the machine
 
 
 def serve_on_cluster(spec: ServiceSpec, address: str, wait: float) -> None:
-    if hiding.in_working_folder():
+    if import_check.in_working_folder():
         os.chdir("/")  # the config's paths are absolute by now
     CONNECTION.attach(address)
-    is_new = spec.name not in control.running()
+    is_new = spec.name not in admin.running()
     try:
-        control.start(spec)
+        admin.start(spec)
         if wait:
             _get_ready(spec, wait)
         else:
             print(f"Service {spec.name!r} is running. Its workers start as there is room.")
     except BaseException:
-        if is_new and spec.name in control.running():
-            control.stop(spec.name)
+        if is_new and spec.name in admin.running():
+            admin.stop(spec.name)
             print(f"Service {spec.name!r} was not started.", file=sys.stderr)
         raise
 
@@ -54,17 +53,17 @@ def serve_here(spec: ServiceSpec) -> None:
     CONNECTION.attach()
     folder = local_folder()
     try:
-        control.start(spec, default_local_workers())
+        admin.start(spec, default_local_workers())
         local_services.mark(folder, spec.name)
         _get_ready(spec, _LOCAL_WAIT_SECONDS)
         print("Trainers on this machine find it by name. Ctrl-C stops it.", flush=True)
         with suppress(KeyboardInterrupt):
-            while spec.name in control.running():
+            while spec.name in admin.running():
                 time.sleep(_POLL_SECONDS)
     finally:
         local_services.unmark(folder, spec.name)
         with suppress(ConfigError):  # it has been stopped already
-            control.stop(spec.name)
+            admin.stop(spec.name)
 
 
 def local_folder() -> Path:
@@ -73,8 +72,8 @@ def local_folder() -> Path:
 
 
 def _get_ready(spec: ServiceSpec, wait: float) -> None:
-    control.await_workers(spec.name, wait)
-    count = len(control.status(spec.name)["workers"])
+    admin.await_workers(spec.name, wait)
+    count = len(admin.status(spec.name)["workers"])
     for name, held in spec.loaders.items():
         print(f"{name}: ", end="", flush=True)
         options = pickle.loads(held) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from loader import Writer
-from workers.columns import Array
+from workers.columns.column import Array
 
 SIDE = 16
 CLASSES = ("disc", "ring", "plus", "cross")

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from loader.cli.wording import print_table, printable, some
-from loader.service.reports import Replacement
-from workers.effort import PHASES
+from loader.cli.common import print_table, printable, some
+from loader.cluster.protocol import Replacement
+from workers.protocol.status import PHASES
 
 _REPLACEMENTS_SHOWN = 10
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from loader import DataError, Dataset, Field
-from workers.columns import Numbers, offsets_of
-from workers.errors import UnreadableError
-from workers.inference import golden_places, spread
-from workers.shards import Layout
+from workers.columns.column import Numbers, offsets_of
+from workers.common.errors import UnreadableError
+from workers.orders.layout import Layout
+from workers.schema.infer import golden_places, spread
 
 _MOST_FETCHED = 128 << 20
 

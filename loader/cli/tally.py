@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from loader.plans.base import LastBatch
-from workers.columns import Flags, Numbers
+from loader.plans.planner import LastBatch
+from workers.columns.column import Flags, Numbers
 
 
 class DrawTally:

@@ -8,15 +8,24 @@ import numpy as np
 import typer
 
 from loader import DataError, Dataset, Loader
-from loader.cli.inputs import FieldNames, Format, Inputs, Workers, config_among, file_sources
+from loader.cli.common import (
+    FieldNames,
+    Format,
+    Inputs,
+    Workers,
+    config_among,
+    file_sources,
+    printable,
+    progress_bar,
+    some,
+)
 from loader.cli.survey import survey
-from loader.cli.wording import printable, progress_bar, some
 from loader.config.datasets import read_dataset
-from loader.engine import Engine
-from loader.plans.base import Position
+from loader.datasets.base import Source
+from loader.datasets.files import FileSource
+from loader.plans.planner import Position
+from loader.session import Engine
 from loader.settings import Settings
-from loader.sources.base import Source
-from loader.sources.files import FileSource
 
 _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _NO_LIMIT = 2**62

@@ -10,9 +10,9 @@ from typing import Any
 from loader.config.keys import arguments, construct, one_of
 from loader.config.yaml_text import Document, Place, Unquoted
 from loader.dataset import Dataset
-from workers.fields import Field
-from workers.images.image import Image
-from workers.images.ops import OPS
+from workers.codecs.images.image import Image
+from workers.codecs.images.ops import OPS
+from workers.schema.field import Field
 
 
 def read_dataset(path: str | os.PathLike[str]) -> Dataset:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from loader.config.yaml_text import Document, Place
-from workers.errors import ConfigError, suggest
+from workers.common.errors import ConfigError, suggest
 
 Built = TypeVar("Built")
 

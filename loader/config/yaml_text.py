@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from workers.errors import ConfigError
-from workers.limits import Limits
-from workers.stores.urls import without_credentials
+from workers.common.errors import ConfigError
+from workers.common.limits import Limits
+from workers.io.stores.urls import without_credentials
 
 Place: TypeAlias = tuple[str | int, ...]
 

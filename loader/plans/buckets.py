@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loader.plans.base import Position, Run, Sorting
 from loader.plans.lengths import Lengths
-from loader.plans.order import dealt, evened
 from loader.plans.plain import PlainPlanner
-from workers.columns import Numbers
+from loader.plans.planner import Position, Run, Sorting
+from workers.columns.column import Numbers
+from workers.orders.shuffle import dealt, evened
 
 # So that a state stays small. After that many resizes within one stretch, it ends as it was last cut.
 MOST_CUTS = 8

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.columns import Array, Numbers, compacted
+from workers.columns.column import Array, Numbers, compacted
 from workers.native import kernels
-from workers.padding import AxisRule
+from workers.schema.padding import AxisRule
 
 
 @dataclass(frozen=True, eq=False)

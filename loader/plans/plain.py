@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from loader.plans.base import Planner, Position, Run, Step
-from workers.columns import Numbers
+from loader.plans.planner import Planner, Position, Run, Step
+from workers.columns.column import Numbers
 
 
 class PlainPlanner(Planner):

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader.interop import as_numbers
-from loader.tensor_proto import TensorProto
-from workers.casts import cast_into
-from workers.columns import Array
+from loader.interop.arrays import as_numbers
+from loader.writing.tensor_proto import TensorProto
+from workers.columns.column import Array
+from workers.common.dtypes import wide_type, widened
+from workers.common.errors import ConfigError, DataError, suggest
 from workers.decoders import singa
 from workers.decoders.descriptors import message_class
-from workers.dtypes import wide_type, widened
-from workers.errors import ConfigError, DataError, suggest
+from workers.schema.casts import cast_into
 
 # From the record's values and its number in the whole write.
 Encode: TypeAlias = Callable[[Mapping[str, Any], int], bytes]

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workers.errors import DataError
+from workers.common.errors import DataError
 from workers.formats import recordio
 from workers.formats.tfrecord import masked_crc
 

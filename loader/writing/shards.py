@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from loader.writing.staging import StagedFile, Staging
-from workers.errors import ConfigError
+from workers.common.errors import ConfigError
 
 _OURS = re.compile(r"part-[0-9]+-of-[0-9]+(\.\w+|/shard\.dat)")
 

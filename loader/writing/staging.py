@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Self
 
-from workers.errors import ConfigError, DataError
+from workers.common.errors import ConfigError, DataError
 
 # Stands in for a file's first bytes until all are written, so that no reader takes a part for the whole.
 _UNFINISHED = b"\0PARTIAL"

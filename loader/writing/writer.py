@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from loader.tensor_proto import TensorProto
 from loader.writing.encoders import new_encoder
 from loader.writing.frames import FRAMINGS
 from loader.writing.shards import Shards
 from loader.writing.staging import Staging
-from workers.arguments import byte_size, explains_misspelling, is_integer, whole_number
-from workers.errors import ConfigError, DataError, StateError, suggest
+from loader.writing.tensor_proto import TensorProto
+from workers.common.arguments import byte_size, explains_misspelling, is_integer, whole_number
+from workers.common.errors import ConfigError, DataError, StateError, suggest
 from workers.formats import parse_format
 
 _BY_SUFFIX = {".rec": "recordio", ".dat": "singa/record"}

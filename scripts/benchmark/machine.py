@@ -31,7 +31,7 @@ def local_mode() -> list[psutil.Process]:
     found = [psutil.Process()]
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            is_supervisor = any("loader.service.supervisor" in word for word in process.cmdline())
+            is_supervisor = any("loader.cluster.supervisor" in word for word in process.cmdline())
             if (
                 is_supervisor
                 and process.environ()["SHARDLOADER_CACHE_DIR"] == os.environ["SHARDLOADER_CACHE_DIR"]

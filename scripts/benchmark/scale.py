@@ -16,10 +16,10 @@ from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import FILES, WORKLOADS
 from loader import Dataset, Loader
-from loader.sources.files import FileSource, catalog_of
-from workers.cache_folder import cache_folder
-from workers.messages import FileSummary
-from workers.shards import cut_evenly
+from loader.datasets.files import FileSource, catalog_of
+from workers.common.cache_dir import cache_folder
+from workers.orders.layout import cut_evenly
+from workers.protocol.catalog import FileSummary
 
 _ROUNDS = 3
 _START_SECONDS, _TIMED_SECONDS = 8.0, 5.0

@@ -13,7 +13,7 @@ from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import WORKLOADS, token_lengths
 from loader import Buckets, Dataset, Loader, Packed, TokenBudget
-from loader.plans.base import Planner, Position
+from loader.plans.planner import Planner, Position
 
 EPOCHS = 5
 

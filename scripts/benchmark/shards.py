@@ -26,9 +26,9 @@ import pyarrow.parquet as pq
 
 from benchmark.workloads import write_examples
 from loader import Dataset, Loader
-from loader.plans.order import Order
-from workers.columns import Array
-from workers.shards import Layout, cut_evenly
+from workers.columns.column import Array
+from workers.orders.layout import Layout, cut_evenly
+from workers.orders.shuffle import Order
 
 _TRAINERS = _WORKERS = 4
 _BATCH_SIZE = 39  # which leaves the last step with filler

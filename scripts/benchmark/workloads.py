@@ -10,7 +10,7 @@ import numpy as np
 from benchmark.timing import FLOATS, INTEGERS
 from loader import Writer
 from loader.writing.frames import FRAMINGS
-from workers.columns import offsets_of
+from workers.columns.column import offsets_of
 from workers.decoders.descriptors import message_class
 
 FILES = 16

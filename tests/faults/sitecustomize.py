@@ -28,7 +28,7 @@ class Injector:
     def find_spec(name, path, target=None):
         if name == "workers" and os.environ.get("TEST_NODE", "").endswith("/2"):
             raise ModuleNotFoundError("No module named 'workers'")
-        if name != "workers.formats.framed":
+        if name != "workers.readers.framed":
             return None
         spec = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module

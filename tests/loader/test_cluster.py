@@ -47,7 +47,7 @@ def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed
     """A reply that lands during the shutdown makes Ray abort the trainer."""
     script = f"""{PREAMBLE}
         import ray, time
-        from workers.messages import Caller
+        from workers.protocol.messages import Caller
 
         loader = Loader(Dataset(sys.argv[1], fields=MIXED_FIELDS), 100, workers=2)
         batches = loader.forever()
@@ -100,7 +100,7 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
     script = f"""{PREAMBLE}
         import ray
-        from loader.pools.inline import LOCAL_INDEXES
+        from loader.executors.inline import LOCAL_INDEXES
 
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
         ways = ("segment", "object_store")

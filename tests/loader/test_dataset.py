@@ -7,7 +7,7 @@ import pytest
 from loader import ConfigError, Dataset, Field, Loader, LoaderError
 from tests.helpers import digests
 from tests.writers import mixed_record
-from workers.messages import Selection
+from workers.schema.schema import Selection
 
 
 def test_a_record_is_a_dict_of_plain_values(mixed):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from loader import ConfigError, DataError, Dataset, Field, Loader, StateError
-from loader.service.connection import CONNECTION
+from loader.cluster.connect import CONNECTION
 from tests.helpers import digests
 
 COUNT = 203

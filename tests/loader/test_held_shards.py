@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
-from loader.feeding import fetching
-from loader.pools import owners
-from loader.pools.roster import Peer
-from loader.sources.census_cache import census_folder
+from loader.datasets.scan_cache import census_folder
+from loader.executors import pins
+from loader.executors.handles import Peer
+from loader.prefetch import requests
 from tests.helpers import digest, digests, eventually, frozen
 from tests.kinds import write_kind
 from tests.stores import Front, files_in
-from workers.formats import held_shards
-from workers.messages import Lease
+from workers.protocol.messages import Lease
+from workers.readers import shard_cache
 
 FILES, EACH, WINDOW = 40, 400, 1600
 
@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def web(folder, monkeypatch):
-    monkeypatch.setattr(fetching, "_LEAST_REACH_BYTES", 0)
+    monkeypatch.setattr(requests, "_LEAST_REACH_BYTES", 0)
     with Front(files_in(folder)) as front:
         yield front
 
@@ -87,7 +87,7 @@ def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(dat
 
 
 def test_a_call_that_was_overtaken_fetches_nothing_ahead(data, web, folder, monkeypatch):
-    monkeypatch.setattr(held_shards.HeldShards, "_load_ahead", lambda _, slots: held_shards._finish(slots))
+    monkeypatch.setattr(shard_cache.HeldShards, "_load_ahead", lambda _, slots: shard_cache._finish(slots))
     source = data._source
     source.open_on(source._local)
     for serial, near in ((2, [1, 2]), (1, [0, 2])):
@@ -157,7 +157,7 @@ def test_shards_are_fetched_ahead_of_need(data, web, folder):
 
 
 def test_a_lease_is_renewed_while_the_trainer_is_busy(data, monkeypatch):
-    monkeypatch.setattr(owners, "_RENEWAL_SECONDS", 0.0)
+    monkeypatch.setattr(pins, "_RENEWAL_SECONDS", 0.0)
     with Loader(data, 100, shuffle=True, shuffle_window=WINDOW, workers=1) as loader:
         import ray
 
@@ -192,12 +192,12 @@ def test_the_stream_outlasts_an_owner(data, folder, fault):
 
 def test_a_worker_that_joins_takes_its_share_and_moves_no_other_shards():
     peers, shards = [Peer(number, "") for number in (0, 1, 5, 6)], np.arange(4000)
-    before, after = owners.owners_of(shards, peers[:3]), owners.owners_of(shards, peers)
+    before, after = pins.owners_of(shards, peers[:3]), pins.owners_of(shards, peers)
     assert set(after[before != after]) == {3}
     assert 900 < min(np.bincount(after)) <= max(np.bincount(after)) < 1100
 
 
 def test_a_window_too_large_for_the_machine_is_refused(data, monkeypatch):
-    monkeypatch.setattr(held_shards, "memory_limit", lambda: 200_000)
+    monkeypatch.setattr(shard_cache, "memory_limit", lambda: 200_000)
     with pytest.raises(DataError, match=r"over half the memory there.*Lower shuffle_window"):
         list(Loader(data, 100, shuffle=True, workers=0))

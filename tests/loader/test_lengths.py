@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from loader import Buckets, ConfigError, DataError, Dataset, Image, Loader, Packed, StateError, TokenBudget
-from loader.sources import census_cache
+from loader.datasets import scan_cache
 from tests.helpers import python_command, run
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, tokens_of, write_kind
 from tests.writers import example, write_tfrecord
@@ -146,8 +146,8 @@ def test_ranks_that_share_a_cache_divide_the_work(tmp_path):
 
 def test_work_that_another_process_has_stalled_on_is_taken_over(cache):
     with (
-        census_cache.Entry("key", np.arange(3)) as stalled,
-        census_cache.Entry("key", np.arange(3)) as waiting,
+        scan_cache.Entry("key", np.arange(3)) as stalled,
+        scan_cache.Entry("key", np.arange(3)) as waiting,
     ):
         assert stalled.claim()
         assert not waiting.claim()

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import ConfigError, Dataset, Loader, StateError
-from loader.plans.mix_order import Ingredient, MixOrder
-from loader.plans.order import Order
 from tests.kinds import write_kind
+from workers.orders.mix import Ingredient, MixOrder
+from workers.orders.shuffle import Order
 
 
 def counting(count):

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from loader.plans.order import Order
+from workers.orders.shuffle import Order
 
 
 def order(size, seed=0, epoch=0):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from loader import ConfigError, DataError, Dataset, Loader
-from loader.sources.paths import expand
+from loader.datasets.listing import expand
 from tests.helpers import digests
 from tests.kinds import WRITERS, open_kind, write_kind
 

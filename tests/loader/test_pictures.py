@@ -17,7 +17,7 @@ from loader.cli import app
 from tests.helpers import ROOT, digest, digests, eventually
 from tests.pictures import encoded, scene
 from tests.writers import example, write_tfrecord
-from workers.images.sources import Form
+from workers.codecs.images.probe import Form
 from workers.native import kernels
 
 COUNT, SIZE = 50, (60, 80)

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader import Buckets
-from loader.plans.base import Position
-from loader.plans.order import Order
 from loader.plans.plain import PlainPlanner
+from loader.plans.planner import Position
 from tests.helpers import digest
 from tests.loader.model import Model
 from tests.loader.planners import KINDS, tokens_of
+from workers.orders.shuffle import Order
 
 counts = st.sampled_from([0, 1, 2, 3, 5, 8, 10, 12, 23, 40])
 batch_sizes, world_sizes = st.integers(1, 6), st.integers(1, 4)

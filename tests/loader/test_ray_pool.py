@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from loader import DataError, Dataset, Field, Loader, WorkerError
-from loader.pools.inline import LOCAL_INDEXES
-from loader.pools.ray_pool import _by_owner
-from loader.pools.roster import Peer
+from loader.executors.handles import Peer
+from loader.executors.inline import LOCAL_INDEXES
+from loader.executors.remote import _by_owner
 from tests.helpers import assert_is_mixed, digest, digests, eventually, frozen, segments_mapped_by
 from tests.writers import example, write_tfrecord
 

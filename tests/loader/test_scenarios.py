@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from loader import ConfigError, DataError, Dataset, Loader, engine
+from loader import ConfigError, DataError, Dataset, Loader, session
 from tests.helpers import digests, eventually, python_command, run
 from tests.network import needs_network_namespace
 from tests.writers import example, write_tfrecord
@@ -122,7 +122,7 @@ def test_a_file_that_is_away_for_a_while_is_waited_for_and_never_skipped(tmp_pat
 
 def test_batches_that_memory_cannot_hold_are_refused_with_the_bytes_needed(tmp_path, monkeypatch):
     data = Dataset(write_tfrecord(tmp_path / "data", [example(x=[bytes(1 << 20)])] * 2))
-    monkeypatch.setattr(engine, "memory_limit", lambda: 64 << 20)
+    monkeypatch.setattr(session, "memory_limit", lambda: 64 << 20)
     with pytest.raises(ConfigError, match=r"about 20,9\d\d,\d+ bytes, or 83,8\d\d,\d+ .* has 67,108,864"):
         next(iter(Loader(data, 20)))
     assert len(next(iter(Loader(data, 20, workers=0)))["x"]) == 20

@@ -7,13 +7,14 @@ import time
 import numpy as np
 import pytest
 
-from loader import Buckets, Dataset, Image, Loader, Packed, verdict
-from loader.feeding import fetching
-from loader.stats import Stats
+from loader import Buckets, Dataset, Image, Loader, Packed
+from loader.metrics import bottleneck
+from loader.metrics.stats import Stats
+from loader.prefetch import requests
 from tests.kinds import write_kind
 from tests.pictures import encoded
 from tests.stores import Front, files_in
-from workers.effort import Effort
+from workers.protocol.status import Effort
 
 
 def stats_after(loader, steps, pause=0.0):
@@ -39,7 +40,7 @@ def test_a_slow_transform_is_named(numbered, workers):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_slow_store_is_named(tmp_path, monkeypatch, workers):
-    monkeypatch.setattr(fetching, "_LEAST_REACH_BYTES", 0)
+    monkeypatch.setattr(requests, "_LEAST_REACH_BYTES", 0)
     with Front(files_in(write_kind(tmp_path, "tfrecord.gz", [20] * 16))) as web:
         data = Dataset(f"http://{web.address}/part-{{0..15}}.tfrecord.gz")
         assert data.schema
@@ -59,7 +60,7 @@ def test_a_slow_trainer_is_told_that_the_loader_keeps_up(numbered):
 
 
 def test_a_starved_trainer_is_warned_once(numbered, monkeypatch, caplog):
-    monkeypatch.setattr(verdict, "_PERIOD_SECONDS", 0.05)
+    monkeypatch.setattr(bottleneck, "_PERIOD_SECONDS", 0.05)
     with caplog.at_level(logging.WARNING, "shardloader"):
         stats_after(Loader(numbered(120).map(slowly), 4, workers=0, name="train"), 30)
     (message,) = caplog.messages
@@ -80,7 +81,7 @@ def test_a_starved_trainer_is_warned_once(numbered, monkeypatch, caplog):
 def test_each_other_cause_is_told_by_how_ten_seconds_of_two_workers_were_spent(
     effort, assembly, is_cramped, expected
 ):
-    watch = verdict.Watch(stats := Stats("train", workers=2))
+    watch = bottleneck.Watch(stats := Stats("train", workers=2))
     watch.is_cramped = lambda: is_cramped
     watch.note_batch(100.0)
     stats.wait_seconds, stats.assembly_seconds, stats.by_worker = 5.0, assembly, {"worker0": effort}

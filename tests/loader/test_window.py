@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import ConfigError, Dataset, Loader, StateError
-from loader.plans.order import Order, default_window
 from tests.helpers import digest, digests, indices
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, write_kind
-from workers.shards import SHARD_BYTES, Layout, cut, cut_evenly
+from workers.orders.layout import SHARD_BYTES, Layout, cut, cut_evenly
+from workers.orders.shuffle import Order, default_window
 
 shard_counts = st.lists(st.integers(1, 60), min_size=1, max_size=20)
 

@@ -6,7 +6,7 @@ import pytest
 
 from loader import DataError, Dataset, Loader, StateError
 from tests.writers import JPEG, recordio_frame, tfrecord_frame, with_image_header, write_frames
-from workers.formats import framed, idx_files
+from workers.readers import framed, idx_files
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -25,7 +25,7 @@ from loader import (
     RandomResizedCrop,
     Resize,
 )
-from loader.sources.pictures import _say_how_to_be_faster
+from loader.datasets.pictures import _say_how_to_be_faster
 from tests.helpers import ROOT, digests
 from tests.pictures import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord

@@ -8,11 +8,11 @@ import google_crc32c
 import pytest
 
 from loader import DataError, Dataset, Loader
-from loader.pools.inline import LOCAL_INDEXES
+from loader.executors.inline import LOCAL_INDEXES
 from tests.helpers import python_command, start
 from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.writers import example, tfrecord_frame, write_tfrecord
-from workers.formats import mapped_files
+from workers.readers import files
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_touched_file_reads_on(path, cache):
 
 
 def test_more_files_than_may_be_mapped_are_all_read(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 20)
+    monkeypatch.setattr(files, "_MOST_MAPPED", 20)
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])]) for i in range(600)]
     loader = Loader(Dataset(paths), 7, shuffle=True, workers=0)
     for _ in range(2):

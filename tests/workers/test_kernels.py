@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.buffers import fresh
-from workers.columns import Column, gather, located, offsets_of
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, gather, located, offsets_of
 from workers.native import kernels
-from workers.shards import distinct
+from workers.orders.layout import distinct
 
 
 def as_array(data):

@@ -10,7 +10,7 @@ from loader import ConfigError, DataError, Dataset, Field, Loader
 from tests.helpers import python_command, run
 from tests.kinds import WRITERS, open_kind, write_kind
 from tests.writers import npy_bytes, tar_bytes, tfrecord_frame
-from workers import content
+from workers.io import content
 
 ZEROS = gzip.compress(bytes(64 << 20), 1)
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from workers import machine, segments
-from workers.buffers import Arena, Block, Recycler, fresh
+from workers.columns.buffers import Arena, Block, Recycler, fresh
+from workers.common import machine
+from workers.protocol import shared_memory
 
-needs_segments = pytest.mark.skipif(not segments.SUPPORTED, reason="segments need Linux")
+needs_segments = pytest.mark.skipif(not shared_memory.SUPPORTED, reason="segments need Linux")
 
 
 def test_a_block_is_lent_again_only_when_its_last_view_is_gone():
@@ -49,17 +50,17 @@ def test_memory_is_trimmed_only_once_more_than_the_slack_is_unaccounted_for(monk
 
 @needs_segments
 def test_a_borrowed_segment_is_the_same_memory():
-    segment = segments.Segment(4096)
-    segments.BorrowedSegments().open(segment.address)[:3] = [1, 2, 3]
+    segment = shared_memory.Segment(4096)
+    shared_memory.BorrowedSegments().open(segment.address)[:3] = [1, 2, 3]
     assert segment.memory[:3].tolist() == [1, 2, 3]
 
 
 @needs_segments
 def test_a_recycled_descriptor_is_not_mistaken_for_the_segment(tmp_path):
-    stale = segments.Segment(4096).address
-    successor = segments.Segment(4096)
+    stale = shared_memory.Segment(4096).address
+    successor = shared_memory.Segment(4096)
     assert successor.address.descriptor == stale.descriptor
-    assert segments.BorrowedSegments().open(stale) is None
+    assert shared_memory.BorrowedSegments().open(stale) is None
     with open(tmp_path / "mine", "wb") as file:
-        assert segments.BorrowedSegments().open(replace(stale, descriptor=file.fileno())) is None
+        assert shared_memory.BorrowedSegments().open(replace(stale, descriptor=file.fileno())) is None
     assert os.path.getsize(tmp_path / "mine") == 0

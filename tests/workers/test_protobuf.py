@@ -11,8 +11,8 @@ from grpc_tools import protoc
 
 from tests.helpers import ROOT
 from tests.writers import nested, number, tfrecord_frame, varint
-from workers.buffers import fresh
-from workers.columns import Column
+from workers.columns.buffers import fresh
+from workers.columns.column import Column
 from workers.decoders.descriptors import message_class
 from workers.decoders.message_table import MessageTable
 from workers.native import kernels

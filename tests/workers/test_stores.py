@@ -21,7 +21,7 @@ from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, wri
 from tests.network import counting_way_out, needs_network_namespace
 from tests.stores import KEY, SECRET, Front, files_in, mock_gcs, needs_s3, relay_to, running_s3, s3_at, upload
 from tests.writers import JPEG, recordio_frame, write_frames
-from workers.stores.urls import split_url, without_credentials
+from workers.io.stores.urls import split_url, without_credentials
 
 OPTIONS = {"shuffle": True, "shuffle_window": 100, "workers": 0}
 

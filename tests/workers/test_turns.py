@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.helpers import eventually
-from workers.activity import long_activity
-from workers.files import open_file
-from workers.messages import Caller
-from workers.turns import Turns
+from workers.io.files import open_file
+from workers.protocol.messages import Caller
+from workers.runtime.scheduler import Turns, long_activity
 
 
 def order_of(callers, first):

@@ -7,7 +7,7 @@ import pytest
 
 from loader import ConfigError, DataError, Dataset, Field, Loader
 from tests.writers import npy_bytes, tar_bytes
-from workers import content
+from workers.io import content
 
 
 @pytest.fixture

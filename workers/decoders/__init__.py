@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
+from workers.common.limits import Limits
 from workers.decoders import singa
 from workers.decoders.base import Decoder, Sampler
 from workers.decoders.datum import DatumDecoder
 from workers.decoders.example import ExampleDecoder
 from workers.decoders.json_objects import JsonDecoder, json_types
-from workers.decoders.members import MembersDecoder, members
-from workers.decoders.own_message import own_message_decoder
 from workers.decoders.plain import IMAGE_HEADER, KEY_VALUE, RAW
+from workers.decoders.protobuf import own_message_decoder
 from workers.decoders.sequence_example import SequenceDecoder, example_or_sequence
 from workers.decoders.tensor import TensorDecoder
-from workers.fields import Field
-from workers.limits import Limits
-from workers.messages import JsonTypes, Members, Payload, SequenceNames
+from workers.decoders.webdataset import MembersDecoder, members
+from workers.schema.field import Field
+from workers.schema.schema import JsonTypes, Members, Payload, SequenceNames
 
 DECODERS: dict[str, Decoder] = {
     "example": ExampleDecoder(),

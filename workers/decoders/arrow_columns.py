@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.columns import Array, Flags, Numbers, offsets_of
-from workers.conform import JAGGED, STEP_LENGTHS, UNKNOWN
-from workers.errors import DataError
-from workers.limits import Limits
-from workers.parts import ABSENT, NOTHING, Lane, Part, constant, lane_of
+from workers.columns.column import Array, Flags, Numbers, offsets_of
+from workers.common.errors import DataError
+from workers.common.limits import Limits
+from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN
+from workers.schema.take import ABSENT, NOTHING, Lane, Part, constant, lane_of
 
 _FLOATS = {"halffloat": "f2", "float": "f4", "double": "f8"}
 _TENSOR = "arrow.fixed_shape_tensor"

@@ -6,12 +6,12 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from workers.buffers import fresh
-from workers.columns import Column, gather
-from workers.conform import Stored
-from workers.errors import RowError
-from workers.fields import ItemType
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, gather
+from workers.common.errors import RowError
 from workers.native import kernels
+from workers.schema.conform import Stored
+from workers.schema.field import ItemType
 
 # The container's key for each record comes after the kernel's own columns.
 KEY_COLUMN = -1

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.columns import Array, Column
-from workers.conform import Stored
+from workers.columns.column import Array, Column
+from workers.common.errors import RowError
 from workers.decoders.base import FolderOf, Program, Sampler, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.message_table import MessageTable
-from workers.errors import RowError
-from workers.fields import Field, ItemType, type_name
+from workers.schema.conform import Stored
+from workers.schema.field import Field, ItemType, type_name
 
 # By the number of each in Feature's oneof.
 LIST_NAMES = {1: "bytes_list", 2: "float_list", 3: "int64_list"}

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Mapping
 
-from workers.buffers import Memory
-from workers.errors import DataError, FileError, RowError
-from workers.files import Stamp, open_file
-from workers.folders import below
-from workers.stores.base import Url
+from workers.columns.buffers import Memory
+from workers.common.errors import DataError, FileError, RowError
+from workers.io.files import Stamp, open_file
+from workers.io.folders import below
+from workers.io.stores.base import Url
 
 
 def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> Memory:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from workers.buffers import fresh
-from workers.columns import Column, strings_column
-from workers.conform import STEP_LENGTHS, Stored
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, strings_column
+from workers.common.errors import RowError
+from workers.common.limits import Limits
 from workers.decoders.arrow_columns import Leaves
 from workers.decoders.base import FolderOf, Program, Sampler
 from workers.decoders.json_types import departure, names_in, parse_object, types_of
 from workers.decoders.plain import RAW
-from workers.errors import RowError
-from workers.fields import Field, ItemType
-from workers.limits import Limits
-from workers.messages import JsonTypes
-from workers.parts import ABSENT, common_type, take
+from workers.schema.conform import STEP_LENGTHS, Stored
+from workers.schema.field import Field, ItemType
+from workers.schema.schema import JsonTypes
+from workers.schema.take import ABSENT, common_type, take
 
 
 def json_types(sample: Sampler, fields: list[Field], limits: Limits) -> JsonTypes:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.conform import STEP_LENGTHS
-from workers.fields import Field
-from workers.limits import Limits
+from workers.common.limits import Limits
+from workers.schema.conform import STEP_LENGTHS
+from workers.schema.field import Field
 
 _KINDS = {
     bool: "true or false",

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Type
 
-from workers.errors import ConfigError
+from workers.common.errors import ConfigError
 from workers.native import kernels
 
 Encoding = kernels.Encoding

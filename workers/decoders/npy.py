@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.columns import Array
-from workers.dtypes import is_number_type
+from workers.columns.column import Array
+from workers.common.dtypes import is_number_type
 
 NPY_MAGIC = b"\x93NUMPY"
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.columns import Column
-from workers.conform import Stored
+from workers.columns.column import Column
 from workers.decoders.base import FolderOf, Program, Sampler, typed
-from workers.fields import ItemType
 from workers.native import kernels
+from workers.schema.conform import Stored
+from workers.schema.field import ItemType
 
 PICTURE_SUFFIXES = (
     ".jpg",

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.buffers import fresh
-from workers.columns import Column, gather
-from workers.conform import STEP_LENGTHS, Stored
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, gather
+from workers.common.errors import RowError
+from workers.common.limits import Limits
 from workers.decoders import example
 from workers.decoders.base import FolderOf, Program, Sampler, decode_strings, typed
 from workers.decoders.descriptors import message_class
 from workers.decoders.message_table import MessageTable
-from workers.errors import RowError
-from workers.fields import Field, ItemType
-from workers.limits import Limits
-from workers.messages import Payload, SequenceNames
+from workers.schema.conform import STEP_LENGTHS, Stored
+from workers.schema.field import Field, ItemType
+from workers.schema.schema import Payload, SequenceNames
 
 # Before a list's name it tells the list from a context feature, and after it gives each step's count.
 _PREFIX, _SUFFIX = "feature_lists/", STEP_LENGTHS

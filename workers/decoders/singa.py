@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.columns import Column
-from workers.conform import Stored
+from workers.columns.column import Column
+from workers.common.errors import RowError
 from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, shape_sizes, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.message_table import MessageTable
 from workers.decoders.plain import is_picture
-from workers.errors import RowError
-from workers.fields import ItemType
+from workers.schema.conform import Stored
+from workers.schema.field import ItemType
 
 _INT32, _UINT8, _FLOAT32 = np.dtype("int32"), np.dtype("uint8"), np.dtype("float32")
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from workers.buffers import fresh
-from workers.columns import Column, Flags, Numbers, gather, offsets_of, value_offsets
-from workers.conform import Stored
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, Flags, Numbers, gather, offsets_of, value_offsets
+from workers.common.errors import RowError
 from workers.decoders.base import FolderOf, Program, Sampler, decode_strings, or_default, shape_sizes, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.external_data import read_external
@@ -20,8 +20,8 @@ from workers.decoders.tensor_types import (
     NumberType,
     unpacked,
 )
-from workers.errors import RowError
-from workers.fields import MAX_RANK, ItemType
+from workers.schema.conform import Stored
+from workers.schema.field import MAX_RANK, ItemType
 
 _INT32, _INT64, _UINT8 = np.dtype("int32"), np.dtype("int64"), np.dtype("uint8")
 _MOST_VALUES = 2**40

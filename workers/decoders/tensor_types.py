@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.buffers import Memory, fresh
-from workers.columns import Array, Numbers
-from workers.dtypes import is_narrow, parse_dtype
+from workers.columns.buffers import Memory, fresh
+from workers.columns.column import Array, Numbers
+from workers.common.dtypes import is_narrow, parse_dtype
 from workers.native import kernels
 
 STRING = 8

@@ -2,17 +2,12 @@
 
 import re
 
-from workers.compression import compression_of
-from workers.content import Content
+from workers.common.errors import ConfigError, DataError, UnreadableError, suggest
 from workers.decoders import PAYLOADS
 from workers.decoders.plain import is_picture
-from workers.errors import ConfigError, DataError, UnreadableError, suggest
-from workers.files import OpenFile
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
-from workers.formats.base import Container
 from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
-from workers.formats.framed import FramedContainer
 from workers.formats.json_lines import JSON_LINES
 from workers.formats.lmdb import LMDB
 from workers.formats.onnx import ONNX, ONNX_SEQUENCE
@@ -21,7 +16,12 @@ from workers.formats.recordio import INSIGHTFACE, RECORDIO
 from workers.formats.singa import SINGA, SINGA_BINFILE
 from workers.formats.tfrecord import TFRECORD
 from workers.formats.webdataset import WEBDATASET
-from workers.messages import Opening
+from workers.io.compression import compression_of
+from workers.io.content import Content
+from workers.io.files import OpenFile
+from workers.protocol.catalog import Opening
+from workers.readers.base import Container
+from workers.readers.framed import FramedContainer
 
 # Those with the firmest signatures come first. SINGA's shards and ONNX's files have none.
 CONTAINERS: dict[str, Container] = {

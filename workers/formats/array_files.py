@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workers.buffers import Memory, fresh
-from workers.columns import Array, offsets_of
-from workers.content import Content
+from workers.columns.buffers import Memory, fresh
+from workers.columns.column import Array, offsets_of
+from workers.common.errors import DataError
 from workers.decoders.npy import NPY_MAGIC, ArrayHeader, npy_header, npy_header_size
-from workers.errors import DataError
-from workers.formats.faults import too_large
-from workers.formats.tables import Block, Rows, TableContainer
-from workers.messages import Index
-from workers.parts import Lane, Part, constant, lane_of
-from workers.shards import cut_evenly
+from workers.io.content import Content
+from workers.orders.layout import cut_evenly
+from workers.protocol.catalog import Index
+from workers.readers.scanning import too_large
+from workers.readers.tables import Block, Rows, TableContainer
+from workers.schema.take import Lane, Part, constant, lane_of
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.columns import Numbers, offsets_of
-from workers.content import Content
+from workers.columns.column import Numbers, offsets_of
 from workers.decoders.arrow_columns import Leaves
-from workers.formats.arrow_tables import SeekableContent, reporting_damage, rows_of
-from workers.formats.tables import Rows, TableContainer
-from workers.messages import Index
-from workers.shards import cut
+from workers.io.content import Content
+from workers.orders.layout import cut
+from workers.protocol.catalog import Index
+from workers.readers.arrow_tables import SeekableContent, reporting_damage, rows_of
+from workers.readers.tables import Rows, TableContainer
 
 _MAGIC, _CONTINUATION = b"ARROW1", b"\xff" * 4
 _SCHEMA, _DICTIONARY, _BATCH = 1, 2, 3

@@ -6,23 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers import folders
-from workers.background import side_by_side
-from workers.buffers import Allocate, Memory, fresh
-from workers.columns import Column, Numbers, offsets_of, strings_column
-from workers.conform import Stored
-from workers.content import Content
+from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.column import Column, Numbers, offsets_of, strings_column
+from workers.common.errors import DataError, FileError, RowError
+from workers.common.threads import side_by_side
 from workers.decoders.plain import PICTURE_SUFFIXES, is_picture
-from workers.errors import DataError, FileError, RowError
-from workers.fields import Field
-from workers.files import OpenFile, Stamp, open_file, unreadable
-from workers.formats.base import ConformingReader, Reader
-from workers.formats.catalog_files import CatalogFiles
-from workers.formats.faults import check_record_sizes
-from workers.inference import check_sources, infer_schema, spread
-from workers.messages import Catalog, Index, Schema, Selection
-from workers.shards import cut
-from workers.stores.base import Url, version_of
+from workers.io import folders
+from workers.io.content import Content
+from workers.io.files import OpenFile, Stamp, open_file, unreadable
+from workers.io.stores.base import Url, version_of
+from workers.orders.layout import cut
+from workers.protocol.catalog import Catalog, Index
+from workers.readers.base import ConformingReader, Reader
+from workers.readers.files import CatalogFiles
+from workers.readers.scanning import check_record_sizes
+from workers.schema.conform import Stored
+from workers.schema.field import Field
+from workers.schema.infer import check_sources, infer_schema, spread
+from workers.schema.schema import Schema, Selection
 
 _FETCHED_AT_ONCE = 32
 _MOST_SAMPLED = 64

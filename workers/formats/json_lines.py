@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.content import Content
-from workers.errors import DataError
-from workers.formats.faults import too_large
-from workers.formats.framed import FramedContainer, index_of_frames
-from workers.messages import Index
+from workers.common.errors import DataError
+from workers.io.content import Content
 from workers.native import kernels
+from workers.protocol.catalog import Index
+from workers.readers.framed import FramedContainer, index_of_frames
+from workers.readers.scanning import too_large
 
 _BLANKS = rb"(?:\xef\xbb\xbf|[ \t\r\n])*"
 

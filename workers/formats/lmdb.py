@@ -8,18 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.buffers import Memory
-from workers.columns import Numbers, offsets_of
-from workers.content import Content
+from workers.columns.buffers import Memory
+from workers.columns.column import Numbers, offsets_of
+from workers.common.errors import DataError
 from workers.decoders.datum import is_datum
 from workers.decoders.example import is_example
-from workers.errors import DataError
-from workers.formats.faults import check_record_sizes
-from workers.formats.frame_access import Stretch
-from workers.formats.framed import FramedContainer
-from workers.messages import Index
+from workers.io.content import Content
 from workers.native import kernels
-from workers.shards import cut
+from workers.orders.layout import cut
+from workers.protocol.catalog import Index
+from workers.readers.framed import FramedContainer
+from workers.readers.frames import Stretch
+from workers.readers.scanning import check_record_sizes
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
 _META = struct.Struct("<16x4sI16xI76xQQ8xQ")  # magic, version, page size, entries, root page, transaction

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workers.content import Content
 from workers.decoders.descriptors import message_class
 from workers.decoders.tensor_types import BY_CODE, STRING
-from workers.formats.framed import FramedContainer, index_of_frames
-from workers.formats.scanning import scan_whole
-from workers.messages import Index
+from workers.io.content import Content
 from workers.native import kernels
+from workers.protocol.catalog import Index
+from workers.readers.framed import FramedContainer, index_of_frames
+from workers.readers.scanning import scan_whole
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

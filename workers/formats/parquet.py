@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from workers.columns import offsets_of
-from workers.content import Content
+from workers.columns.column import offsets_of
+from workers.common.errors import DataError
 from workers.decoders.arrow_columns import Leaves
-from workers.errors import DataError
-from workers.formats.arrow_tables import SeekableContent, reporting_damage, rows_of
-from workers.formats.tables import Rows, TableContainer
-from workers.messages import Index
-from workers.shards import cut
+from workers.io.content import Content
+from workers.orders.layout import cut
+from workers.protocol.catalog import Index
+from workers.readers.arrow_tables import SeekableContent, reporting_damage, rows_of
+from workers.readers.tables import Rows, TableContainer
 
 _MAGIC = b"PAR1"
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # and 8 for the rest, as for a string's offset

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.columns import Numbers
-from workers.content import Content
+from workers.columns.column import Numbers
 from workers.decoders.plain import body_after_image_header, is_picture
-from workers.formats.framed import index_of_frames
-from workers.formats.idx_files import IndexedContainer
-from workers.messages import Index
+from workers.io.content import Content
 from workers.native import kernels
+from workers.protocol.catalog import Index
+from workers.readers.framed import index_of_frames
+from workers.readers.idx_files import IndexedContainer
 
 MAGIC = b"\x0a\x23\xd7\xce"
 

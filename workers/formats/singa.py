@@ -2,10 +2,10 @@
 
 import functools
 
-from workers.content import Content
 from workers.decoders.singa import DECODERS, bare_record_shown_by
-from workers.formats.framed import FramedContainer
+from workers.io.content import Content
 from workers.native import kernels
+from workers.readers.framed import FramedContainer
 
 
 def _recognises_shard(content: Content) -> bool:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workers.columns import Numbers
-from workers.content import Content
+from workers.columns.column import Numbers
 from workers.decoders.example import is_example
-from workers.formats.idx_files import IndexedContainer
+from workers.io.content import Content
 from workers.native import kernels
+from workers.readers.idx_files import IndexedContainer
 
 
 def masked_crc(data: bytes) -> bytes:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.content import Content
-from workers.formats.framed import FramedContainer
-from workers.messages import Index
+from workers.io.content import Content
 from workers.native import kernels
+from workers.protocol.catalog import Index
+from workers.readers.framed import FramedContainer
 
 _BLOCK = 512
 

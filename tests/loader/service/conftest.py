@@ -39,17 +39,17 @@ class Service:
         self.remote = functools.partial(Remote, prefix, **variables)
         self.admin = self.remote()
         self.admin.do(
-            "from loader.service.connection import CONNECTION\n"
+            "from loader.cluster.connect import CONNECTION\n"
             "CONNECTION.attach_for(name)\n"
-            "from loader.service import control, names",
+            "from loader.cluster import admin, names",
             name=name,
         )
 
     def status(self):
-        return self.admin.get("control.status(name)")
+        return self.admin.get("admin.status(name)")
 
     def scale(self, count):
-        self.admin.do("control.scale(name, count)", count=count)
+        self.admin.do("admin.scale(name, count)", count=count)
 
     def pids(self, count, without=()):
         """Of the workers, once there are that many and none of `without` is among them."""

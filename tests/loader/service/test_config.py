@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from loader import ConfigError, Loader
-from loader.config.services import read_service
-from loader.service.hiring import selects
-from loader.service.spec import WorkerSpec
+from loader.cli.service_config import read_service
+from loader.cluster.placement import selects
+from loader.cluster.spec import WorkerSpec
 from tests.helpers import ROOT
 from tests.writers import example, write_tfrecord
 

@@ -125,7 +125,7 @@ def test_a_frozen_manager_is_restarted_by_a_trainer(service, stream):
     pids, manager = service.pids(2), psutil.Process(service.manager_pid())
     training = stream(service)
     training.trainer.do(
-        "from loader.service import crew, desk; crew._ANSWER_SECONDS = desk._FROZEN_SECONDS = 3"
+        "from loader.cluster import client, heartbeat; heartbeat._ANSWER_SECONDS = client._FROZEN_SECONDS = 3"
     )
     training.go_on()
     with frozen(manager.pid):
@@ -159,7 +159,7 @@ def test_resuming_on_a_node_with_no_index_scans_nothing_there(service, tmp_path,
     trainer.do("loader = Loader(Dataset(path), 10, service='main')", path=path)
     trainer.do("loader.load_state_dict(state)", state=before.state_dict())
     assert trainer.get("[int(batch['id'][0]) for batch in loader]") == [10, 20]
-    assert trainer.get("__import__('loader.pools.inline').pools.inline.LOCAL_INDEXES.scans") == 0
+    assert trainer.get("__import__('loader.executors.inline').executors.inline.LOCAL_INDEXES.scans") == 0
 
 
 def test_arrays_in_memory_reach_workers_on_another_node(service, cleanup):
@@ -175,7 +175,7 @@ def test_arrays_in_memory_reach_workers_on_another_node(service, cleanup):
 
 def test_another_version_or_token_is_refused(service, cleanup):
     trainer = cleanup(service.remote())
-    trainer.do("import loader.service.desk; loader.service.desk.__version__ = '0.0.1'")
+    trainer.do("import loader.cluster.client; loader.cluster.client.__version__ = '0.0.1'")
     with pytest.raises(WorkerError, match=r"caller has shardloader 0.0.1, but host .* Install the same"):
         trainer.get("connect('main', 'train')")
     for variables in ({"RAY_AUTH_TOKEN": "wrong"}, {"RAY_AUTH_MODE": "disabled"}):
@@ -214,7 +214,7 @@ def test_workers_that_cannot_start_are_explained_and_leave_nothing(service, tmp_
     service.pids(2)
     refused = service.command("serve", write_config(tmp_path, name="large", workers=workers), "--wait", wait)
     assert refused.returncode == 1 and re.search(problem, refused.stderr, re.DOTALL), refused.stderr
-    assert service.admin.get("control.running()") == ["main"]
+    assert service.admin.get("admin.running()") == ["main"]
 
 
 def test_a_trainer_is_told_when_its_service_has_no_room_or_is_stopped(service, tmp_path, stream, cleanup):
@@ -236,5 +236,5 @@ def test_a_trainer_is_told_when_its_service_has_no_room_or_is_stopped(service, t
 
     assert service.command("serve", config).returncode == 0
     training.check(training.trainer.get("seen + take(batches, 100)"))
-    service.admin.do("control.stop('other')")
+    service.admin.do("admin.stop('other')")
     service.scale(2)

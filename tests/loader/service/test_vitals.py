@@ -1,7 +1,7 @@
 import pytest
 
-from loader.service.vitals import Vitals
-from workers.health import Activity, Pulse, Whereabouts
+from loader.cluster.monitor import Vitals
+from workers.protocol.status import Activity, Pulse, Whereabouts
 
 
 def first_stall(pulse_at, timeout=300):

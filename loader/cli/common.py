@@ -1,0 +1,75 @@
+"""The dataset that a command is given: files, or a config."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from loader import ConfigError, Dataset
+from loader.datasets.files import FileSource
+
+Inputs = Annotated[
+    list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
+]
+FieldNames = Annotated[list[str] | None, typer.Option(help="A field to read; repeat it.  [default: all]")]
+Format = Annotated[str | None, typer.Option(help="Such as recordio/raw.  [default: from the bytes]")]
+Workers = Annotated[
+    int | None, typer.Option(help="Ray actors; 0 decodes in the trainers.  [default: one per core]")
+]
+
+
+def config_among(inputs: list[str], *other_choices: object) -> str | None:
+    """The config, if the inputs are one. It rules out the flags that choose fields or a format."""
+    if not any(name.lower().endswith((".yaml", ".yml")) for name in inputs):
+        return None
+    if len(inputs) > 1 or any(other_choices):
+        raise ConfigError("A config names its own files, fields and format. Give it alone, or leave it out.")
+    return inputs[0]
+
+
+def file_sources(data: Dataset) -> list[FileSource]:
+    """Its own, or those that its records are made from."""
+    return [source for source in data._source.family() if isinstance(source, FileSource)]
+
+
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, through which a name in the data could drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def print_table(rows: list[dict[str, Any]], columns: Sequence[str]) -> None:
+    if not rows:
+        return
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if row[name] is None else printable(str(row[name]))) for name in columns))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a row to a line, for grep
+    console.print("", table)
+
+
+def progress_bar() -> Progress:
+    """On standard error, if that is a terminal."""
+    console = Console(stderr=True, soft_wrap=True)
+    if not console.is_terminal:
+        console.is_interactive = True  # or an older rich ends even a disabled bar with a blank line
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    )

@@ -1,0 +1,1 @@
+"""Finds or starts Ray, and starts, watches and replaces its workers."""

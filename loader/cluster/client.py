@@ -1,0 +1,145 @@
+"""How a process reaches a manager and its workers."""
+
+import pickle
+import time
+from typing import Any, Protocol
+
+import ray
+from ray.exceptions import RayError
+
+from loader import import_check
+from loader.cluster import names
+from loader.cluster.manager import Manager, ServiceActor
+from loader.cluster.placement import TeamHiring, TrainerHiring
+from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec, Team, default_local_workers
+from workers.common.errors import ConfigError, LoaderError, WorkerError, suggest
+from workers.common.version import __version__
+
+_HEAD = "node:__internal_head__"
+_FROZEN_SECONDS = 30.0
+
+
+class Desk(Protocol):
+    service: str
+
+    def default_size(self) -> int:
+        """How many workers a loader uses if it doesn't say."""
+
+    def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
+        """The result of one of the manager's methods. Raises UnansweredError if it might yet come back."""
+
+    def worker(self, number: int) -> Any | None: ...
+
+
+class UnansweredError(WorkerError):
+    """The service's actor is starting, restarting or out of reach."""
+
+
+def ask_patiently(desk: Desk, method: str, *arguments: Any, seconds: float) -> Any:
+    """As `ask`, waiting out a restart of the manager."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return desk.ask(method, *arguments, seconds=max(deadline - time.monotonic(), 1.0))
+        except UnansweredError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def start_service(spec: ServiceSpec) -> Any:
+    """The service's actor, started if there is none."""
+    # On the head, it shares the fate of the table of names, and is never cut off from it.
+    resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
+    service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
+    return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
+
+
+def failure_to_start(trouble: str) -> WorkerError:
+    advice = "Check that every node has shardloader."
+    if problem := import_check.in_working_folder():
+        advice = (
+            f"Ray has them import from this folder, where {problem} Rename it, or start from another folder."
+        )
+    return WorkerError(f"The workers don't start. {advice}\n{trouble}")
+
+
+def no_such_service(name: str) -> ConfigError:
+    running = {other: actors for other, actors in names.services().items() if other != UNNAMED}
+    if name in running:
+        return ConfigError(
+            f"Service {name!r} has workers, but its own actor was removed. `loader serve` starts it again."
+        )
+    address = ray.get_runtime_context().gcs_address
+    advice = suggest(name, sorted(running)) if running else "It has no services."
+    return ConfigError(
+        f"There is no service {name!r} on the Ray at {address}. {advice} `loader serve` starts one."
+    )
+
+
+class ServiceDesk:
+    def __init__(self, service: str) -> None:
+        self.service = service
+        self._actor: Any | None = None
+        self._silence: float | None = None  # seconds spent waiting in vain since its last answer
+
+    def default_size(self) -> int:
+        return default_local_workers() if self.service == UNNAMED else MOST_DEFAULT_WORKERS
+
+    def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
+        actor = self._actor = self._actor or self._find()
+        try:
+            answer = (
+                actor.call.remote(__version__, pickle.dumps((method, arguments))).future().result(seconds)
+            )
+        except (RayError, TimeoutError) as error:
+            self._actor = None
+            if isinstance(error, TimeoutError):
+                self._restart_if_frozen(actor, seconds)
+            raise UnansweredError(
+                f"The actor of service {self.service or '(local mode)'!r} does not answer. Check that the "
+                f"head node has shardloader {__version__}, or stop the service and start it again. {error}"
+            ) from None
+        self._silence = 0.0
+        if isinstance(answer, LoaderError):
+            raise answer
+        return answer
+
+    def worker(self, number: int) -> Any | None:
+        return names.find(names.actor_name(self.service, number))
+
+    def _restart_if_frozen(self, actor: Any, waited: float) -> None:
+        """Nobody else watches the manager. Once per answer, so that a slow start isn't cut short for ever."""
+        if self._silence is not None:
+            self._silence += waited
+            if self._silence >= _FROZEN_SECONDS:
+                self._silence = None
+                ray.kill(actor, no_restart=False)
+
+    def _find(self) -> Any:
+        if actor := names.find(names.actor_name(self.service)):
+            return actor
+        if self.service != UNNAMED:
+            raise no_such_service(self.service)
+        return start_service(ServiceSpec(UNNAMED))
+
+
+class OwnDesk:
+    """On the user's cluster with no service, each trainer process manages workers: its own, or its team's."""
+
+    service = UNNAMED
+
+    def __init__(self, team: Team | None) -> None:
+        self._hiring = TeamHiring(team) if team else TrainerHiring()
+        self._manager = Manager(ServiceSpec(UNNAMED), self._hiring)
+
+    def default_size(self) -> int:
+        return self._hiring.default_size()
+
+    def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
+        self._manager.tick()
+        return getattr(self._manager, method)(*arguments)
+
+    def worker(self, number: int) -> Any | None:
+        posts = self._manager.staff.posts
+        return posts[number].actor if number < len(posts) else None

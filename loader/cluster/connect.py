@@ -1,0 +1,198 @@
+"""Finds this process its Ray: the one it is connected to, else RAY_ADDRESS, else a private local one."""
+
+import atexit
+import faulthandler
+import importlib
+import logging
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from loader.cluster import local_services
+from loader.cluster.local import Membership
+from loader.cluster.spec import UNNAMED, Team, default_local_workers
+from workers.common.errors import ConfigError, StateError, WorkerError
+
+if TYPE_CHECKING:
+    from loader.cluster.heartbeat import Crew
+
+_ATTACH_SECONDS = 25.0
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class _Connection:
+    """Once made, it lasts as long as the process, so that later loaders start at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._crews: dict[tuple[str, Team | None], Crew] = {}
+        self.membership: Membership | None = None
+        self._attaching: threading.Thread | None = None
+        self._is_forked = False
+        # Ray must not be shut down under a thread that is calling it, so these are closed first.
+        self.callers: weakref.WeakSet[_Closable] = weakref.WeakSet()
+
+    def crew(self, service: str, workers: int | None, timeout: float, team: Team | None = None) -> "Crew":
+        with self._lock:
+            self._refuse_fork()
+            if service == UNNAMED:
+                self.attach(workers=workers or default_local_workers(), timeout=timeout)
+            is_served = service != UNNAMED or self.is_local
+            key = (service, None if is_served else team)
+            if key not in self._crews or not self._crews[key].is_connected:
+                if service != UNNAMED:
+                    self.attach_for(service)
+                from loader.cluster.client import OwnDesk, ServiceDesk
+                from loader.cluster.heartbeat import Crew
+
+                self._crews[key] = Crew(ServiceDesk(service) if is_served else OwnDesk(team))
+            return self._crews[key]
+
+    @property
+    def is_local(self) -> bool:
+        return self.membership is not None and self.membership.is_attached()
+
+    def attach_for(self, service: str, address: str | None = None) -> None:
+        """Attach to the Ray where a service should be. Starts none."""
+        with self._lock:
+            folder = local_services.find(service) if not cluster_address(address) else None
+            if not uses_ray() and not cluster_address(address) and folder is None:
+                raise local_services.no_such_service(service)
+            self.attach(address, folder=folder)
+            if folder and self.is_local and self.membership and self.membership.folder != folder:
+                raise ConfigError(
+                    f"Service {service!r} runs on another local Ray than this process has joined. Use the "
+                    "service before any loader that has no service=, and only one local Ray's services."
+                )
+
+    def attach(
+        self, address: str | None = None, workers: int = 0, folder: Path | None = None, timeout: float = 0.0
+    ) -> None:
+        """`workers` and `folder` are for local mode; see `Membership`."""
+        with self._lock:
+            self._refuse_fork()
+            if self._attaching and self._attaching.is_alive():
+                raise WorkerError("An earlier attempt to reach Ray is still waiting. Restart this process.")
+            client = sys.modules.get("ray.util.client")
+            address = "" if uses_ray() else cluster_address(address)
+            if "://" in address or (client is not None and client.ray.is_connected()):
+                raise ConfigError(
+                    "Ray Client (ray://) and dashboard addresses can't carry batches. Join this host to the "
+                    "cluster with `ray start --address=HEAD:6379`, and use that HEAD:6379 as the address."
+                )
+            if address:
+                self._attach(address, is_local=False)
+            elif not uses_ray():
+                self._attach_locally(workers, folder, timeout)
+            # Registered after Ray's own hook, so that it runs first.
+            atexit.unregister(self._at_exit)
+            atexit.register(self._at_exit)
+
+    def after_fork(self) -> None:
+        self._is_forked = self._is_forked or uses_ray()
+        self._lock = threading.RLock()
+        self._crews, self._attaching = {}, None
+        self._leave_local()
+
+    def _refuse_fork(self) -> None:
+        if self._is_forked:
+            raise StateError(
+                "This process was forked from one that uses Ray, which does not survive a fork. Start it "
+                "with multiprocessing's 'spawn' method, or use workers=0."
+            )
+
+    def _attach_locally(self, workers: int, folder: Path | None, timeout: float) -> None:
+        if folder and self.membership and self.membership.folder != folder:
+            self._leave_local()
+        self.membership = self.membership or Membership(workers, folder)
+        try:
+            importlib.import_module("loader.cluster.heartbeat")  # and so Ray, while the supervisor starts it
+            self._attach(self.membership.await_address(max(timeout, 60.0)), is_local=True)
+        except WorkerError:
+            self._leave_local()
+            raise
+
+    def _attach(self, address: str, is_local: bool) -> None:
+        outcome: Future[None] = Future()
+
+        def attach() -> None:
+            try:
+                _init_quietly(address, is_local)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Away from the main thread Ray leaves the SIGTERM handler alone, and Ctrl-C still works.
+        self._attaching = threading.Thread(target=attach, name="shardloader-attach", daemon=True)
+        self._attaching.start()
+        self._attaching.join(_ATTACH_SECONDS)
+        problem = outcome.exception() if outcome.done() else f"no answer in {_ATTACH_SECONDS:g} s"
+        if problem is not None:
+            remedy = (
+                "If the token differs from a running service's, use the same. workers=0 runs without Ray."
+                if is_local
+                else "Check the address and the token, and that this host has joined the cluster. With no "
+                "address and no RAY_ADDRESS, this machine is used."
+            )
+            raise WorkerError(f"Can't attach to Ray at {address}: {str(problem).rstrip('. ')}. {remedy}")
+
+    def _at_exit(self) -> None:
+        for caller in list(self.callers):
+            caller.close()
+        for crew in self._crews.values():
+            crew.dismiss_all()
+        # Ray ends a process that it loses, so detach before the supervisor can notice us leave.
+        if self._attaching is not None and uses_ray():
+            sys.modules["ray"].shutdown()
+        self._leave_local()
+
+    def _leave_local(self) -> None:
+        if self.membership is not None:
+            self.membership.leave()
+            self.membership = None
+
+
+def cluster_address(given: str | None = None) -> str:
+    """Empty for local mode."""
+    address = (given or os.environ.get("RAY_ADDRESS", "")).strip()
+    return "" if address == "local" else address
+
+
+def uses_ray() -> bool:
+    is_initialised = getattr(sys.modules.get("ray"), "is_initialized", None)
+    return bool(is_initialised and is_initialised())
+
+
+def _init_quietly(address: str, is_local: bool) -> None:
+    """`ray.init`, leaving the process as it was found. Ray offers these switches only before its import."""
+    from unittest import mock
+
+    import ray
+    from ray._private import ray_constants
+
+    switches = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    if is_local:
+        switches["ENABLE_RAY_CLUSTER"] = False  # or Ray swaps 127.0.0.1 for the outward address
+    debugger = os.environ.get("PYTHONBREAKPOINT")
+    with ExitStack() as undo:
+        for name, value in switches.items():
+            undo.enter_context(mock.patch.object(ray_constants, name, value))
+        if not faulthandler.is_enabled():
+            undo.callback(faulthandler.disable)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    if debugger is None:
+        os.environ.pop("PYTHONBREAKPOINT", None)
+    else:
+        os.environ["PYTHONBREAKPOINT"] = debugger
+
+
+CONNECTION = _Connection()
+os.register_at_fork(after_in_child=CONNECTION.after_fork)

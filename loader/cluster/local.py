@@ -1,0 +1,210 @@
+"""A trainer's place in local mode: find this host's supervisor, or be the one to start it.
+
+Whoever gets the lock binds the socket, and hands both to a new supervisor. That holds them until its
+last client's connection closes, which happens however the client ends.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from workers.common.cache_dir import CACHE_VARIABLE, cache_folder
+from workers.common.errors import WorkerError
+from workers.common.version import __version__
+
+SOCKET_NAME, LOCK_NAME, LOG_NAME = "supervisor.sock", "supervisor.lock", "supervisor.log"
+
+_PACKAGE_ROOT = Path(__file__).resolve().parents[2]
+# The fork makes the supervisor no trainer's child, so that it neither dies with one nor is left a zombie.
+_LAUNCH = "import os; os.fork() and os._exit(0); from loader.cluster.supervisor import main; main()"
+_ELECTION_SECONDS = 30.0
+_LONGEST_TEMP_PATH = 12  # sockets lie 90 bytes deeper, and a socket's path has at most 103 on some systems
+
+
+class Membership:
+    """Keeps local mode's Ray alive. Making one starts it if need be, and does not wait for it.
+
+    `workers` are started along with a new Ray. Given a `folder`, it joins the Ray there or fails.
+    """
+
+    def __init__(self, workers: int, folder: Path | None = None) -> None:
+        self._workers = workers
+        self._may_start = folder is None
+        self.folder = folder or runtime_folder()
+        self._address: str | None = None
+        self._connection = self._join()
+
+    def await_address(self, timeout: float) -> str:
+        if self._address is not None:
+            return self._address
+        for _ in range(3):
+            self._connection.settimeout(timeout)
+            try:
+                with self._connection.makefile("rb") as lines:
+                    line = lines.readline()
+            except TimeoutError:
+                break
+            except ConnectionError:
+                line = b""
+            if line:
+                self._address = _accept(json.loads(line))
+                return self._address
+            self._connection.close()  # that supervisor was just leaving
+            self._connection = self._join()
+        log = ""
+        with suppress(OSError):
+            log = (self.folder / LOG_NAME).read_text(errors="replace")[-2000:]
+        raise WorkerError(f"The local Ray did not start. workers=0 runs without it. Its log ends:\n{log}")
+
+    def is_attached(self) -> bool:
+        """Whether the Ray that this process is connected to is this one."""
+        return bool(sys.modules["ray"].get_runtime_context().gcs_address == self._address)
+
+    def leave(self) -> None:
+        self._connection.close()
+
+    def _join(self) -> socket.socket:
+        if not self._may_start:
+            if connection := _connect(self.folder):
+                return connection
+            raise WorkerError("The local service has just ended. `loader serve` starts it again.")
+        deadline = time.monotonic() + _ELECTION_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                _make_private(self.folder)
+                if connection := _connect(self.folder) or self._stand_for_election():
+                    return connection
+            except FileNotFoundError:  # a supervisor that was leaving has just removed the folder
+                pass
+            except OSError as error:
+                raise WorkerError(
+                    f"Local mode can't use {self.folder}: {error}. Set TMPDIR to a short, writable path."
+                ) from None
+            time.sleep(0.02)
+        raise WorkerError(f"The holder of {self.folder / LOCK_NAME} does not answer. End that process.")
+
+    def _stand_for_election(self) -> socket.socket | None:
+        lock_path = self.folder / LOCK_NAME
+        with open(lock_path, "a") as lock, socket.socket(socket.AF_UNIX) as listener:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return None
+            if not os.path.samestat(os.fstat(lock.fileno()), lock_path.stat()):
+                return None
+            (self.folder / SOCKET_NAME).unlink(missing_ok=True)
+            listener.bind(str(self.folder / SOCKET_NAME))
+            listener.listen(1024)
+            connection = _connect(self.folder)  # first, so that it sees us leave even if we die now
+            descriptors = (listener.fileno(), lock.fileno())
+            command = [sys.executable, "-P", "-c", _LAUNCH]
+            with open(self.folder / LOG_NAME, "wb") as log:
+                subprocess.run(
+                    [*command, str(self.folder), str(self._workers), *map(str, descriptors)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=_quiet_environment(),
+                    pass_fds=descriptors,
+                    start_new_session=True,  # signals to one trainer's group must not end the others' Ray
+                    check=False,
+                )
+            return connection
+
+
+def runtime_folder() -> Path:
+    """One for all the processes that can share workers: same code, user, cache, container and job."""
+    traits = [os.getuid(), socket.gethostname(), sys.prefix, _PACKAGE_ROOT, __version__, cache_folder()]
+    traits += [
+        os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+    ]
+    traits += _namespaces("net", "pid", "mnt")
+    with suppress(OSError):
+        traits.append(Path("/proc/self/cgroup").read_text())
+    key = hashlib.blake2b(repr(traits).encode(), digest_size=5).hexdigest()
+    return temp_folder() / f"shardloader-{key}"
+
+
+def temp_folder() -> Path:
+    parent = tempfile.gettempdir()
+    return Path(parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_PATH else "/tmp")
+
+
+def reach() -> str:
+    """Equal for processes that can attach to each other's Ray."""
+    return " ".join([socket.gethostname(), *_namespaces("net", "pid")])
+
+
+def is_private(folder: Path) -> bool:
+    status = folder.lstat()
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
+
+
+def is_supervised(folder: Path) -> bool:
+    if connection := _connect(folder):
+        connection.close()
+    return connection is not None
+
+
+def _namespaces(*kinds: str) -> list[str]:
+    try:
+        return [os.readlink(f"/proc/self/ns/{kind}") for kind in kinds]
+    except OSError:
+        return []
+
+
+def _make_private(folder: Path) -> None:
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    if not is_private(folder):
+        raise PermissionError("it is not a private folder of this user")
+
+
+def _connect(folder: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(folder / SOCKET_NAME))
+    except (FileNotFoundError, ConnectionRefusedError):
+        connection.close()
+        return None
+    return connection
+
+
+def _accept(welcome: dict[str, str]) -> str:
+    if "error" in welcome:
+        raise WorkerError(f"The local Ray did not start. workers=0 runs without it.\n{welcome['error']}")
+    if "token" in welcome:
+        os.environ["RAY_AUTH_TOKEN"] = welcome["token"]
+    return welcome["address"]
+
+
+def _quiet_environment() -> dict[str, str]:
+    # The script's own folder is left out: a file there could hide a module that Ray imports.
+    paths = [Path(path).resolve() for path in sys.path]
+    paths = [
+        path for place, path in enumerate(paths) if place or sys.flags.safe_path or path == _PACKAGE_ROOT
+    ]
+    inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    return inherited | {
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
+        CACHE_VARIABLE: str(cache_folder()),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray bind to loopback
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+        "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
+        "RAY_worker_niceness": "0",
+        # Or replies pile up for a second, and each new one has to fault in fresh pages of the store.
+        "RAY_free_objects_period_milliseconds": "0",
+        "OMP_NUM_THREADS": "1",
+    }

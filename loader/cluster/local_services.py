@@ -1,0 +1,45 @@
+"""Finds a service that runs in local mode, from any of this user's processes on the machine.
+
+`loader serve` leaves a marker in the folder of its Ray, where it goes when that Ray does.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from loader.cluster.local import is_private, is_supervised, reach, temp_folder
+from workers.common.errors import ConfigError, suggest
+
+_PREFIX = "service-"
+
+
+def mark(folder: Path, service: str) -> None:
+    (folder / f"{_PREFIX}{service}").write_text(reach())
+
+
+def unmark(folder: Path, service: str) -> None:
+    (folder / f"{_PREFIX}{service}").unlink(missing_ok=True)
+
+
+def find(service: str) -> Path | None:
+    return running().get(service)
+
+
+def running() -> dict[str, Path]:
+    """Each service's name, with the folder of its Ray."""
+    found = {}
+    for parent in {temp_folder(), Path("/tmp")}:
+        for folder in parent.glob("shardloader-*"):
+            with suppress(OSError):  # another user's, or just removed
+                markers = folder.glob(f"{_PREFIX}*") if is_private(folder) else []
+                for marker in markers:
+                    if marker.read_text() == reach() and is_supervised(folder):
+                        found[marker.name.removeprefix(_PREFIX)] = folder
+    return found
+
+
+def no_such_service(service: str) -> ConfigError:
+    others = sorted(running())
+    return ConfigError(
+        f"There is no service {service!r} on this machine. {suggest(service, others) + ' ' if others else ''}"
+        "`loader serve` starts one. For one on a cluster, set RAY_ADDRESS."
+    )

@@ -1,0 +1,138 @@
+"""Where workers are started, and whom they belong to."""
+
+import hashlib
+import secrets
+from typing import Any, Protocol
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from loader.cluster import names
+from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec, Team
+from loader.interop.ranks import ranks_on_this_host
+from workers.common.errors import ConfigError
+from workers.common.version import __version__
+from workers.runtime.actor import OPTIONS, Actor
+
+NODE_LABEL = "ray.io/node-id"
+
+
+class Hiring(Protocol):
+    def inherited(self) -> int:
+        """How many workers an earlier manager left."""
+
+    def start(self, number: int) -> Any: ...
+
+
+def live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+
+
+def cpus_of(node: dict[str, Any]) -> int:
+    return int(node["Resources"].get("CPU", 0))
+
+
+def check_labels(labels: dict[str, str]) -> None:
+    try:
+        ray.remote(label_selector=labels)(live_nodes)  # which checks its options, and starts nothing
+    except ValueError as error:
+        raise ConfigError(f"labels is not a selector of nodes that Ray accepts. {error}") from None
+
+
+def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    """Each of Ray's conditions is a value or in(a, b), and may have a ! before it."""
+    for key, condition in selector.items():
+        wanted = condition.removeprefix("!")
+        values = wanted.partition("(")[2][:-1].split(",") if wanted.endswith(")") else [wanted]
+        if (labels.get(key) in [value.strip() for value in values]) == condition.startswith("!"):
+            return False
+    return True
+
+
+class ServiceHiring:
+    """Workers that belong to no process. Ray restarts each wherever there is room."""
+
+    def __init__(self, spec: ServiceSpec) -> None:
+        self._service = spec.name
+        self._class: Any = ray.remote(**OPTIONS)(Actor)
+        self._workers = spec.workers
+
+    def inherited(self) -> int:
+        numbers = names.services().get(self._service, set())
+        return max((number + 1 for number in numbers if number is not None), default=0)
+
+    def start(self, number: int) -> Any:
+        lasting = names.lasting(names.actor_name(self._service, number))
+        return self._class.options(**lasting, **self._placement(number)).remote()
+
+    def _placement(self, number: int) -> dict[str, Any]:
+        cpus, labels = self._workers.cpus, self._workers.labels or {}
+        # Ray puts an actor that reserves nothing on any node at all, so those are dealt out by CPUs here.
+        nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
+        places = sorted(
+            ((core + 0.5) / cpus_of(node), node["NodeID"]) for node in nodes for core in range(cpus_of(node))
+        )
+        if not places:
+            return {"num_cpus": cpus, "label_selector": labels, "scheduling_strategy": "SPREAD"}
+        return {
+            "label_selector": labels | {NODE_LABEL: places[number % len(places)][1]},
+            "fallback_strategy": [{"label_selector": labels}],  # for when that node is lost
+        }
+
+
+class TeamHiring(ServiceHiring):
+    """Workers that a job's ranks find by name.
+
+    Each ends with the rank that started it; another starts it again.
+    """
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(ServiceSpec(UNNAMED))
+        self._name = hashlib.blake2b(f"{__version__} {team.name!a}".encode(), digest_size=8).hexdigest()
+        self._ranks = team.ranks
+
+    def default_size(self) -> int:
+        """From the whole cluster, so that all ranks come to the same."""
+        cpus = sorted(map(cpus_of, live_nodes()))
+        return max(min(sum(cpus[-self._ranks :]), MOST_DEFAULT_WORKERS), 1)
+
+    def inherited(self) -> int:
+        return 0
+
+    def start(self, number: int) -> Any:
+        named = names.lasting(f"team/{self._name}/worker-{number}") | {"lifetime": None}
+        return self._class.options(**named, **self._placement(number)).remote()
+
+
+class TrainerHiring:
+    """Workers on the user's cluster, which end with this process.
+
+    They fill the trainer's node, one for each of its share of the CPUs, and then the other nodes.
+    """
+
+    def __init__(self) -> None:
+        self._class: Any = ray.remote(**OPTIONS)(Actor)
+        self._node_id = ray.get_runtime_context().get_node_id()
+        self._salt = secrets.token_hex(8)
+
+    def default_size(self) -> int:
+        places = self._places()
+        return min(places.count(places[0]), MOST_DEFAULT_WORKERS)
+
+    def inherited(self) -> int:
+        return 0
+
+    def start(self, number: int) -> Any:
+        places = self._places()
+        # Ray may ignore a soft preference. If the node is lost, the worker dies and is hired anew.
+        strategy = NodeAffinitySchedulingStrategy(places[number % len(places)], soft=False)
+        return self._class.options(scheduling_strategy=strategy).remote()
+
+    def _places(self) -> list[str]:
+        cpus = {node["NodeID"]: cpus_of(node) for node in live_nodes()}
+        places: list[str] = []
+        # Each trainer has its own order for the other nodes, so that they don't all choose the same.
+        for node in sorted(cpus, key=lambda node: (node != self._node_id, hash(self._salt + node))):
+            if cpus[node]:
+                places += [node] * max(cpus[node] // ranks_on_this_host(), 1)
+        return places or [self._node_id]

@@ -1,0 +1,85 @@
+"""What trainers and a service's manager say to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from workers.protocol.status import Whereabouts
+
+
+class Terms(NamedTuple):
+    """What the ranks of a job must agree on for their batches to fit together."""
+
+    job: str
+    data: str
+    shuffle: bool
+    seed: int | None
+    shuffle_window: int | None
+    batch_size: int
+    last_batch: str
+    world_size: int
+    batching: str | None = None
+    lengths: str | None = None
+    map_versions: str | None = None
+
+
+@dataclass(frozen=True)
+class LoaderReport:
+    name: str
+    job: str | None
+    rank: int | None
+    world_size: int | None
+    files: str
+    batches: int
+    terms: Terms | None
+    figures: dict[str, Any] = field(default_factory=dict)  # for `loader status`
+
+
+@dataclass(frozen=True)
+class CheckIn:
+    """One trainer process's open loaders. `known_terms` has those of its closed ones too."""
+
+    trainer: Whereabouts
+    loaders: list[LoaderReport]
+    known_terms: frozenset[Terms]
+    workers: int
+    timeout: float
+    revision: str | None  # of the roll that it has
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """A worker that died or stalled. `stack` is where it stood, if it could say."""
+
+    time: float
+    worker: int
+    host: str
+    pid: int
+    reason: str
+    stack: str | None = None
+
+    def describe(self, worker_name: Callable[[int], str] = "worker{}".format) -> str:
+        headline = (
+            f"{worker_name(self.worker)} (pid {self.pid} on {self.host}) was replaced: it {self.reason}"
+        )
+        return f"{headline}, at:\n{self.stack.rstrip()}" if self.stack else headline
+
+
+@dataclass(frozen=True)
+class Roll:
+    """Each worker's node by number, or None while it isn't running. `trouble` is why none can be."""
+
+    revision: str
+    nodes: list[str | None]
+    replaced: list[Replacement]
+    trouble: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`roll` is None if it hasn't changed. `is_in_doubt`: a rank that disagrees may have gone."""
+
+    roll: Roll | None
+    conflicts: dict[Terms, str]
+    is_in_doubt: bool
+    seconds_to_next: float

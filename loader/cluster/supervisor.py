@@ -1,0 +1,184 @@
+"""The process that owns local mode's Ray, and ends it when its last client has gone.
+
+Ray's processes die with the thread that started them, and attached processes die with Ray. So no
+trainer can be the one to start it.
+"""
+
+import ctypes
+import json
+import os
+import secrets
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+from unittest import mock
+
+import psutil
+
+from loader.cluster.local import LOCK_NAME, LOG_NAME, SOCKET_NAME
+from loader.cluster.spec import UNNAMED, ServiceSpec
+from workers.common.machine import memory_limit
+from workers.common.version import __version__
+
+_PR_SET_CHILD_SUBREAPER = 36
+_MOST_STORE_BYTES = 2 << 30
+
+
+class Doorman:
+    """Holds the clients' connections, and tells each where Ray is once that is known."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+        self._clients: set[socket.socket] = set()
+        self._welcome: bytes | None = None
+        self._lock = threading.Lock()
+
+    def announce(self, welcome: dict[str, str]) -> None:
+        with self._lock:
+            self._welcome = json.dumps(welcome).encode() + b"\n"
+            for client in self._clients:
+                self._greet(client)
+
+    def serve_until_alone(self) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(self._listener, selectors.EVENT_READ)
+        while events := selector.select(None if self._clients else 0):
+            with self._lock:
+                for key, _ in events:
+                    if key.fileobj is self._listener:
+                        client = self._listener.accept()[0]
+                        selector.register(client, selectors.EVENT_READ, client)
+                        self._clients.add(client)
+                        self._greet(client)
+                    else:  # clients never write, so this one has gone
+                        selector.unregister(key.data)
+                        self._clients.remove(key.data)
+                        key.data.close()
+
+    def _greet(self, client: socket.socket) -> None:
+        if self._welcome:
+            with suppress(OSError):
+                client.sendall(self._welcome)
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    workers, listener, lock = map(int, sys.argv[2:])
+    for descriptor in (listener, lock):
+        os.set_inheritable(descriptor, False)
+    os.chdir(folder)
+    _empty(folder, keep=(SOCKET_NAME, LOCK_NAME, LOG_NAME))  # what a killed predecessor left
+    _adopt_orphans()
+    if supervisor := os.fork():
+        # This process only waits, to clear up if the other is killed: Ray's agents would linger.
+        os.close(listener)
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(supervisor, signal.SIGTERM))
+        if os.waitpid(supervisor, 0)[1]:
+            _end_everything(folder)
+        return
+    _adopt_orphans()
+
+    doorman = Doorman(socket.socket(fileno=listener))
+    # In a thread that never ends, which leaves this one free to stop Ray even while it is starting.
+    threading.Thread(target=_run_ray, args=(folder, workers, doorman), daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        doorman.serve_until_alone()
+    finally:
+        _end_everything(folder)
+
+
+def _adopt_orphans() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _run_ray(folder: Path, workers: int, doorman: Doorman) -> None:
+    try:
+        welcome = _ensure_token()
+        welcome["address"] = _start_ray(folder, workers)
+        _start_unnamed_service(workers, lambda: doorman.announce(welcome))
+    except Exception:
+        doorman.announce({"error": traceback.format_exc()})
+    threading.Event().wait()
+
+
+def _start_unnamed_service(workers: int, announce: Callable[[], None]) -> None:
+    """The workers first: a trainer can begin without their manager, which would only slow their start."""
+    from loader.cluster.client import start_service
+    from loader.cluster.placement import ServiceHiring
+
+    spec = ServiceSpec(UNNAMED)
+    hired = list(map(ServiceHiring(spec).start, range(workers)))
+    announce()
+    for pulse in [worker.pulse.remote(__version__).future() for worker in hired]:
+        pulse.exception()
+    if hired:
+        start_service(spec)
+
+
+def _ensure_token() -> dict[str, str]:
+    """Ray keeps its token in the home folder. Where it can't, clients are given one."""
+    store = Path(os.path.expanduser("~/.ray"))
+    with suppress(OSError):
+        store.mkdir(exist_ok=True)
+    is_given = "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ
+    if is_given or os.access(store, os.W_OK) or os.access(store / "auth_token", os.R_OK):
+        return {}
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    return {"token": os.environ["RAY_AUTH_TOKEN"]}
+
+
+def _start_ray(folder: Path, workers: int) -> str:
+    import ray
+    from ray._private.node import Node
+
+    # The API server asks cloud metadata addresses where it runs, and no option stops it. The monitors
+    # only slow the start. If Ray renames any of them this raises, rather than let a request out.
+    unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    with mock.patch.multiple(Node, **unwanted):
+        ray.init(
+            address="local",
+            num_cpus=max(workers, 1),
+            num_gpus=0,
+            resources={"TPU": 0},  # finding a TPU would also send it to a metadata address
+            object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
+            include_dashboard=False,
+            log_to_driver=False,
+            _temp_dir=str(folder / "r"),  # Ray opens its folder to all users, so it goes inside ours
+        )
+    return str(ray.get_runtime_context().gcs_address)
+
+
+def _end_everything(folder: Path) -> NoReturn:
+    # Ray holds nothing that needs saving, and its own shutdown takes seconds.
+    deadline = time.monotonic() + 10
+    while (processes := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=0.2)
+    # The lock goes last: once it has, a successor may be using the folder.
+    _empty(folder, keep=(LOCK_NAME,))
+    with suppress(OSError):
+        (folder / LOCK_NAME).unlink()
+        folder.rmdir()
+    os._exit(0)
+
+
+def _empty(folder: Path, keep: tuple[str, ...]) -> None:
+    with suppress(FileNotFoundError):
+        for entry in folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry, ignore_errors=True)
+            elif entry.name not in keep:
+                entry.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Builds a dataset's tree of ops from users' arguments, and resolves it."""

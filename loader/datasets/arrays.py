@@ -1,0 +1,152 @@
+"""The source of `Dataset.from_arrays`: checks what the user has in memory, and holds it as a table."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from loader.datasets.base import GetPool, Source
+from loader.interop.arrays import as_numpy
+from workers.columns.column import Array, offsets_of
+from workers.common.dtypes import is_number_type
+from workers.common.errors import ConfigError
+from workers.ops.recipes import Origin
+from workers.orders.layout import Layout, cut_evenly
+from workers.readers.arrays import ArrayTable, Held
+from workers.schema.casts import cast_into
+from workers.schema.infer import common_shape
+from workers.schema.schema import Schema, Selection
+
+# Saved states identify arrays by these samples, so their places and size never change.
+_SAMPLE_BYTES = 4096
+
+
+class ArraySource(Source):
+    def __init__(self, arrays: Mapping[str, Any], selection: Selection) -> None:
+        super().__init__()
+        if not arrays or not all(isinstance(name, str) for name in arrays):
+            raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
+        rows = {name: _rows(name, value) for name, value in arrays.items()}
+        first, *others = rows
+        for name in others:
+            if len(rows[name]) != len(rows[first]):
+                raise ConfigError(
+                    f"{name!r} has {len(rows[name]):,} rows, but {first!r} has {len(rows[first]):,}. Give "
+                    "arrays of one length, with a row for each record along axis 0."
+                )
+        self._table = ArrayTable(len(rows[first]), {name: _held(name, rows[name]) for name in rows})
+        self._schema = self._table.describe(selection)
+        self._fingerprint = _fingerprint(self._table)
+        count = self._table.count
+        self._layout = Layout.of(cut_evenly(count, self._table.nbytes // max(count, 1)))
+
+    def __str__(self) -> str:
+        return f"arrays {', '.join(map(repr, self._table.arrays))}"
+
+    def count(self, get_pool: GetPool = None) -> int:
+        return self._table.count
+
+    def schema(self, get_pool: GetPool = None) -> Schema:
+        return self._schema
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def layout(self) -> Layout:
+        return self._layout
+
+    def edition(self) -> str:
+        digest = hashlib.blake2b(digest_size=16)
+        for name, held in self._table.arrays.items():
+            digest.update(ascii((name, held.item_type, held.shape, len(held.values))).encode())
+            for array in (held.values, held.offsets, held.shapes):
+                digest.update(b"" if array is None else array.reshape(-1).data)
+        return digest.hexdigest()
+
+    def origin(self) -> Origin:
+        return Origin(self._schema.key, self._schema)
+
+    def attachments(self) -> dict[str, Any]:
+        return {self._schema.key: self._table}
+
+
+def _rows(name: str, value: Any) -> Array:
+    """An array of numbers, or else of objects: strings, or rows whose shapes differ."""
+    try:
+        array = as_numpy(value)
+    except ValueError as error:
+        if isinstance(error, ConfigError) or not isinstance(value, list | tuple):
+            raise ConfigError(f"{name!r} can't be used. {error}") from None
+        return np.fromiter(value, object, len(value))
+    if array.ndim == 0:
+        advice = (
+            "Make it dense, as with .toarray()."
+            if hasattr(value, "toarray")
+            else "Give a row for each record."
+        )
+        raise ConfigError(f"{name!r} is a {type(value).__name__}, not an array with rows. {advice}")
+    return array.astype(object) if array.dtype.kind in "SUT" else array
+
+
+def _held(name: str, rows: Array) -> Held:
+    if rows.dtype != object:
+        return Held(*_as_bytes(name, rows), rows.shape[1:])
+    items = rows.reshape(-1).tolist()
+    for kind in (str, bytes):
+        if all(isinstance(item, kind) for item in items):
+            strings = _encoded(name, items) if kind is str else items
+            offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
+            return Held(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
+    return _ragged(name, rows.tolist())
+
+
+def _encoded(name: str, texts: list[str]) -> list[bytes]:
+    try:
+        return [text.encode() for text in texts]
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"{name!r} has {error.object!r:.60}, which UTF-8 can't hold. Give bytes.") from None
+
+
+def _ragged(name: str, items: list[Any]) -> Held:
+    rows: list[Array] = []
+    for number, item in enumerate(items):
+        try:
+            rows.append(as_numpy(item))
+            is_like_first = is_number_type(rows[-1].dtype) and rows[-1].ndim == rows[0].ndim
+        except ValueError:
+            is_like_first = False
+        if not is_like_first:
+            raise ConfigError(
+                f"{name!r} has {item!r:.60} in row {number}. Its rows must be all text, all bytes, or all "
+                "arrays of numbers with as many axes."
+            )
+    shapes = np.array([row.shape for row in rows], np.int64).reshape(len(rows), -1)
+    # An empty list has no type of its own.
+    filled = [row.reshape(-1) for row in rows if row.size] or [rows[0].reshape(-1)]
+    joined = np.concatenate(filled)
+    for row in filled:
+        if row.dtype != joined.dtype and cast_into(np.empty(len(row), joined.dtype), row) is not None:
+            raise ConfigError(
+                f"{name!r} has rows of {row.dtype} that {joined.dtype} can't hold. Give all one type."
+            )
+    dtype, values = _as_bytes(name, joined)
+    return Held(dtype, values, common_shape(shapes), offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
+
+
+def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:
+    if not is_number_type(array.dtype):
+        raise ConfigError(f"{name!r} has dtype {array.dtype}. Give numbers, booleans, text or bytes.")
+    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return native.dtype, native.reshape(-1).view(np.uint8)
+
+
+def _fingerprint(table: ArrayTable) -> str:
+    digests = []
+    for held in table.arrays.values():
+        last = max(len(held.values) - _SAMPLE_BYTES, 0)
+        samples = [held.values[start : start + _SAMPLE_BYTES].tobytes() for start in (0, last // 2, last)]
+        digests.append(
+            hashlib.blake2b(b"%d %d " % (table.count, len(held.values)) + b"".join(samples)).digest()
+        )
+    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=16).hexdigest()

@@ -1,0 +1,98 @@
+"""Packs a user's function for workers that may not be able to import the user's modules."""
+
+import functools
+import hashlib
+import io
+import os
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from workers.ops.user_code import Code
+
+_OURS = (
+    "loader",
+    "workers",
+    "_shardloader_native",
+    "__main__",
+    "__mp_main__",
+)  # the last two go by value anyway
+
+_registering = threading.Lock()
+
+
+def packed(function: Callable[..., Any]) -> Code:
+    """It is pickled at once, so later changes to what it refers to don't reach the workers."""
+    name = getattr(function, "__name__", type(function).__name__)
+    folders = tuple(path for path in map(os.path.abspath, sys.path) if not _is_installed(path))
+    try:
+        pickled = _pickled(function, _own_modules())
+    except Exception as error:
+        try:  # the workers may have those modules all the same
+            pickled = _pickled(function, [])
+        except Exception:
+            return Code(os.urandom(16).hex(), name, f"{error}", folders, function)
+    key = hashlib.blake2b(pickled, digest_size=16).hexdigest()
+    return Code(key, name, np.frombuffer(pickled, np.uint8), folders, function)
+
+
+def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if not isinstance(value, CodeType):
+                return super().reducer_override(value)
+            # From 3.1.3, cloudpickle drops the file's name, which a traceback needs to show the user's lines.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(value.co_filename if part == "<dynamic-code>" else part for part in parts)
+
+    with _registering:
+        added = [
+            module
+            for module in by_value
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        ]
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            Pickler(output := io.BytesIO()).dump(function)
+            return output.getvalue()
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _own_modules() -> list[ModuleType]:
+    """Those that aren't installed. A package with compiled parts can't go by value."""
+    files = {
+        name: (module, path)
+        for name, module in sys.modules.copy().items()
+        if type(module) is ModuleType
+        and module.__name__ == name
+        and isinstance(path := vars(module).get("__file__"), str)
+    }
+    left_out = {
+        *_OURS,
+        *(name.partition(".")[0] for name, (_, path) in files.items() if not path.endswith(".py")),
+    }
+    return [
+        m
+        for name, (m, path) in files.items()
+        if name.partition(".")[0] not in left_out and not _is_installed(path)
+    ]
+
+
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path or path.startswith(_standard_folders())
+
+
+@functools.cache  # finding them is slow, and a trainer has thousands of modules to ask about
+def _standard_folders() -> tuple[str, ...]:
+    return sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), site.USER_SITE or "\0"

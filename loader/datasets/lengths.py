@@ -1,0 +1,82 @@
+"""Gathers the lengths that `batching` goes by, and checks that they fit it."""
+
+import numpy as np
+
+from loader.batching import Batching, Buckets, Packed, TokenBudget
+from loader.datasets.base import GetPool, Source
+from loader.datasets.lineage import has_unversioned_map
+from loader.datasets.narrowing import MeasuredSource, spec_of
+from loader.datasets.scan import count_up
+from loader.plans.lengths import Lengths
+from workers.columns.column import Array
+from workers.common.errors import ConfigError
+from workers.schema.field import Field
+from workers.schema.padding import AxisRule
+from workers.schema.schema import Schema
+
+
+def rule_for(batching: Batching, schema: Schema) -> AxisRule:
+    """The axis whose length counts, and how the plan must reckon on its being padded."""
+    spec = spec_of(schema, batching.field)
+    if spec.is_string or not spec.shape:
+        raise ConfigError(
+            f"batching goes by the length of {spec.name!r}, but that is {spec.field}. Name a list of "
+            "numbers. For text, tokenize it with map; for lists that all have one item, give "
+            f"{Field(shape=(None,))}."
+        )
+    if isinstance(batching, Packed):
+        return AxisRule(0)
+    rule = spec.axis_rules[0] if spec.varies else AxisRule(0)
+    if not (isinstance(batching, Buckets) and batching.boundaries):
+        return rule
+    if not (rule.is_loose and spec.varies):
+        raise ConfigError(
+            f"batching has boundaries, but {spec.field} has widths of its own. Give it an axis that varies, "
+            "and no pad_to or pad_multiple; or leave the boundaries out."
+        )
+    return rule._replace(sizes=batching.boundaries)
+
+
+def gather_lengths(source: Source, batching: Batching, get_pool: GetPool, skips_bad: bool) -> Lengths:
+    """A record that can't be read, and will be skipped, counts as empty."""
+    if source.count(get_pool) == 0:
+        return Lengths(np.zeros(0, np.int8), AxisRule(0))
+    rule = rule_for(batching, source.schema(get_pool))
+    parts = [MeasuredSource(part, batching.field, rule.axis) for part in source.parts() if part.count()]
+    if any(has_unversioned_map(part.origin()) for part in parts):
+        raise ConfigError(
+            f"batching needs the lengths of {batching.field!r}, which come through map. They are cached, so "
+            "say which function made them, as in data.map(tokenize, version='gpt2-1'), for each map on the "
+            "way."
+        )
+    values = np.concatenate([count_up(part, get_pool, skips_bad) for part in parts])
+    np.maximum(values, 0, out=values)
+    _check_fit(source, batching, values, rule)
+    return Lengths(values, rule)
+
+
+def _check_fit(source: Source, batching: Batching, values: Array, rule: AxisRule) -> None:
+    match batching:
+        case Buckets(boundaries=(*_, most)):
+            bound, remedy = f"the last of the buckets' boundaries is {most:,}", "Add a larger one"
+        case TokenBudget(budget=budget):
+            fitting = [size for size in rule.sizes if size <= budget]
+            most = max(fitting, default=-1) if rule.sizes else budget - budget % rule.multiple
+            bound = (
+                f"{'' if rule.is_loose else 'once padded that is too many: '}the token budget is {budget:,}"
+            )
+            remedy = "Raise it"
+        case Packed(method="best_fit", length=most):
+            bound, remedy = f"a packed row holds {most:,}", "Raise length, cut records with method='concat'"
+        case _:
+            return
+    if int(values.max()) > most:
+        long = np.flatnonzero(values > most)
+        others = f" So it is with {len(long) - 1:,} more, of up to {values.max():,}." * (len(long) > 1)
+        error = source.blame(
+            int(long[0]),
+            f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}, or give its Field "
+            f"max_length={max(most, 1)} and truncate=True.",
+        )
+        error.field = batching.field
+        raise error

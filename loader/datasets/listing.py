@@ -1,0 +1,210 @@
+"""Turns what a user names into a list of files, or of class folders."""
+
+import fnmatch
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote
+
+from braceexpand import braceexpand
+
+from workers import formats
+from workers.common.errors import ConfigError, DataError, closest
+from workers.common.limits import Limits
+from workers.common.threads import side_by_side
+from workers.formats.class_folders import IMAGE_FOLDER, FolderContainer, looks_like_picture
+from workers.formats.json_lines import JSON_LINES
+from workers.io import folders
+from workers.io.content import Content
+from workers.io.files import open_file
+from workers.io.folders import Child
+from workers.io.stores.base import Url
+from workers.io.stores.open import url_of, urls_in
+from workers.io.stores.urls import split_url, without_credentials
+
+Pattern: TypeAlias = str | os.PathLike[str]
+
+_WHOLE_FOLDERS = ("shard.dat", "data.mdb")  # to SINGA and LMDB, the folder means this file
+_WILDCARD = re.compile(r"[*?[]")
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
+_FILES_PROBED = 8
+_LOOKS_AT_ONCE = 32
+
+
+class _Named(NamedTuple):
+    """A name or a glob, and what it matches."""
+
+    pattern: str
+    matches: list[Child]
+
+
+def expand(files: Pattern | Iterable[Pattern]) -> tuple[str, ...]:
+    """Absolute paths. A list keeps its order, and each pattern's matches are in natural order."""
+    return tuple(path for named in _resolve(files, None) for path in _listed(named, _files_of(named)))
+
+
+def find_files(
+    files: Pattern | Iterable[Pattern], filesystem: Any, container: str | None
+) -> tuple[tuple[str, ...], str | None]:
+    """As `expand`, with the container; but for a folder of pictures, its class folders."""
+    names = _resolve(files, filesystem)
+    # A listing may be long or remote, so the one that is probed goes on to be used.
+    listings = [itertools.tee(_files_of(named)) for named in names]
+    if container is None and all(match.is_folder for named in names for match in named.matches):
+        probed = itertools.chain.from_iterable(probe for probe, _ in listings)
+        container = (
+            IMAGE_FOLDER.name if _are_pictures(list(itertools.islice(probed, _FILES_PROBED))) else None
+        )
+    if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
+        roots = [match for named in names for match in _listed(named, named.matches)]
+        return tuple(
+            path for root in roots for path in _class_folders(root, kind.only_pictures, len(roots) > 1)
+        ), container
+    listed = (_listed(named, found) for named, (_, found) in zip(names, listings, strict=True))
+    return tuple(itertools.chain.from_iterable(listed)), container
+
+
+def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any) -> list[_Named]:
+    is_list = isinstance(files, Iterable) and not isinstance(files, str | bytes)
+    if isinstance(files, set | frozenset):
+        raise ConfigError("files is a set, whose order differs between trainers. Give sorted(files).")
+    patterns = list(files) if is_list else [files]  # type: ignore[arg-type]
+    if not patterns:
+        raise ConfigError("files is empty. Give a path, folder, glob or brace range, or a list of them.")
+    in_filesystem = None if filesystem is None else urls_in(filesystem)
+    parts: list[str] = []
+    for pattern in patterns:
+        if not isinstance(pattern, str | os.PathLike) or not os.fspath(pattern) or "\0" in str(pattern):
+            shown = without_credentials(repr(pattern))
+            raise ConfigError(f"files has {shown}. Give a path, folder, glob, brace range or URL.")
+        text = os.fspath(pattern)
+        if in_filesystem is None and text.lower().startswith("file://"):
+            text = unquote(text[len("file://") :].removeprefix("localhost"))
+        if in_filesystem or (split_url(text) and not os.path.exists(text)):
+            url = (in_filesystem or url_of)(text)
+            parts += map(url.at, _brace_parts(url.key))
+        else:
+            text = os.path.expanduser(text)
+            parts += [text] if os.path.exists(text) else _brace_parts(text)
+    return side_by_side(_matching, parts, _LOOKS_AT_ONCE if any(isinstance(p, Url) for p in parts) else 1)
+
+
+def _brace_parts(pattern: str) -> Iterable[str]:
+    try:
+        return braceexpand(pattern, escape=False)
+    except ValueError:  # unbalanced braces are part of a name
+        return [pattern]
+
+
+def _matching(part: str) -> _Named:
+    if found := folders.look(part):
+        if not (found.is_folder or isinstance(part, Url) or os.path.isfile(part)):
+            raise DataError("is not a regular file. Save the records to a file first.", path=part)
+        return _Named(part, [found._replace(path=_absolute(found.path))])
+    if not _WILDCARD.search(part.key if isinstance(part, Url) else part):
+        raise _no_such_file(part)
+    if isinstance(part, Url):
+        matches = list(_remote_matches(part))
+    else:
+        paths = map(_absolute, glob.glob(part, recursive=True))
+        matches = [Child(os.path.basename(path), path, os.path.isdir(path)) for path in paths]
+    return _Named(
+        part, sorted(filter(folders.is_data, matches), key=lambda child: folders.natural_key(child.path))
+    )
+
+
+def _absolute(path: str) -> str:
+    # Not abspath, which would cancel ".." against a symbolic link.
+    return path if isinstance(path, Url) else str(Path(path).absolute())
+
+
+def _remote_matches(pattern: Url) -> Iterator[Child]:
+    steps = pattern.key.rstrip("/").split("/")
+    fixed = next(place for place, step in enumerate(steps) if _WILDCARD.search(step))
+
+    def below(folder: Child, rest: list[str]) -> Iterator[Child]:
+        if not rest:
+            yield folder
+        elif folder.is_folder:
+            if rest[0] == "**":
+                yield from below(folder, rest[1:])
+            for child in folders.children(folder.path):
+                if rest[0] == "**" or fnmatch.fnmatchcase(child.name, rest[0]):
+                    yield from below(child, rest[rest[0] != "**" :])
+
+    found = below(Child("", pattern.at("/".join(steps[:fixed])), True), steps[fixed:])
+    return (child for child in found if child.is_folder or not pattern.key.endswith("/"))
+
+
+def _files_of(named: _Named) -> Iterator[str]:
+    for match in named.matches:
+        yield from folders.walk(match.path, _WHOLE_FOLDERS) if match.is_folder else [match.path]
+
+
+def _listed(named: _Named, found: Iterable[Any]) -> list[Any]:
+    """Each once, in natural order. Raises if there are none."""
+    if distinct := list(dict.fromkeys(found)):
+        return distinct if isinstance(distinct[0], Child) else sorted(distinct, key=folders.natural_key)
+    if _WILDCARD.search(named.pattern):
+        raise DataError(
+            f"no data file matches{_whence(named.pattern)}. Check the pattern.", path=named.pattern
+        )
+    raise DataError("the folder has no data files. Check the path.", path=named.pattern)
+
+
+def _are_pictures(paths: list[str]) -> bool:
+    """Half will do, since each may have a caption or the like beside it."""
+    pictures = 0
+    for path in paths:
+        try:
+            with open_file(path) as file:
+                if formats.recognised(Content(file, "", Limits())) not in (None, JSON_LINES):
+                    return False
+            pictures += looks_like_picture(path)
+        except DataError:  # indexing says so, unless the workers can read what this process can't
+            continue
+    return 2 * pictures >= len(paths) > 0
+
+
+def _class_folders(root: Child, only_pictures: bool, is_one_of_several: bool) -> list[str]:
+    if not root.is_folder:
+        raise DataError(
+            "is a file, and this format is of folders. Name the folder of the classes.", path=root.path
+        )
+    found = folders.children(root.path)
+    classes = [child for child in found if child.is_folder]
+    loose = next(
+        (c for c in found if not c.is_folder and (not only_pictures or looks_like_picture(c.path))), None
+    )
+    if not classes or (loose and is_one_of_several):
+        return [root.path]
+    if only_pictures:
+        if loose:
+            problem = (
+                "is in no class folder, and other pictures are. Move it, or name the folders, as in "
+                "FOLDER/*/."
+            )
+            raise DataError(problem, path=loose.path)
+        are_splits = all(child.name.lower() in _SPLITS for child in classes)
+        if are_splits and any(child.is_folder for child in folders.children(classes[0].path)):
+            problem = f"holds splits, not classes. Name one of them, such as {classes[0].name!r}."
+            raise DataError(problem, path=root.path)
+    return [child.path for child in classes]
+
+
+def _no_such_file(path: str) -> DataError:
+    try:
+        names = [] if isinstance(path, Url) else os.listdir(os.path.dirname(path) or ".")
+    except OSError:
+        names = []
+    similar = closest(folders.name_of(path), names, cutoff=0.8)
+    advice = f"Did you mean {similar!r}?" if similar else "Check the path."
+    return DataError(f"no such file or folder{_whence(path)}. {advice}", path=path)
+
+
+def _whence(pattern: str) -> str:
+    return "" if isinstance(pattern, Url) else f" (looking from {os.getcwd()})"

@@ -1,0 +1,1 @@
+"""Runs requests: inline, in threads, or on Ray's workers."""

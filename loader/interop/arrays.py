@@ -1,0 +1,70 @@
+"""Other libraries' arrays as NumPy's, without a copy where they allow it. It imports none of them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from workers.columns.column import Array
+from workers.common.arguments import is_integer
+from workers.common.dtypes import is_number_type
+from workers.common.errors import ConfigError
+
+
+def as_numpy(value: Any) -> Array:
+    torch, arrow = sys.modules.get("torch"), sys.modules.get("pyarrow")
+    if torch and isinstance(value, torch.Tensor):
+        if value.device.type != "cpu":
+            raise ConfigError(f"The tensor is on {value.device}. Move it with .cpu() first.")
+        from loader.interop.torch import as_array
+
+        return as_array(value)
+    if arrow and isinstance(value, arrow.FixedShapeTensorArray):
+        return as_numpy(value.storage.flatten()).reshape(len(value), *value.type.shape)
+    if arrow and isinstance(value, arrow.Array | arrow.ChunkedArray) and value.null_count:
+        raise ConfigError("The Arrow array has nulls. Replace them with .fill_null() first.")
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
+        raise ConfigError("The array has masked values. Replace them with .filled() first.")
+    array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)  # as MXNet's have
+    return _as_listed(value, array) if isinstance(value, list | tuple) else array
+
+
+def as_numbers(value: Any) -> Array | None:
+    """None if it holds anything else, or rows of unequal length."""
+    try:
+        array = as_numpy(value)
+    except ConfigError:
+        raise
+    except ValueError:
+        return None
+    return array if is_number_type(array.dtype) else None
+
+
+def columns_of(table: Any) -> dict[str, Any] | None:
+    """An Arrow table's or a data frame's. As one array, they would all be given one type."""
+    arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
+    if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
+        names, columns = table.column_names, table.columns
+        columns = [
+            each.combine_chunks() if isinstance(each, arrow.ChunkedArray) else each for each in columns
+        ]
+    elif pandas and isinstance(table, pandas.DataFrame):
+        names, columns = list(map(str, table.columns)), [column for _, column in table.items()]
+    else:
+        return None
+    if len(set(names)) < len(names):
+        raise ConfigError(f"The table's columns are {names!r:.200}. Give each a name of its own.")
+    return dict(zip(names, columns, strict=True))
+
+
+def _as_listed(items: Any, array: Array) -> Array:
+    """Undoes what NumPy does to give a list one type: numbers made text, zero bytes cut, integers rounded."""
+    if array.dtype.kind in "SU":
+        return np.array(items, object)
+    if array.dtype == float and (abs(array) >= 2**53).any():
+        for item in np.array(items, object).flat:
+            if is_integer(item) and float(item) != int(item):
+                raise ConfigError(
+                    f"No one type holds {item} and the rest of its list. Give them one yourself."
+                )
+    return array

@@ -1,0 +1,1 @@
+"""A loader's counters, and what they say about its bottleneck."""

@@ -1,0 +1,58 @@
+"""A loader's counters. docs/reference.md says what each means."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workers.protocol.messages import Piece
+from workers.protocol.status import Effort
+
+_MOST_REPLACED = 100
+
+
+@dataclass
+class Stats:
+    name: str
+    batches: int = 0
+    records: int = 0
+    wait_seconds: float = 0.0
+    assembly_seconds: float = 0.0
+    worker_seconds: float = 0.0
+    plan_seconds: float = 0.0
+    plan_bytes: int = 0
+    padded_items: int = 0
+    padding_items: int = 0
+    workers: int = 0
+    worker_names: list[str] = field(default_factory=list)
+    retries: int = 0
+    skipped_records: int = 0
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    replaced: list[dict[str, Any]] = field(default_factory=list)
+    pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
+    by_worker: dict[str, Effort] = field(default_factory=dict)
+
+    def note_replaced(self, replacement: dict[str, Any]) -> None:
+        self.replaced = [*self.replaced, replacement][-_MOST_REPLACED:]
+
+    def count_pieces(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            self.pieces[piece.transport] += 1
+            self.worker_seconds += piece.seconds
+            if piece.worker not in self.by_worker:  # a new dict, since other threads may be going through it
+                self.by_worker = self.by_worker | {piece.worker: Effort()}
+            self.by_worker[piece.worker].add(piece.effort)
+
+    @property
+    def effort(self) -> Effort:
+        total = Effort()
+        for each in self.by_worker.values():
+            total.add(each)
+        return total
+
+    @property
+    def padding_share(self) -> float:
+        return self.padding_items / max(self.padded_items, 1)
+
+    def counters(self) -> dict[str, float]:
+        """Those that only grow."""
+        names = ("batches", "records", "wait_seconds", "assembly_seconds", "retries", "skipped_records")
+        return {name: getattr(self, name) for name in (*names, "padded_items", "padding_items")}

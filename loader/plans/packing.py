@@ -1,0 +1,221 @@
+"""Packed rows and budget batches, formed from an epoch's order with no regard to the number of trainers.
+
+Only a count is kept for each window of the order, and its units are formed again when their turn comes. Saved
+positions count these units, so how they are formed never changes.
+"""
+
+import functools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.plans.lengths import Lengths
+from workers.columns.column import Numbers, offsets_of, ranges
+from workers.native import kernels
+from workers.orders.shuffle import Ordering, dealt, evened
+
+_EPOCHS_KEPT = 4
+
+
+class Formed(NamedTuple):
+    """Consecutive units.
+
+    Each has `counts` of the segments, which are `sizes` items of a record from `starts`.
+    """
+
+    counts: Numbers
+    records: Numbers
+    epochs: Numbers
+    starts: Numbers
+    sizes: Numbers
+
+    def taken(self, units: Numbers) -> "Formed":
+        segments = ranges(offsets_of(self.counts)[units], self.counts[units])
+        return Formed(self.counts[units], *(array[segments] for array in self[1:]))
+
+
+def joined(parts: Sequence[Formed]) -> Formed:
+    return parts[0] if len(parts) == 1 else Formed(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Units(ABC):
+    """For any number of threads."""
+
+    def __init__(self, order: Ordering, lengths: Lengths, window: int) -> None:
+        self.order = order
+        self.lengths = lengths
+        self.seconds = 0.0  # spent counting
+        self._windows = -(-order.size // window)
+        self._span = evened(order.size, window)  # since a short window fits badly
+        self._counts: dict[int, int] = {}
+        self._running = functools.lru_cache(_EPOCHS_KEPT)(self._count_up)
+
+    def count(self, epoch: int) -> int:
+        epoch *= not self.order.repeats
+        if epoch not in self._counts:
+            self._counts[epoch] = self._units_from(int(self._running(epoch)[-1]))
+        return self._counts[epoch]
+
+    def places_around(self, epoch: int, unit: int) -> tuple[int, int]:
+        """The stretch of the order that a unit's window covers."""
+        window = min(self._windows_of(epoch, unit, unit + 1).start, self._windows - 1)
+        return window * self._span, min((window + 1) * self._span, self.order.size)
+
+    @abstractmethod
+    def take(self, epoch: int, start: int, stop: int) -> Formed: ...
+
+    @property
+    @abstractmethod
+    def usual_records(self) -> float:
+        """In a unit."""
+
+    @abstractmethod
+    def _amount(self, records: Numbers) -> int:
+        """What a window's records add to the running total."""
+
+    @abstractmethod
+    def _windows_of(self, epoch: int, start: int, stop: int) -> range: ...
+
+    def _units_from(self, total: int) -> int:
+        return total
+
+    def _totals(self, epoch: int) -> Numbers:
+        return self._running(epoch * (not self.order.repeats))
+
+    def _count_up(self, epoch: int) -> Numbers:
+        started = time.perf_counter()
+        amounts = [self._amount(self._draws(epoch, window)[0]) for window in range(self._windows)]
+        self.seconds += time.perf_counter() - started
+        return offsets_of(np.array(amounts, np.int64))
+
+    def _draws(self, epoch: int, window: int) -> tuple[Numbers, Numbers]:
+        return self.order.draws(
+            epoch, np.arange(window * self._span, min((window + 1) * self._span, self.order.size))
+        )
+
+
+class Grouped(Units):
+    """Each window's records are put whole into groups, and those are dealt in a random order."""
+
+    def __init__(self, order: Ordering, lengths: Lengths, window: int) -> None:
+        super().__init__(order, lengths, window)
+        self._formed = functools.lru_cache(2)(self._form)
+
+    def take(self, epoch: int, start: int, stop: int) -> Formed:
+        totals, parts = self._totals(epoch), []
+        for window in self._windows_of(epoch, start, stop):
+            first, end = totals[window : window + 2]
+            parts.append(
+                self._formed(epoch, window).taken(np.arange(max(start, first), min(stop, end)) - first)
+            )
+        return joined(parts)
+
+    @abstractmethod
+    def _groups(self, longest_first: Numbers) -> Numbers:
+        """A group for each of these widths, numbered from 0 with none left out."""
+
+    def _amount(self, records: Numbers) -> int:
+        widths = np.sort(self.lengths.widths[records], kind="stable")
+        return int(self._groups(widths[::-1].astype(np.int64)).max()) + 1
+
+    def _windows_of(self, epoch: int, start: int, stop: int) -> range:
+        totals = self._totals(epoch)
+        return range(
+            int(np.searchsorted(totals, start, side="right")) - 1, int(np.searchsorted(totals, stop))
+        )
+
+    def _form(self, epoch: int, window: int) -> Formed:
+        records, epochs = self._draws(epoch, window)
+        widths, groups = self.lengths.widths[records], np.empty_like(records)
+        by_width = np.argsort(-widths, kind="stable")
+        groups[by_width] = self._groups(widths[by_width].astype(np.int64))
+        counts = np.bincount(groups)
+        places = np.argsort(groups.astype(np.min_scalar_type(len(counts))), kind="stable")
+        records = records[places]
+        formed = Formed(counts, records, epochs[places], np.zeros_like(places), self.lengths.of(records))
+        return formed.taken(dealt(self.order, places[offsets_of(counts)[:-1]], f"units {epoch} {window}"))
+
+
+class BudgetBatches(Grouped):
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, budget: int, most_rows: int) -> None:
+        super().__init__(order, lengths, window)
+        self._budget = budget
+        self._most_rows = most_rows
+
+    @property
+    def usual_records(self) -> float:
+        return min(self._budget / self.lengths.mean_width, self._most_rows, self._span)
+
+    def _groups(self, longest_first: Numbers) -> Numbers:
+        opens, start = np.zeros_like(longest_first), 0
+        while start < len(opens):
+            opens[start], width = 1, int(longest_first[start])
+            start += min(self._budget // width, self._most_rows) if width else self._most_rows
+        groups: Numbers = np.cumsum(opens) - 1
+        return groups
+
+
+class FittedRows(Grouped):
+    """Best fit decreasing."""
+
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, length: int) -> None:
+        super().__init__(order, lengths, window)
+        self._length = length
+
+    @property
+    def usual_records(self) -> float:
+        return min(self._length / self.lengths.mean_width, self._span)
+
+    def _groups(self, longest_first: Numbers) -> Numbers:
+        groups, filled = np.empty_like(longest_first), int(np.count_nonzero(longest_first))
+        rows = kernels.best_fit(longest_first[:filled], self._length, groups[:filled])
+        # In turn, or one row would get every empty record.
+        groups[filled:] = np.arange(len(groups) - filled) % max(rows, 1)
+        return groups
+
+
+class CutRows(Units):
+    """Row i is items i*L to i*L + L - 1 of the whole order's. The running totals count items."""
+
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, length: int) -> None:
+        super().__init__(order, lengths, window)
+        self._length = length
+        self._drawn = functools.lru_cache(2)(self._draws)
+
+    @property
+    def usual_records(self) -> float:
+        return min(self._length / self.lengths.mean_width + 1, self.order.size)
+
+    def take(self, epoch: int, start: int, stop: int) -> Formed:
+        windows, length = self._windows_of(epoch, start, stop), self._length
+        records, epochs = map(
+            np.concatenate, zip(*(self._drawn(epoch, each) for each in windows), strict=True)
+        )
+        ends = self._totals(epoch)[windows.start] + offsets_of(self.lengths.of(records))
+        first_rows = np.minimum(ends[:-1] // length, self.count(epoch) - 1)
+        end_rows = np.maximum(-(-ends[1:] // length), first_rows + 1).clip(start, stop)
+        first_rows = first_rows.clip(start, stop)
+        rows, places = (
+            ranges(first_rows, end_rows - first_rows),
+            np.repeat(np.arange(len(records)), end_rows - first_rows),
+        )
+        begins = np.maximum(ends[places], rows * length)
+        sizes = np.minimum(ends[places + 1], (rows + 1) * length) - begins
+        return Formed(
+            np.bincount(rows - start), records[places], epochs[places], begins - ends[places], sizes
+        )
+
+    def _amount(self, records: Numbers) -> int:
+        return int(self.lengths.of(records).sum())
+
+    def _units_from(self, total: int) -> int:
+        return max(-(-total // self._length), min(self.order.size, 1))
+
+    def _windows_of(self, epoch: int, start: int, stop: int) -> range:
+        """With those that only touch its ends, which may have empty records there."""
+        totals = self._totals(epoch)
+        first = np.searchsorted(totals[1:], start * self._length)
+        return range(int(first), int(np.searchsorted(totals[:-1], stop * self._length, side="right")))

@@ -1,0 +1,208 @@
+"""What every planner offers, and the counting of steps that they share. Integer arithmetic only.
+
+An epoch's order is made into *units*: records, packed rows or whole batches. Its stream is any carried units,
+then its own. With G units in a step, step s takes stream positions s*G to s*G + G - 1, and rank r every W-th
+of those from the r-th. With 10 units, G=4, W=2 and a carry of 2:
+
+    stream   8 9 0 1 | 2 3 4 5 | 6 7 8 9
+    rank 0   8   0   | 2   4   | 6   8
+    rank 1     9   1 |   3   5 |   7   9
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from workers.columns.column import Flags, Numbers
+from workers.orders.shuffle import Ordering
+
+LastBatch: TypeAlias = Literal["pad", "discard", "roll_over"]
+
+_MOST_EMPTY_EPOCHS = 16
+
+
+class Sorting(NamedTuple):
+    """Places that were sorted into buckets together, from `start`, which counts through all the epochs.
+
+    Each of `cuts` is an offset from which they were sorted, and the size of a step at the time.
+    """
+
+    start: int
+    size: int
+    cuts: tuple[tuple[int, int], ...]
+
+
+class Position(NamedTuple):
+    """A place in the sequence of epochs, the same for all ranks and any batch size.
+
+    `consumed` counts stream positions, filler included. `ended` says that the epoch's last batch has
+    been delivered, which the others can't tell at another batch size. `sorting` is the one that is partly
+    delivered, if any, and `carried_sorting` the one that was when the epoch began.
+    """
+
+    epoch: int
+    carry: int = 0
+    consumed: int = 0
+    ended: bool = False
+    sorting: Sorting | None = None
+    carried_sorting: Sorting | None = None
+
+    def rewound(self) -> "Position":
+        """The start of its epoch."""
+        return self._replace(consumed=0, ended=False, sorting=self.carried_sorting)
+
+
+class Step(NamedTuple):
+    start: int  # its records within the run
+    stop: int
+    number: int
+    pad: int
+    carried: int
+    global_count: int
+    after: Position
+    global_tokens: int | None = None
+    width: int | None = None  # to pad to, if all ranks share one
+
+
+class Segments(NamedTuple):
+    """The stretches of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
+
+    bounds: Numbers
+    reads: Numbers  # which of the run's records
+    starts: Numbers
+    sizes: Numbers
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive steps of one epoch for one rank, as the records to read for them.
+
+    `epochs` says whose order each was drawn from, and `lengths` how long the plan takes it to be.
+    """
+
+    records: Numbers
+    epochs: Numbers
+    mask: Flags
+    steps: list[Step]
+    lengths: Numbers | None = None
+    segments: Segments | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Planner(ABC):
+    """Each rank takes `batch_size` units in a step."""
+
+    order: Ordering
+    batch_size: int
+    last_batch: LastBatch
+    rank: int
+    world_size: int
+
+    @abstractmethod
+    def run(self, position: Position, steps: int) -> Run:
+        """The next `steps` steps, which must be left in the epoch."""
+
+    def size(self, epoch: int) -> int:
+        """The units that an epoch's order makes."""
+        return self.order.size
+
+    @property
+    def usual_reads(self) -> int:
+        """The records in one step of one rank, roughly."""
+        return self.batch_size
+
+    def steps_done(self, position: Position) -> int:
+        return -(-position.consumed // self._stride)
+
+    def steps_left(self, position: Position) -> int:
+        return 0 if position.ended else self._steps_in(self._unread(position))
+
+    def total_steps(self, epochs: int) -> int:
+        if self.last_batch == "roll_over":
+            return self._steps_in(self._units_in(epochs))
+        if self._is_even:
+            return epochs * self._steps_in(self.size(0))
+        return sum(self._steps_in(self.size(epoch)) for epoch in range(epochs))
+
+    def next_epoch(self, position: Position) -> Position:
+        """The start of the next epoch. Under roll_over, all that was not consumed is carried."""
+        if self.last_batch != "roll_over":
+            return Position(position.epoch + 1)
+        return Position(
+            position.epoch + 1, self._unread(position), carried_sorting=position.sorting
+        ).rewound()
+
+    def start_of(self, epoch: int) -> Position:
+        """Where an epoch starts if all before it ran to their ends."""
+        return Position(epoch, self._units_in(epoch) % self._stride if self.last_batch == "roll_over" else 0)
+
+    def next_with_steps(self, position: Position) -> Position | None:
+        """Where the next batch comes from, going on through the epochs. None if there is none in sight."""
+        empty = 0
+        while self.steps_left(position) == 0:
+            position = self.next_epoch(position)
+            empty += not position.carry
+            if empty > _MOST_EMPTY_EPOCHS:
+                return None
+        return position
+
+    def holds(self, position: Position) -> bool:
+        """Whether a saved position lies within the data."""
+        epoch, carry = position.epoch, position.carry
+        if carry and self.last_batch != "roll_over":
+            return False
+        while carry > 0 and epoch and not self._is_even:
+            epoch, carry = epoch - 1, carry - self.size(epoch - 1)
+        may_pass_end = position.ended and self.last_batch == "pad"
+        return carry <= epoch * self.order.size and (may_pass_end or self._unread(position) >= 0)
+
+    def last_step(self, position: Position) -> Run:
+        """Of the epoch, which must have steps left. Only its filler is sure to be as it will be."""
+        before_last = position.consumed + (self.steps_left(position) - 1) * self._stride
+        return self.run(Position(position.epoch, position.carry, before_last), 1)
+
+    def near(self, position: Position, after: Position, margin: int) -> Numbers:
+        """The order's spans from `position` to `margin` places past `after`, on into the next epoch."""
+        size, start = self.order.size, self._places_around(position)[0]
+        stop = min(max(self._places_around(after)[1], start) + margin, start + size)
+        return np.concatenate(
+            [
+                self.order.spans(epoch, max(start - epoch * size, 0), min(stop - epoch * size, size))
+                for epoch in range(start // size, -(-stop // size))
+            ]
+        )
+
+    def _places_around(self, position: Position) -> tuple[int, int]:
+        """Counted through all the epochs: the first place still to be read, and the end of those begun."""
+        size = self.order.size
+        place = position.epoch * size + min(position.consumed - position.carry, size)
+        return place, place
+
+    @property
+    def _stride(self) -> int:
+        return self.batch_size * self.world_size
+
+    @property
+    def _is_even(self) -> bool:
+        """Whether all epochs have one size."""
+        return True
+
+    def _unread(self, position: Position) -> int:
+        return position.carry + self.size(position.epoch) - position.consumed
+
+    def _units_in(self, epochs: int) -> int:
+        return epochs * self.size(0) if self._is_even else sum(map(self.size, range(epochs)))
+
+    def _steps_in(self, units: int) -> int:
+        rounding = self._stride - 1 if self.last_batch == "pad" else 0
+        return (units + rounding) // self._stride
+
+    def _afters(self, position: Position, steps: int) -> list[Position]:
+        epoch, carry, consumed, _, _, carried_sorting = position
+        stride, left = self._stride, self.steps_left(position)
+        return [
+            Position(epoch, carry, consumed + step * stride, step == left, None, carried_sorting)
+            for step in range(1, steps + 1)
+        ]

@@ -1,1 +1,0 @@
-"""Gets requests answered, in this process or by Ray's workers."""

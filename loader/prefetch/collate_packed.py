@@ -1,0 +1,175 @@
+"""Assembles packed rows, and all that says what is in them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loader.batch import Output
+from loader.batching import Packed
+from loader.datasets.base import Source
+from loader.datasets.narrowing import spec_of
+from loader.plans.planner import Run, Segments
+from loader.prefetch.collate import Assembler, Delivery
+from loader.prefetch.slicers import fill_of
+from workers.columns.buffers import Block, Recycler
+from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
+from workers.common.errors import ConfigError
+from workers.native import kernels
+from workers.protocol.messages import Piece
+from workers.schema.schema import FieldSpec, Schema
+
+_NUMBERINGS_KEPT = 128
+
+
+def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
+    """The field that rows are packed by, then its companions."""
+
+    def is_packable(spec: FieldSpec) -> bool:
+        return not spec.is_string and bool(spec.shape) and None not in spec.shape[1:]
+
+    lead, names = spec_of(schema, packed.field), packed.companions
+    if names is None:
+        alike = (None, *lead.shape[:1])
+        names = tuple(spec.name for spec in schema.fields if is_packable(spec) and spec.shape[0] in alike)
+    specs = [spec_of(schema, name) for name in dict.fromkeys((lead.name, *names))]
+    for spec in specs:
+        if not is_packable(spec):
+            raise ConfigError(
+                f"batching packs {spec.name!r}, but that is {spec.field}. Only numbers can be packed, along "
+                "their first axis, and their other axes must be fixed."
+            )
+    return specs
+
+
+class PackingAssembler(Assembler):
+    def __init__(self, source: Source, output: Output, packed: Packed, rows: int) -> None:
+        super().__init__(source, output, (packed.field, 0))
+        self._length = packed.length
+        self._rows = rows
+        self._packed = packed_specs(packed, source.schema())
+        self._names = [spec.name for spec in self._specs]
+        self._specs = [spec for spec in self._specs if all(spec is not each for each in self._packed)]
+        self._fills = {s.name: fill_of(s, packed.length * _items_per_place(s)) for s in self._packed}
+        self._numberings = Recycler(Block, _NUMBERINGS_KEPT)
+
+    def _checked(self, run: Run, piece: Piece) -> Piece:
+        piece, (lead, *companions) = super()._checked(run, piece), self._packed
+        for spec in companions:
+            piece = self._with_planned_lengths(
+                run,
+                piece,
+                spec,
+                0,
+                lambda length: (
+                    f"{lead.name!r} has {length:,}, so they can't be packed alongside. Name those "
+                    "that can in Packed's companions=."
+                ),
+            )
+        return piece
+
+    def _batches(self, run: Run, piece: Piece, is_shared: bool) -> Iterator[Delivery]:
+        assert run.segments is not None
+        count, rows = self._rows, _Rows(run.segments, self._is_sound(run, piece), self._length)
+        copiers = {spec.name: self._copier(spec, piece.columns[spec.name], rows) for spec in self._packed}
+        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(run, piece, is_shared)):
+            start, stop = number * count, (number + 1) * count
+            grid, spans = rows.grid(start, stop, run.steps[number].start), rows.spans_of(start, stop)
+            fields = {
+                spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0) for spec in self._specs
+            }
+            fields |= {name: copy(spans) for name, copy in copiers.items()}
+            batch._fields = {name: fields[name] for name in self._names}
+            for by_name in (batch.lengths, batch.valid, batch.crop, batch.scale, batch.flip):
+                by_name |= {name: grid.of_records(values) for name, values in by_name.items()}
+            batch.lengths |= {name: rows.filled[start:stop].copy() for name in copiers}
+            batch.index, batch.mask = grid.of_records(batch.index, -1), np.arange(count) < count - batch.pad
+            batch.source = None if batch.source is None else grid.of_records(batch.source, -1)
+            batch.segment_offsets = grid.of_segments(rows.starts)
+
+            numberings = self._numberings.allocate(8 * count * self._length)
+            batch.segment_ids, batch.positions = numberings.view(np.int32).reshape(2, count, self._length)
+            kernels.number_segments(grid.of_segments(rows.sizes), batch.segment_ids, batch.positions)
+            sequences = rows.spans[spans]
+            batch.cu_seqlens = offsets_of(sequences[sequences > 0]).astype(np.int32)
+            batch.max_seqlen = int(sequences.max())
+            nbytes += numberings.nbytes + sum(fields[name].nbytes for name in copiers)
+            records, items = int(rows.opened[stop - batch.pad] - rows.opened[start]), count * self._length
+            yield Delivery(batch, after, records, nbytes, items, items - int(rows.filled[start:stop].sum()))
+
+    def _copier(self, spec: FieldSpec, column: Column, rows: "_Rows") -> Callable[[slice], Array]:
+        dtype, fill, allocate = column.values.dtype, self._fills[spec.name], self._padded[spec.name].allocate
+        unit, sources = _items_per_place(spec) * dtype.itemsize, [column.values.view(np.uint8), fill]
+        # The column ends early at a bad record, whose step is never reached.
+        firsts = column.offsets.take(rows.reads, mode="clip") * dtype.itemsize + rows.starts * unit
+        firsts, sizes = rows.with_padding(firsts, 0), rows.spans * unit
+        shape: Any = (self._rows, self._length, *spec.shape[1:])
+
+        def copy(spans: slice) -> Array:
+            out = allocate(self._rows * len(fill))
+            kernels.gather(sources, rows.is_padding[spans], firsts[spans], sizes[spans], out)
+            return out.view(dtype).reshape(shape)
+
+        return copy
+
+
+def _items_per_place(spec: FieldSpec) -> int:
+    return math.prod(size or 0 for size in spec.shape[1:])
+
+
+class _Grid(NamedTuple):
+    """A line for each of a step's rows, with a slot for each segment.
+
+    A skipped record leaves its slot unused.
+    """
+
+    is_used: Flags
+    segments: Numbers  # of the run, for the used slots
+    records: Numbers  # of the step, likewise
+
+    def of_segments(self, values: Numbers) -> Numbers:
+        return self._spread(values[self.segments], 0)
+
+    def of_records(self, values: Any, fill: float = 0) -> Any:
+        if not isinstance(values, list):
+            return self._spread(values[self.records], fill)
+        ends = (self.is_used * np.arange(1, self.is_used.shape[1] + 1)).max(axis=1).tolist()
+        lines = zip(self._spread(self.records, -1).tolist(), ends, strict=True)
+        blank = type(values[0])()
+        return [[blank if record < 0 else values[record] for record in line[:end]] for line, end in lines]
+
+    def _spread(self, values: Array, fill: float) -> Array:
+        spread = np.full(self.is_used.shape + values.shape[1:], fill, values.dtype)
+        spread[self.is_used] = values
+        return spread
+
+
+class _Rows:
+    """A run's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
+
+    def __init__(self, segments: Segments, is_sound: Flags, length: int) -> None:
+        self._bounds, self.reads, starts, sizes = segments
+        self._counts, self._is_sound = np.diff(self._bounds), is_sound[self.reads]
+        self.starts, self.sizes = starts * self._is_sound, sizes * self._is_sound
+        self.filled = np.diff(offsets_of(self.sizes)[self._bounds])
+        # How many records open before each row.
+        self.opened = offsets_of(self._is_sound & (self.starts == 0))[self._bounds]
+        self.spans = self.with_padding(self.sizes, length - self.filled)
+        self.is_padding = self.with_padding(np.zeros_like(sizes), 1)
+
+    def with_padding(self, by_segment: Numbers, padding: Numbers | int) -> Numbers:
+        return np.insert(by_segment, self._bounds[1:], padding)
+
+    def spans_of(self, start: int, stop: int) -> slice:
+        return slice(self._bounds[start] + start, self._bounds[stop] + stop)
+
+    def grid(self, start: int, stop: int, first_read: int) -> _Grid:
+        counts, first = self._counts[start:stop], self._bounds[start]
+        is_used, is_sound = (
+            np.arange(counts.max()) < counts[:, None],
+            self._is_sound[first : self._bounds[stop]],
+        )
+        is_used[is_used.copy()] = is_sound
+        segments = first + is_sound.nonzero()[0]
+        return _Grid(is_used, segments, self.reads[segments] - first_read)

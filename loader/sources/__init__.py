@@ -1,1 +1,0 @@
-"""What a dataset's records are, and how to ask a pool for them."""

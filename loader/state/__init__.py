@@ -1,0 +1,1 @@
+"""Where a loader stands: how loops and resets move it, and how it is saved."""

@@ -1,0 +1,143 @@
+"""A loader's saved state: its position, and enough to refuse one that belongs elsewhere."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from loader.plans.buckets import MOST_CUTS
+from loader.plans.planner import LastBatch, Planner, Position, Sorting
+from workers.common.arguments import is_integer
+from workers.common.errors import StateError
+
+VERSION = 3
+
+_LONGEST_TEXT = 120
+_SORTINGS = ("sorting", "carried_sorting")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What must be the same for a position to mean the same records."""
+
+    records: int
+    data: str
+    shuffle: bool
+    seed: int
+    last_batch: LastBatch
+    shuffle_window: int
+    batching: str | None
+    map_versions: str | None
+
+
+def brief(text: str | None) -> str | None:
+    """Short enough for a state, and as good for telling two apart."""
+    if not text or len(text := text.encode("ascii", "backslashreplace").decode()) <= _LONGEST_TEXT:
+        return text or None
+    return f"{text[: _LONGEST_TEXT // 2]}... {hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}"
+
+
+def save(identity: Identity, position: Position, lengths: str | None) -> dict[str, Any]:
+    """`lengths` is the digest of those that the position depends on."""
+    state = {"version": VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
+    for key in _SORTINGS:
+        if sorting := state[key]:
+            state[key] = [sorting.start, sorting.size, *(number for cut in sorting.cuts for number in cut)]
+    return state
+
+
+def load(identity: Identity, state: object, is_window_chosen: bool) -> tuple[Position, int, str | None]:
+    """The position, the window to go on with and the lengths' digest.
+
+    A chosen window must be the saved one.
+    """
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise _not_a_state(f"it is a {type(state).__name__} with no 'version'")
+    state = _migrated(state)
+    if state["version"] != VERSION:
+        raise StateError(
+            f"The state has version {state['version']!r}, and this release reads up to version {VERSION}. "
+            "Upgrade shardloader to the release that saved it, or a later one."
+        )
+    if missing := [key for key in save(identity, Position(0), None) if key not in state]:
+        raise _not_a_state(f"it lacks {', '.join(map(repr, missing))}")
+    _check_identity(identity, state, is_window_chosen)
+    window = state["shuffle_window"] if identity.shuffle else identity.shuffle_window
+    if not is_integer(window) or not min(identity.records, 1) <= window <= identity.records:
+        raise _not_a_state("its shuffle_window is no number of records")
+
+    counts, ended = [state[key] for key in ("epoch", "carry", "consumed")], state["ended"]
+    if not all(map(_is_count, counts)) or ended not in (True, False):
+        raise _not_a_state("its position is not made of whole numbers")
+    epoch, carry, consumed = map(int, counts)
+    position = Position(epoch, carry, consumed, bool(ended), *(_sorting(state[key]) for key in _SORTINGS))
+    return position, int(window), state["lengths"]
+
+
+def check_against_plan(position: Position, planner: Planner, saved: str | None, lengths: str | None) -> None:
+    if saved != lengths:
+        raise StateError(
+            "The state was saved when the records had other lengths, or were padded to other widths, so its "
+            "place means nothing now. Undo the change to the batching field's options or to its map, or "
+            "leave the state out and call set_epoch."
+        )
+    if not planner.holds(position):
+        raise _not_a_state("its position is outside the data")
+
+
+def _is_count(value: object) -> bool:
+    return is_integer(value) and 0 <= value < 2**62
+
+
+def _sorting(saved: object) -> Sorting | None:
+    if saved is None:
+        return None
+    if (
+        isinstance(saved, list | tuple)
+        and len(saved) in range(4, 2 * MOST_CUTS + 3, 2)
+        and all(map(_is_count, saved))
+    ):
+        start, size, *rest = map(int, saved)
+        cuts = tuple(zip(rest[::2], rest[1::2], strict=True))
+        if all(offset < size and stride for offset, stride in cuts):
+            return Sorting(start, size, cuts)
+    raise _not_a_state("its sorting is not as it was saved")
+
+
+def _migrated(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    if state["version"] == 1:  # whose shuffle always mixed all the records
+        state = {**state, "version": 2, "shuffle_window": state.get("records")}
+    if state["version"] == 2:
+        state = {**state, "version": 3, **dict.fromkeys(("batching", "map_versions", "lengths", *_SORTINGS))}
+    return state
+
+
+def _check_identity(identity: Identity, state: Mapping[str, Any], is_window_chosen: bool) -> None:
+    if (state["records"], state["data"]) != (identity.records, identity.data):
+        difference = (
+            "as many records, but other bytes, another order of files, another subset or other weights"
+            if state["records"] == identity.records
+            else f"{state['records']} records, not {identity.records}"
+        )
+        raise StateError(
+            f"The state was saved on other data: {difference}. Give the same files in the same order (they "
+            "may have moved), or leave the state out and call set_epoch. If it counted all the records of an "
+            "InsightFace file, and not just the pictures, give format='recordio'."
+        )
+    names = ["shuffle", "seed", "last_batch", "batching"]
+    names += ["shuffle_window"] * (is_window_chosen and identity.shuffle)
+    names += ["map_versions"] * (state["map_versions"] is not None)  # so that a map may be given its first
+    for name in names:
+        if state[name] != getattr(identity, name):
+            saved, ours = (
+                value if isinstance(value, str) and name != "last_batch" else repr(value)
+                for value in (state[name], getattr(identity, name))
+            )
+            raise StateError(
+                f"The state was saved with {name}={saved}, but this loader has {name}={ours}. Use the saved "
+                "value, or leave the state out and call set_epoch."
+            )
+
+
+def _not_a_state(reason: str) -> StateError:
+    return StateError(f"This is not a loader's state: {reason}. Pass what state_dict() returned, unchanged.")

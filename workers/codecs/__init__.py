@@ -1,0 +1,1 @@
+"""Codecs, which decode a field's bytes into arrays."""

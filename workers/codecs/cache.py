@@ -1,0 +1,111 @@
+"""Decoded pixels, in one piece of shared memory that all of a node's workers fill and read.
+
+Nothing is ever evicted: every epoch reads every record, so keeping the first that fit does as well as can be.
+It is a memfd, found through /proc, and so vanishes with the last worker that holds it.
+"""
+
+import fcntl
+import glob
+import os
+import socket
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from workers.columns.buffers import ALIGNMENT
+from workers.columns.column import Numbers
+from workers.common.machine import memory_limit
+from workers.native import kernels
+from workers.protocol import shared_memory
+
+_MOST_OF_MEMORY = 2 / 3
+_BUDGET_PER_SLOT = 256
+_FILLING = -1
+
+# Past this wait a lock's holder may be frozen, and going without costs only misses.
+_TRIES, _PAUSE_SECONDS = 50, 0.002
+
+
+class PixelCache:
+    """It opens with where its free space starts, then has each slot's place, or 0 if that isn't kept."""
+
+    def __init__(self, descriptor: int, slots: int) -> None:
+        self._descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+        self.memory = kernels.map_writable(descriptor, os.fstat(descriptor).st_size)
+        numbers = self.memory[: 8 * (1 + min(slots, len(self.memory) // _BUDGET_PER_SLOT))].view(np.int64)
+        self._used, self._places, self._first = numbers[:1], numbers[1:], numbers.nbytes
+
+    @classmethod
+    def open(cls, key: str, slots: int, budget: int) -> "PixelCache | None":
+        """The node's one for this key, made if there is none. None if it can't be had just now."""
+        name, size = (
+            f"shardloader-pixels-{os.getuid()}-{key}",
+            min(budget, int(_MOST_OF_MEMORY * memory_limit())),
+        )
+        if not shared_memory.SUPPORTED or size < _BUDGET_PER_SLOT:
+            return None
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
+            # An abstract address is a lock that leaves nothing behind.
+            if _soon(lambda: lock.bind(f"\0{name}")):
+                if (descriptor := _find(name)) is None:
+                    descriptor = os.memfd_create(name)
+                    os.ftruncate(descriptor, size)
+                return cls(descriptor, slots)
+        return None
+
+    def find(self, slots: Numbers) -> Numbers:
+        """Where each is in `memory`, or 0."""
+        places: Numbers = np.maximum(self._places[np.minimum(slots, len(self._places) - 1)], 0) * (
+            slots < len(self._places)
+        )
+        return places
+
+    def reserve(self, slots: Numbers, sizes: Numbers) -> Numbers:
+        """Room for each that nobody has taken on and that fits, or 0. `publish` it once it is filled."""
+        places = np.zeros(len(slots), np.int64)
+        if not _soon(lambda: fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)):
+            return places
+        try:
+            rows = np.unique(slots, return_index=True)[1]
+            rows = rows[slots[rows] < len(self._places)]
+            rows = rows[self._places[slots[rows]] == 0]
+            start, sizes = max(int(self._used[0]), self._first), sizes + -sizes % ALIGNMENT
+            rows = rows[start + sizes[rows] <= len(self.memory)]
+            ends = start + np.cumsum(sizes[rows])
+            rows, ends = rows[ends <= len(self.memory)], ends[ends <= len(self.memory)]
+            places[rows], self._used[0] = ends - sizes[rows], ends.max(initial=start)
+            self._places[slots[rows]] = _FILLING
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        return places
+
+    def publish(self, slots: Numbers, places: Numbers) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # as any lock, it orders the pixels' writes before these
+        self._places[slots] = places
+
+
+def _soon(attempt: Callable[[], object]) -> bool:
+    for _ in range(_TRIES):
+        with suppress(OSError):
+            attempt()
+            return True
+        time.sleep(_PAUSE_SECONDS)
+    return False
+
+
+def _find(name: str) -> int | None:
+    def is_it(path: str) -> bool:
+        return os.readlink(path) == f"/memfd:{name} (deleted)" and os.stat(path).st_uid == os.getuid()
+
+    for path in glob.iglob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):
+            if is_it(path):
+                descriptor = os.open(path, os.O_RDWR)
+                if is_it(f"/proc/self/fd/{descriptor}"):  # the number may just have been reused
+                    return descriptor
+                os.close(descriptor)
+    return None

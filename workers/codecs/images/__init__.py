@@ -1,0 +1,1 @@
+"""The `Image` codec: decoding, cropping, resizing and flipping."""

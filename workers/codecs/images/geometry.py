@@ -1,0 +1,84 @@
+"""Plans crops, resizes and flips for many pictures at once, and folds them into as few passes as it can.
+
+Sizes and corners have a row for each picture, as (y, x).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workers.columns.column import Array, Flags, Numbers
+from workers.common.errors import RowError
+from workers.common.limits import Limits
+
+_LONGEST_SIDE = 1 << 27
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Crop, resize, then keep a window, which may reach outside and is filled there."""
+
+    crop: Numbers  # corner and size
+    resized: Numbers
+    window: Numbers
+    interpolation: str | None = None  # None if it doesn't resize
+    antialias: bool = True
+    fill: tuple[int, ...] | None = None  # None if the window is inside
+
+    @classmethod
+    def of_all(cls, sizes: Numbers) -> "Pass":
+        whole = np.hstack([np.zeros_like(sizes), sizes])
+        return cls(whole, sizes, whole)
+
+
+class Shot:
+    """Flips wait for the last pass, so the pixels don't depend on where passes divide."""
+
+    def __init__(self, sizes: Numbers, limits: Limits) -> None:
+        self._limits = limits
+        self.passes = [Pass.of_all(self._checked(sizes))]
+        self.flips: Flags = np.zeros(sizes.shape, bool)
+        self._shown: Array = self.passes[0].window.astype(float)  # in the source's pixels
+
+    @property
+    def sizes(self) -> Numbers:
+        return self.passes[-1].window[:, 2:]
+
+    def crop(self, corners: Numbers, sizes: Numbers, fill: tuple[int, ...] = (0,)) -> None:
+        sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
+        corners = np.where(self.flips, self.sizes - corners - sizes, corners)
+        unit = self._shown[:, 2:] / self.sizes
+        self._shown = np.hstack([self._shown[:, :2] + corners * unit, sizes * unit])
+        is_padded = ((corners < 0) | (corners + sizes > self.sizes)).any()
+        last = self.passes[-1]
+        # Padding must not uncover what an earlier crop cut away.
+        if last.fill or (is_padded and not np.array_equal(self.sizes, last.resized)):
+            self.divide()
+        last = self.passes[-1]
+        window = np.hstack([last.window[:, :2] + corners, sizes])
+        self.passes[-1] = replace(last, window=window, fill=fill if is_padded else None)
+
+    def resize(self, sizes: Numbers, interpolation: str, antialias: bool) -> None:
+        sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
+        if self.passes[-1].interpolation or self.passes[-1].fill:
+            self.divide()
+        self.passes[-1] = Pass(
+            self.passes[-1].window, sizes, Pass.of_all(sizes).window, interpolation, antialias
+        )
+
+    def divide(self) -> None:
+        self.passes.append(Pass.of_all(self.sizes))
+
+    def geometry(self) -> Array:
+        """Each row's crop (top, left, height, width), scale (y, x) and flip (y, x)."""
+        return np.hstack([self._shown, self.sizes / self._shown[:, 2:], self.flips]).astype(np.float32)
+
+    def _checked(self, sizes: Numbers) -> Numbers:
+        is_over = (sizes.prod(axis=1, dtype=float) > self._limits.pixels) | (sizes > _LONGEST_SIDE).any(
+            axis=1
+        )
+        if (is_wrong := is_over | (sizes < 1).any(axis=1)).any():
+            row = int(is_wrong.argmax())
+            advice = f", {self._limits.exceeded('pixels')}" if is_over[row] else ". Remove the record."
+            raise RowError(row, f"is a picture of {sizes[row, 0]:,} by {sizes[row, 1]:,} pixels{advice}")
+        return sizes

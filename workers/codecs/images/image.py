@@ -1,0 +1,97 @@
+"""`Image`, which says how to read a picture."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from workers.codecs.images.ops import OPS, Normalize, Op, RandomCrop
+from workers.common.arguments import check_choice, explains_misspelling
+from workers.common.errors import ConfigError
+from workers.schema.field import Field, number_type
+
+Mode: TypeAlias = Literal["RGB", "L", "RGBA", "P"]
+ChannelLayout: TypeAlias = Literal["HWC", "CHW"]
+
+
+@dataclass(frozen=True, init=False)
+class Image:
+    """A picture, decoded from its bytes or taken from an array of uint8, and put through `ops` in order.
+
+    source: its name in the records; or a `Field`, to give raw bytes a shape.
+    mode: "RGB", "L" (one grey channel) or "RGBA"; or "P" for a mask: its stored numbers, with no channel
+        axis. By default "RGB", or "P" with `like`.
+    layout: "HWC" or "CHW".
+    dtype: by default uint8, or float32 with `Normalize`. Floats are otherwise from 0 to 1.
+    like: the name of another `Image` among the fields, whose random draws this one shares. With no ops of its
+        own it takes that one's crops, sizes and flips, and a mask takes them without blending its numbers.
+
+    Pictures whose sizes differ are padded to the batch's largest, with their sizes in `Batch.lengths`.
+    """
+
+    source: str | Field | None
+    ops: tuple[Op, ...]
+    mode: Mode
+    layout: ChannelLayout
+    dtype: np.dtype[Any]
+    like: str | None
+
+    @explains_misspelling
+    def __init__(
+        self,
+        source: str | Field | None = None,
+        *ops: Op,
+        mode: Mode | None = None,
+        layout: ChannelLayout = "HWC",
+        dtype: DTypeLike | None = None,
+        like: str | None = None,
+    ) -> None:
+        if not isinstance(source, str | Field | None):
+            raise ConfigError(f"An Image's source is {source!r}. Give its name in the records, then the ops.")
+        for op in ops:
+            if not isinstance(op, Op):
+                raise ConfigError(
+                    f"An Image has the op {op!r}. Give {', '.join(OPS)}, each called; for others, use map."
+                )
+        mode = mode or ("P" if like else "RGB")
+        check_choice("mode", mode, Mode)
+        check_choice("layout", layout, ChannelLayout)
+        normalises = bool(ops) and isinstance(ops[-1], Normalize)
+        dtype = number_type(("float32" if normalises else "uint8") if dtype is None else dtype)
+        vars(self).update(source=source, ops=ops, mode=mode, layout=layout, dtype=dtype, like=like)
+        self._check(normalises)
+
+    @property
+    def channels(self) -> int:
+        """How many the mode has."""
+        return len(self.mode)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether its values are floats."""
+        return str(self.dtype) in ("float16", "bfloat16", "float32", "float64")
+
+    def _check(self, normalises: bool) -> None:
+        if any(isinstance(op, Normalize) for op in self.ops[:-1]):
+            raise ConfigError("Normalize comes before another op. Put it last.")
+        holds_bytes = self.dtype == np.uint8 or (self.dtype.kind in "iu" and self.dtype.itemsize > 1)
+        if not self.is_float and (normalises or not holds_bytes):
+            kinds = (
+                "'float32' or 'float16' with Normalize"
+                if normalises
+                else "'uint8', a wider integer or a float"
+            )
+            raise ConfigError(f"dtype is {self.dtype}. Give {kinds}.")
+        for op in self.ops:
+            given = (
+                (op.mean, op.std)
+                if isinstance(op, Normalize)
+                else (op.fill,)
+                if isinstance(op, RandomCrop)
+                else ()
+            )
+            if any(np.size(values) not in (1, self.channels) for values in given):
+                raise ConfigError(
+                    f"{op} doesn't fit mode {self.mode!r}. Give one number, or {self.channels}."
+                )

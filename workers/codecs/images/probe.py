@@ -1,0 +1,98 @@
+"""Finds each picture's size and form in a column, without decoding it."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from workers.codecs.images import pillow
+from workers.columns.buffers import Memory
+from workers.columns.column import Column, Numbers, value_offsets
+from workers.common.errors import RowError
+from workers.native import kernels
+from workers.schema.field import Shape
+
+_MOST_SCANS = 500  # each is a pass over the whole picture, and no encoder writes a tenth as many
+
+
+class Form(enum.IntEnum):
+    """The first four are the native renderer's."""
+
+    INTERLEAVED = 0
+    PLANAR = 1
+    PLANAR_BGR = 2
+    JPEG = 3
+    OTHER_FILE = 4
+
+
+@dataclass(frozen=True)
+class Sources:
+    """`table` has a row for each: its start and size in `data`, height, width, channels and form."""
+
+    data: Memory
+    table: Numbers
+
+    @classmethod
+    def of(
+        cls,
+        data: Memory,
+        starts: Numbers,
+        lengths: Numbers,
+        sizes: Numbers,
+        channels: int | Numbers,
+        forms: int | Numbers,
+    ) -> "Sources":
+        table = np.empty((len(sizes), 6), np.int64)
+        table[:, 0], table[:, 1], table[:, 2:4], table[:, 4], table[:, 5] = (
+            starts,
+            lengths,
+            sizes,
+            channels,
+            forms,
+        )
+        return cls(data, table)
+
+    @property
+    def sizes(self) -> Numbers:
+        return self.table[:, 2:4]
+
+    def bytes_of(self, row: int) -> bytes:
+        start, size = self.table[row, :2]
+        return self.data[start : start + size].tobytes()
+
+
+def of_files(column: Column, mode: str) -> Sources:
+    offsets, outlines = value_offsets(column), np.empty((len(column), 5), np.int64)
+    kernels.outline_jpegs(column.values, offsets, outlines)
+    components, scans, is_whole = outlines[:, 2:].T
+    if (is_bad := ((scans != 0) & (is_whole == 0)) | (scans > _MOST_SCANS)).any():
+        row = int(is_bad.argmax())
+        raise pillow.damaged(
+            row, f"it has {scans[row]:,} scans" if is_whole[row] else "its JPEG data has no end"
+        )
+    is_native = np.isin(components, (1,) if mode == "P" else (1, 3)) & kernels.has_jpeg_decoder()
+    forms = np.where(is_native, Form.JPEG, Form.OTHER_FILE)
+    found = Sources.of(column.values, offsets[:-1], np.diff(offsets), outlines[:, :2], components, forms)
+    for row in np.flatnonzero(~is_native).tolist():
+        found.table[row, 2:4] = pillow.size_of(found.bytes_of(row), row)
+    return found
+
+
+def of_arrays(column: Column, shape: Shape, form: Form, mode: str) -> Sources:
+    shapes = (
+        np.broadcast_to(np.array(shape), (len(column), len(shape)))
+        if column.shapes is None
+        else column.shapes
+    )
+    if len(shape) == 2:
+        sizes, channels = shapes, np.ones(len(column), np.int64)
+    else:
+        sizes, channels = (
+            (shapes[:, :2], shapes[:, 2]) if form == Form.INTERLEAVED else (shapes[:, 1:], shapes[:, 0])
+        )
+    if (is_bad := (channels < 1) | (channels > (1 if mode == "P" else 4))).any():
+        row = int(is_bad.argmax())
+        raise RowError(
+            row, f"has {channels[row]:,} channels, which mode {mode!r} can't be made from. Use a Field."
+        )
+    return Sources.of(column.values, column.offsets[:-1], column.counts, sizes, channels, form)

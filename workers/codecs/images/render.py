@@ -1,0 +1,79 @@
+"""Carries out a shot's passes with the native renderer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workers.codecs.images import pillow
+from workers.codecs.images.geometry import Pass
+from workers.codecs.images.probe import Form, Sources
+from workers.columns.buffers import Memory, fresh
+from workers.columns.column import Flags, Numbers, offsets_of
+from workers.common.errors import RowError
+from workers.native import kernels
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where each picture goes, and how.
+
+    `table` is empty, or each channel's 256 values to write for its bytes.
+    """
+
+    memory: Memory
+    starts: Numbers
+    flips: Flags | None = None
+    is_planar: bool = False
+    table: Memory = field(default_factory=lambda: fresh(0))
+
+
+def draw(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, target: Target) -> None:
+    """Only these rows, of all that the other arguments cover. Raises a RowError for one that is damaged."""
+    for each in passes[:-1]:
+        lengths = np.zeros(len(sources.table), np.int64)
+        lengths[rows] = each.window[rows, 2:].prod(axis=1) * len(mode)
+        between = Target(fresh(int(lengths.sum())), offsets_of(lengths)[:-1])
+        draw(sources, [each], rows, mode, between)
+        sources = Sources.of(
+            between.memory, between.starts, lengths, each.window[:, 2:], len(mode), Form.INTERLEAVED
+        )
+    is_native = sources.table[rows, 5] != Form.OTHER_FILE
+    _render(sources.data, sources.table[rows[is_native]], passes[-1], rows[is_native], mode, target)
+    for row in rows[~is_native].tolist():
+        if sources.table[row, 4] == 4 and kernels.has_jpeg_decoder():
+            _check_cmyk(sources, row)
+        pixels = pillow.decode(sources.bytes_of(row), mode, row)
+        table = np.array([[0, pixels.size, *pixels.shape, Form.INTERLEAVED]], np.int64)
+        _render(pixels.reshape(-1), table, passes[-1], np.array([row]), mode, target)
+
+
+def _render(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: str, target: Target) -> None:
+    flips = np.zeros((len(rows), 2), bool) if target.flips is None else target.flips[rows]
+    # A mask's numbers are names, which blending would turn into others.
+    interpolation = "nearest" if mode == "P" else step.interpolation or "nearest"
+    done, problem = kernels.render(
+        data,
+        table,
+        np.hstack([step.crop[rows], step.resized[rows], step.window[rows], flips]),
+        target.memory,
+        target.starts[rows],
+        kernels.Filter[interpolation.upper()],
+        step.antialias,
+        len(mode),
+        np.resize(step.fill or 0, 4).tolist(),
+        target.is_planar,
+        target.table,
+    )
+    if done < len(rows):
+        raise pillow.damaged(int(rows[done]), problem)
+
+
+def _check_cmyk(sources: Sources, row: int) -> None:
+    """Pillow has its colours right, but would make up what damage has lost."""
+    table, corner = sources.table[[row]], Pass.of_all(np.ones((1, 2), np.int64))
+    table[:, 5] = Form.JPEG
+    try:
+        _render(sources.data, table, corner, np.arange(1), "CMYK", Target(fresh(4), np.zeros(1, np.int64)))
+    except RowError as fault:
+        raise RowError(row, fault.problem) from None

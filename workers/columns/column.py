@@ -1,0 +1,192 @@
+"""Columns in Arrow's layout, held as NumPy arrays, since Arrow's own views are read-only."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.columns.buffers import Allocate
+from workers.native import kernels
+
+Array: TypeAlias = NDArray[Any]
+Numbers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+_MOST_STEPS = 16
+_even_offsets: dict[int, Numbers] = {}  # by step
+
+
+@dataclass(frozen=True)
+class Column:
+    """A list of items for each row: Arrow's large_list of numbers, or of large_binary.
+
+    values: the numbers of all rows, flat; or the bytes of all strings.
+    offsets: row i has items offsets[i] to offsets[i + 1].
+    string_offsets: likewise, the bytes of each string. None for numbers.
+    shapes: (rows, rank), for a field with an axis that varies.
+    valid: false where a row has no value of its own. None stands for all true.
+    """
+
+    values: Array
+    offsets: Numbers
+    string_offsets: Numbers | None = None
+    shapes: Numbers | None = None
+    valid: Flags | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> Numbers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def step(self) -> int | None:
+        """The numbers in every row, if it is just values and `even_offsets`."""
+        if len(self.offsets) < 2 or any(each is not None for each in self.arrays()[2:]):
+            return None
+        step: int = self.offsets.item(1)
+        return step if step in _even_offsets and self.offsets.base is _even_offsets.get(step) else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays()[: 1 if self.step else None] if array is not None)
+
+    def arrays(self) -> list[Array | None]:
+        """In the order of the constructor's arguments."""
+        return [self.values, self.offsets, self.string_offsets, self.shapes, self.valid]
+
+    def head(self, count: int) -> "Column":
+        """Its first rows, without a copy."""
+        items = self.offsets[count]
+        strings = None if self.string_offsets is None else self.string_offsets[: items + 1]
+        shapes = None if self.shapes is None else self.shapes[:count]
+        valid = None if self.valid is None else self.valid[:count]
+        return Column(
+            self.values[: items if strings is None else strings[-1]],
+            self.offsets[: count + 1],
+            strings,
+            shapes,
+            valid,
+        )
+
+    def lengths(self, shape: Any, axis: int) -> Numbers:
+        """Each row's size along an axis of `shape`, which is its field's."""
+        return np.full(len(self), shape[axis]) if self.shapes is None else self.shapes[:, axis].copy()
+
+    def row_of(self, item: int) -> int:
+        return int(np.searchsorted(self.offsets, item, side="right")) - 1
+
+    def strings(self, start: int, stop: int, as_text: bool = False) -> list[bytes] | list[str]:
+        """The strings of rows start to stop, flat."""
+        assert self.string_offsets is not None
+        offsets = self.string_offsets[self.offsets[start] : self.offsets[stop] + 1]
+        return kernels.split_strings(self.values, offsets, as_text)
+
+    def nested_strings(self, row: int, shape: Any, as_text: bool) -> Any:
+        """One row's strings in nested lists of its shape, which is `shape` unless that varies."""
+        strings = np.fromiter(self.strings(row, row + 1, as_text), object)
+        return strings.reshape(shape if self.shapes is None else self.shapes[row]).tolist()
+
+    def byte_strings(self) -> list[bytes]:
+        return cast(list[bytes], self.strings(0, len(self)))
+
+
+@dataclass(frozen=True)
+class GappyColumn(Column):
+    """Of one record, with the places of the items that are null."""
+
+    gaps: tuple[int, ...] = ()
+
+
+def strings_column(strings: Sequence[bytes]) -> Column:
+    """With one in each row."""
+    offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
+    return Column(np.frombuffer(bytearray().join(strings), np.uint8), np.arange(len(strings) + 1), offsets)
+
+
+def offsets_of(counts: Array) -> Numbers:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def even_offsets(count: int, step: int) -> Numbers:
+    """Shared and read-only, so that they cost nothing to make, to recognise or to send."""
+    offsets = _even_offsets.get(step)
+    if offsets is None or len(offsets) <= count:
+        offsets = np.arange(1 << count.bit_length()) * step
+        offsets.flags.writeable = False
+        if len(_even_offsets) >= _MOST_STEPS:
+            _even_offsets.clear()
+        _even_offsets[step] = offsets
+    return offsets[: count + 1]
+
+
+def located(bounds: Numbers, values: Numbers) -> Numbers:
+    """For each value, the last of the ascending bounds that is not above it."""
+    kernels.locate(bounds, values, places := np.empty(len(values), np.int64))
+    return places
+
+
+def compacted(values: Array) -> Array:
+    """In the smallest signed type that holds them. None may be below -1."""
+    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
+
+
+def ranges(starts: Numbers, counts: Numbers) -> Numbers:
+    """The `count` numbers from each start, one range after another."""
+    places = offsets_of(counts)
+    return np.arange(places[-1]) + np.repeat(starts - places[:-1], counts)
+
+
+def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Column:
+    """Copy out the given rows, numbered through `columns` one after another."""
+
+    def taken(part: Callable[[Column], Any]) -> Array:
+        return np.concatenate([part(column) for column in columns])[rows]
+
+    first = columns[0]
+    sources = np.repeat(np.arange(len(columns)), [len(column) for column in columns])[rows]
+
+    def joined(arrays: list[Array], bounds: Callable[[Column], Array]) -> Array:
+        width = arrays[0].itemsize
+        starts = taken(lambda column: bounds(column)[:-1]) * width
+        sizes = taken(lambda column: np.diff(bounds(column))) * width
+        out = allocate(int(sizes.sum()))
+        kernels.gather([array.view(np.uint8) for array in arrays], sources, starts, sizes, out)
+        return out.view(arrays[0].dtype)
+
+    string_sizes = [np.diff(c.string_offsets) for c in columns if c.string_offsets is not None]
+    return Column(
+        joined([column.values for column in columns], value_offsets),
+        offsets_of(taken(lambda column: column.counts)),
+        offsets_of(joined(string_sizes, lambda column: column.offsets)) if string_sizes else None,
+        None if first.shapes is None else taken(lambda column: column.shapes),
+        None if first.valid is None else taken(lambda column: column.valid),
+    )
+
+
+def gather_even(
+    tables: Sequence[Mapping[str, Column]], sources: Numbers, rows: Numbers, allocate: Allocate
+) -> dict[str, Column]:
+    """Row `rows[i]` of `tables[sources[i]]` for each i, of the columns that have one `step` in all."""
+    steps = {name: step for name, column in tables[0].items() if (step := column.step)}
+    steps = {
+        name: step for name, step in steps.items() if all(table[name].step == step for table in tables[1:])
+    }
+    widths = [step * tables[0][name].values.itemsize for name, step in steps.items()]
+    outs = [allocate(len(rows) * width) for width in widths]
+    values = [[table[name].values.view(np.uint8) for table in tables] for name in steps]
+    kernels.take_columns(values, widths, sources, rows, outs)
+    return {
+        name: Column(out.view(tables[0][name].values.dtype), even_offsets(len(rows), steps[name]))
+        for name, out in zip(steps, outs, strict=True)
+    }
+
+
+def value_offsets(column: Column) -> Numbers:
+    """Where each row starts in `values`."""
+    return column.offsets if column.string_offsets is None else column.string_offsets[column.offsets]

@@ -1,0 +1,51 @@
+"""Random numbers that depend on the seed, the epoch, the record and what they are for, and nothing else."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.columns.column import Array, Numbers
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def mixed(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        numbers = (numbers ^ numbers >> np.uint64(shift)) * np.uint64(factor)
+    return numbers ^ numbers >> np.uint64(31)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Records to read, each with the epoch of the order that it was drawn from."""
+
+    records: Numbers
+    epochs: Numbers
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, some: slice) -> "Rows":
+        return Rows(self.records[some], self.epochs[some], self.seed)
+
+    def keys(self, purpose: str) -> NDArray[np.uint64]:
+        """One for each row."""
+        digest = hashlib.blake2b(f"draws {self.seed} {purpose!a}".encode(), digest_size=8).digest()
+        by_epoch = mixed(np.frombuffer(digest, "<u8") + self.epochs.astype(np.uint64) * _GOLDEN)
+        return mixed(by_epoch + self.records.astype(np.uint64) * _GOLDEN)
+
+
+class Draws:
+    def __init__(self, keys: NDArray[np.uint64]) -> None:
+        self._keys = keys
+        self._taken = 0
+
+    def uniform(self, count: int) -> Array:
+        """The next `count` for each row, from 0 up to but not 1."""
+        counters = np.arange(self._taken + 1, self._taken + count + 1, dtype=np.uint64)
+        self._taken += count
+        return (mixed(self._keys[:, None] + counters * _GOLDEN) >> np.uint64(11)) / 2.0**53

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, argument checks, limits, threads and facts of the machine."""

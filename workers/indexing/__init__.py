@@ -1,0 +1,1 @@
+"""Finds where each file's records lie, and caches that on disk."""

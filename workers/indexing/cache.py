@@ -1,0 +1,114 @@
+"""Indexes on disk, one for each data file, in the user's cache folder. docs/storage.md has the layout."""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from workers.columns.buffers import Memory, fresh
+from workers.columns.column import Numbers
+from workers.common.cache_dir import cache_folder, replace_file
+from workers.io.files import OpenFile, Stamp
+from workers.native import kernels
+from workers.protocol.catalog import FileSummary, Index
+
+_MAGIC = b"SLINDEX2"
+_PREAMBLE = struct.Struct("<8sII")  # magic, the header's length and CRC-32
+_INDEX_KEYS = ("is_random", "largest", "note", "companion")
+
+# magic, the data file's size, time and digest, container, record count, CRC-32C of the offsets, CRC-32
+_VERSION_1 = struct.Struct("<8sQq16s32sQII")
+
+# Larger indexes are mapped, so that a node's workers share them. A process has few mappings to spare.
+_LARGEST_COPIED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`stamp` is the data file's when it was indexed."""
+
+    stamp: Stamp
+    summary: FileSummary
+    index: Index
+
+
+def load(path: str, with_body: bool) -> Entry | None:
+    """None if it is absent or damaged. Without its body, the index has no numbers and no blob."""
+    with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(_place(path), "rb") as file:
+        magic, length, crc = _PREAMBLE.unpack(file.read(_PREAMBLE.size))
+        body_size = os.fstat(file.fileno()).st_size - _PREAMBLE.size - length
+        if magic != _MAGIC or body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
+            return None
+        header = json.loads(text)
+        if body_size != 8 * header["numbers"] + header["blob"]:
+            return None
+        body = _body(file, body_size) if with_body else fresh(0)
+        if not with_body or kernels.crc32c(body) == header["crc"]:
+            return _entry(path, header, body)
+    return None
+
+
+def store(entry: Entry) -> bool:
+    """Replace the file's entry atomically. False if the cache can't be written."""
+    summary, index = entry.summary, entry.index
+    body = index.numbers.view(np.uint8)
+    body = np.concatenate([body, index.blob]) if len(index.blob) else body
+    header = {
+        "stamp": entry.stamp,
+        "digest": summary.digest.hex(),
+        "container": summary.container,
+        "compression": summary.compression,
+        "version": summary.version,
+        "is_held": summary.is_held,
+        "shards": index.shards.tolist(),
+        "numbers": len(index.numbers),
+        "blob": len(index.blob),
+        "crc": kernels.crc32c(body),
+    } | {key: getattr(index, key) for key in _INDEX_KEYS}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)  # which aligns the numbers
+    preamble = _PREAMBLE.pack(_MAGIC, len(text), zlib.crc32(text))
+    return replace_file(_place(summary.path), preamble, text, body.data)
+
+
+def load_version_1(file: OpenFile) -> tuple[str, Numbers] | None:
+    """The container and offsets that an earlier release found in the file as it is now."""
+    with suppress(OSError, ValueError, struct.error), open(_place(file.path, version=1), "rb") as entry:
+        header = entry.read(_VERSION_1.size)
+        magic, size, modified_ns, digest, container, count, crc, header_crc = _VERSION_1.unpack(header)
+        expected = (b"SLINDEX1", file.stamp, file.digest, zlib.crc32(header[:-4]))
+        if (magic, (size, modified_ns), digest, header_crc) == expected:
+            body = np.frombuffer(entry.read(), np.uint8)
+            if len(body) == 8 * (count + 1) and kernels.crc32c(body) == crc:
+                return container.rstrip(b"\0").decode(), body.view(np.int64)
+    return None
+
+
+def _place(path: str, version: int = 2) -> Path:
+    name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+    return cache_folder() / f"index-v{version}" / name
+
+
+def _body(file: BinaryIO, size: int) -> Memory:
+    if size <= _LARGEST_COPIED:
+        return np.frombuffer(file.read(), np.uint8)
+    return kernels.map_readable(file.fileno(), file.tell() + size)[file.tell() :]
+
+
+def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
+    split = min(8 * header["numbers"], len(body))
+    shards = np.array(header["shards"], np.int64).reshape(-1, 2)
+    index = Index(
+        body[:split].view(np.int64), shards, body[split:], **{key: header[key] for key in _INDEX_KEYS}
+    )
+    stamp = Stamp(*header["stamp"])
+    summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
+    kept = {key: header[key] for key in ("compression", "version", "is_held")}
+    return Entry(stamp, replace(summary, **kept), index)

@@ -1,0 +1,106 @@
+"""Lists folders, on a disk or in a store, and knows the files in them that are not data."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from workers.common.errors import DataError
+from workers.io.stores.base import Entry, Url
+from workers.io.stores.retry import is_denial, patiently
+
+# What writers and file systems leave among data files. Such a file is read only if named outright.
+_SIDECAR = re.compile(
+    r"""\..* | .*\.(idx|index|lst|crc|md|labels\.txt) | .*_\$folder\$ | .*:Zone\.Identifier
+    | _SUCCESS | _(common_)?metadata | _(committed|started)_.* | lock\.mdb | .*\.(l?mdb)-lock
+    | (README|LICEN[CS]E)(\.txt)? | Thumbs\.db | desktop\.ini | property
+    | (dataset_infos?|dataset_dict|state|features)\.json""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
+_SIDE_FOLDER = re.compile(r"\..*|__MACOSX|_temporary", re.DOTALL)
+
+_LISTING_SECONDS = 600.0
+
+
+class Child(NamedTuple):
+    name: str
+    path: str
+    is_folder: bool
+
+
+def is_data(child: Child) -> bool:
+    return not (_SIDE_FOLDER if child.is_folder else _SIDECAR).fullmatch(child.name)
+
+
+def name_of(path: str) -> str:
+    return (path.key if isinstance(path, Url) else path).rstrip("/").rpartition("/")[2]
+
+
+def below(folder: str, relative: str) -> str:
+    if isinstance(folder, Url):
+        return folder.at(f"{folder.key.rstrip('/')}/{relative}")
+    return os.path.join(folder, relative)
+
+
+def sibling(path: str, name: str) -> str:
+    if isinstance(path, Url):
+        return path.at(path.key.removesuffix(name_of(path)) + name)
+    return os.path.join(os.path.dirname(path), name)
+
+
+def look(path: str, may_be_denied: bool = False) -> Child | None:
+    """None if there is no such file or folder. A store may deny what isn't there, rather than say so."""
+    if isinstance(url := path, Url):
+
+        def request() -> Entry | None:
+            try:
+                return url.store.look(url.key)
+            except OSError as error:
+                if may_be_denied and is_denial(error):
+                    return None
+                raise
+
+        entry = patiently(url, request)
+        return entry and Child(
+            name_of(url), url.at(url.key, entry.size) if entry.size else url, entry.size is None
+        )
+    try:
+        return Child(name_of(path), path, stat.S_ISDIR(os.stat(path).st_mode))
+    except OSError:
+        return None
+
+
+def children(folder: str) -> list[Child]:
+    """In natural order, less sidecars and hidden folders."""
+    return sorted(filter(is_data, _all_children(folder)), key=lambda child: natural_key(child.name))
+
+
+def walk(folder: str, wholes: tuple[str, ...] = (), _parents: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files below a folder, as they are asked for. A folder with one of `wholes` means just that file."""
+    real = folder if isinstance(folder, Url) else os.path.realpath(folder)
+    if real in _parents:  # a link back to an enclosing folder
+        return
+    found = children(folder)
+    for child in [child for child in found if child.name in wholes and not child.is_folder][:1] or found:
+        yield from walk(child.path, wholes, (*_parents, real)) if child.is_folder else [child.path]
+
+
+def natural_key(path: str) -> tuple[list[list[int | str]], str]:
+    """Sorts "2" before "10"."""
+    parts = [re.split(r"([0-9]+)", part) for part in path.split("/")]
+    return [[int(run) if place % 2 else run for place, run in enumerate(part)] for part in parts], path
+
+
+def _all_children(folder: str) -> list[Child]:
+    if isinstance(url := folder, Url):
+        entries = patiently(url, lambda: url.store.entries(url.key), allowance=_LISTING_SECONDS)
+        return [
+            Child(name_of(key), url.at(key, size), size is None)
+            for key, size in entries
+            if key.strip("/") != url.key.strip("/")
+        ]
+    try:
+        return [Child(entry.name, entry.path, entry.is_dir()) for entry in os.scandir(folder)]
+    except OSError as error:
+        raise DataError(f"can't be listed: {error.strerror}. Check its permissions.", path=folder) from None

@@ -1,0 +1,122 @@
+"""Stores that are pyarrow's or fsspec's filesystems."""
+
+import functools
+import os
+import pickle
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from workers.io.stores.base import Entry, Remote, version_of
+
+_SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|sas|connection_string", re.IGNORECASE)
+_VERSION_MARKS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "updated")
+_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+
+_making = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Filesystem:
+    """`recipe` is a pickled callable that makes the filesystem, which each process calls when it must."""
+
+    recipe: bytes = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+    may_ask_metadata: bool
+    advice: str = "Check the credentials that the filesystem was given."
+
+    @property
+    def filesystem(self) -> Any:
+        with _making:
+            return _made(self.recipe, self.may_ask_metadata, os.getpid())
+
+
+class ArrowStore(_Filesystem):
+    def open(self, key: str) -> Remote:
+        file = self.filesystem.open_input_file(key)
+        version = _version_in(file.metadata()) or version_of(self.filesystem.get_file_info(key).mtime_ns)
+        return Remote(file.size(), version, lambda start, size: file.read_at(size, start))
+
+    def look(self, key: str) -> Entry | None:
+        info = self.filesystem.get_file_info(key)
+        return None if info.type.name == "NotFound" else Entry(key, info.size if info.is_file else None)
+
+    def entries(self, folder: str) -> list[Entry]:
+        from pyarrow.fs import FileSelector
+
+        found = self.filesystem.get_file_info(FileSelector(folder, allow_not_found=True))
+        return [Entry(info.path, info.size if info.is_file else None) for info in found]
+
+
+class FsspecStore(_Filesystem):
+    def open(self, key: str) -> Remote:
+        filesystem = self.filesystem
+        info = self._info(key)
+        if info["type"] == "directory":
+            raise IsADirectoryError("it is a folder")
+        return Remote(
+            info["size"],
+            _version_in(info),
+            lambda start, size: filesystem.cat_file(key, start=start, end=start + size),
+        )
+
+    def look(self, key: str) -> Entry | None:
+        try:
+            return _entry(self._info(key))._replace(key=key)
+        except FileNotFoundError:
+            return None
+
+    def entries(self, folder: str) -> list[Entry]:
+        self.filesystem.invalidate_cache(folder)
+        try:
+            return list(map(_entry, self.filesystem.ls(folder, detail=True)))
+        except FileNotFoundError:
+            return []
+
+    def _info(self, key: str) -> Any:
+        self.filesystem.invalidate_cache(key)  # or a change would go unseen
+        return self.filesystem.info(key)
+
+
+def secrets_in(options: object, is_secret: bool = False) -> Iterator[str]:
+    """The texts under names such as `secret_key`, at any depth of a filesystem's arguments."""
+    if isinstance(options, Mapping):
+        for name, value in options.items():
+            yield from secrets_in(value, is_secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(options, list | tuple):
+        for value in options:
+            yield from secrets_in(value, is_secret)
+    elif is_secret and isinstance(options, str) and options:
+        yield options
+
+
+def _entry(info: Mapping[str, Any]) -> Entry:
+    return Entry(info["name"].rstrip("/"), None if info["type"] == "directory" else info["size"] or 0)
+
+
+def _version_in(details: Mapping[str, Any]) -> int:
+    return version_of(
+        *(str(value) for name, value in sorted(details.items()) if name.lower() in _VERSION_MARKS)
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _made(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
+    with _metadata_service(may_ask_metadata):
+        return pickle.loads(recipe)()
+
+
+@contextmanager
+def _metadata_service(is_allowed: bool) -> Iterator[None]:
+    """The AWS library has no other switch, and reads this one while a client is made."""
+    if is_allowed or _NO_METADATA in os.environ:
+        yield
+        return
+    os.environ[_NO_METADATA] = "true"
+    try:
+        yield
+    finally:
+        del os.environ[_NO_METADATA]

@@ -1,0 +1,1 @@
+"""The ops that a dataset is a tree of."""

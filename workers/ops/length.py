@@ -1,0 +1,26 @@
+"""Gives a field's length in place of its value."""
+
+import numpy as np
+
+from workers.columns.buffers import Allocate, fresh
+from workers.columns.column import Column
+from workers.columns.random import Rows
+from workers.ops.base import Stage, Transforming
+from workers.ops.recipes import Measured
+from workers.protocol.messages import Piece
+
+
+class Measuring(Transforming):
+    def __init__(self, inner: Stage, recipe: Measured, scratch: Allocate) -> None:
+        super().__init__(inner)
+        (self._spec,) = (spec for spec in recipe.inner.schema.fields if spec.name == recipe.name)
+        self._axis = recipe.axis
+        self._scratch = scratch
+
+    def read(self, rows: Rows, allocate: Allocate) -> Piece:
+        piece = self._inner.read(rows, self._scratch)
+        lengths = piece.columns[self._spec.name].lengths(self._spec.shape, self._axis)
+        return Piece({self._spec.name: Column(lengths, np.arange(piece.rows + 1))}, piece.rows, piece.error)
+
+    def read_one(self, row: Rows) -> dict[str, Column | None]:
+        return dict(self.read(row, fresh).columns)

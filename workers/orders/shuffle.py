@@ -1,0 +1,153 @@
+"""An epoch's order: which record stands at each place.
+
+With a window, the shards are permuted and laid end to end. That line is cut into equal windows, and each
+is permuted within itself. With shards of two records and a window of four:
+
+    shards    01 23 45 67
+    line      45 01 | 67 23
+    order     1 4 0 5 | 7 2 3 6
+"""
+
+import functools
+import hashlib
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from workers.columns.column import Numbers, located, offsets_of
+from workers.native import kernels
+from workers.orders.layout import Layout
+
+# A shard longer than the window is laid out in permuted blocks, so that a window still draws on several
+# places.
+_BLOCKS_PER_WINDOW = 8
+
+_WINDOW_BYTES, _WINDOW_SHARDS, _MOST_WINDOW_BYTES = 1 << 30, 8, 4 << 30
+
+
+def default_window(layout: Layout) -> int:
+    """In records. It depends on the data alone, never on the machines that read it."""
+    if not layout.is_held or not layout.nbytes:
+        return layout.count
+    size = min(max(_WINDOW_BYTES, _WINDOW_SHARDS * layout.nbytes // len(layout.sizes)), _MOST_WINDOW_BYTES)
+    return min(max(size * layout.count // layout.nbytes, 1), layout.count)
+
+
+class Ordering(Protocol):
+    @property
+    def size(self) -> int:
+        """The places in each epoch."""
+
+    @property
+    def shuffle(self) -> bool: ...
+
+    @property
+    def seed(self) -> int | str: ...
+
+    @property
+    def repeats(self) -> bool:
+        """Whether every epoch has the same records in the same places."""
+
+    def draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
+        """The record at each place, and the epoch that its random draws are keyed by."""
+
+    def spans(self, epoch: int, start: int, stop: int) -> Numbers:
+        """Rows of (first record, end) that hold the records at places `start` to `stop`, soonest first."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """0..size-1, or a permutation of it for each epoch. It never changes between releases."""
+
+    size: int
+    shuffle: bool
+    seed: int | str
+    window: int | None = None  # over how many records it mixes, if not all; it then needs the layout
+    layout: Layout | None = None
+
+    @property
+    def repeats(self) -> bool:
+        return not self.shuffle
+
+    def draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
+        return self.records(epoch, places), np.full(len(places), epoch)
+
+    def records(self, epoch: int, places: Numbers) -> Numbers:
+        if not self.shuffle:
+            return places.copy()
+        if not self._is_windowed:
+            return permuted(places, self.size, f"order {self.seed} {epoch}")
+        span, on_line = self.window_size, np.empty_like(places)
+        for window, rows in _grouped(places // span):
+            start, key = window * span, f"window {self.seed} {epoch} {window}"
+            on_line[rows] = start + permuted(places[rows] - start, min(span, self.size - start), key)
+        return self._records_on_line(epoch, on_line)
+
+    def spans(self, epoch: int, start: int, stop: int) -> Numbers:
+        assert self.layout is not None
+        if not (self.shuffle and self._is_windowed):
+            return self.layout.spans_between(*((0, self.size) if self.shuffle else (start, stop)))
+        span, (shards, line) = self.window_size, _line(self.layout, self.seed, epoch)
+        first = np.searchsorted(line, start // span * span, side="right") - 1
+        chosen = shards[first : np.searchsorted(line, -(-stop // span) * span)]
+        return self.layout.spans_of(chosen)
+
+    @property
+    def _is_windowed(self) -> bool:
+        return self.window is not None and self.window < self.size
+
+    @property
+    def window_size(self) -> int:
+        """Evened out, so that the last window isn't a small one that mixes little."""
+        return evened(self.size, self.window) if self.window else self.size
+
+    def _records_on_line(self, epoch: int, places: Numbers) -> Numbers:
+        assert self.layout is not None
+        span, (shards, line) = self.window_size, _line(self.layout, self.seed, epoch)
+        slots = located(line, places)
+        within, counts = places - line[slots], line[slots + 1] - line[slots]
+        block = max(span // _BLOCKS_PER_WINDOW, 1)
+        moved = np.flatnonzero((counts > span) & (within < counts // block * block))
+        for slot, rows in _grouped(slots[moved]):
+            blocks, rest = np.divmod(within[moved[rows]], block)
+            key = f"blocks {self.seed} {epoch} {shards[slot]}"
+            within[moved[rows]] = (
+                permuted(blocks, int(line[slot + 1] - line[slot]) // block, key) * block + rest
+            )
+        return self.layout.records_at(self.layout.bounds[shards[slots]] + within)
+
+
+@functools.lru_cache(maxsize=64)
+def _line(layout: Layout, seed: int | str, epoch: int) -> tuple[Numbers, Numbers]:
+    """The shards in an epoch's order, and the place at which each starts."""
+    shards = permuted(np.arange(len(layout.sizes)), len(layout.sizes), f"shards {seed} {epoch}")
+    return shards, offsets_of(np.diff(layout.bounds)[shards])
+
+
+def evened(total: int, most: int) -> int:
+    """The size, up to `most`, that cuts `total` into as few parts with the last as full as can be."""
+    parts = max(-(-total // most), 1)
+    return -(-total // parts)
+
+
+def permuted(places: Numbers, size: int, key: str) -> Numbers:
+    images = places.copy()
+    kernels.permute(images, size, struct.unpack("<8Q", hashlib.blake2b(key.encode()).digest()))
+    return images
+
+
+def dealt(order: Ordering, first_places: Numbers, key: str) -> Numbers:
+    """The turns of groups that were formed by length: at random, or else as their first records come."""
+    if not order.shuffle or len(first_places) == 0:
+        return np.argsort(first_places)
+    return permuted(np.arange(len(first_places)), len(first_places), f"{key} {order.seed}")
+
+
+def _grouped(values: Numbers) -> Iterator[tuple[int, Numbers]]:
+    """Each value, with where it occurs."""
+    order = np.argsort(values, kind="stable")
+    distinct, firsts = np.unique(values[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False)

@@ -1,0 +1,1 @@
+"""What trainers and workers send to each other, and the shared memory that results travel in."""

@@ -1,0 +1,68 @@
+"""What is known of indexed files: each one's index and summary, and a dataset's catalog of them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from workers.columns.buffers import Memory, fresh
+from workers.columns.column import Numbers
+from workers.common.limits import Limits
+
+
+class Opening(NamedTuple):
+    """How to index a file. With no container, its bytes tell."""
+
+    container: str | None
+    limits: Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """What a container found in a file. Only it knows what `numbers` and `blob` mean."""
+
+    numbers: Numbers
+    shards: Numbers  # a row of records and bytes for each
+    blob: Memory = field(default_factory=lambda: fresh(0))
+    is_random: bool = True  # whether a record can be read without its neighbours
+    largest: int = 0  # record, in bytes
+    note: str = ""  # to warn the user of
+    companion: tuple[str, str] | None = None  # the name and digest of a file beside it that it depends on
+
+    @property
+    def count(self) -> int:
+        return int(self.shards[:, 0].sum())
+
+
+@dataclass(frozen=True)
+class FileSummary:
+    """All that a trainer knows of an indexed file. An empty file has no container.
+
+    `version`, unless it is 0, changes with the file and is the same from every node.
+    """
+
+    path: str
+    size: int
+    digest: bytes  # of sampled bytes
+    count: int
+    container: str
+    shards: bytes = b""  # as the index has them
+    compression: str = ""
+    is_held: bool = False  # see `Layout`
+    version: int = field(default=0, compare=False)
+    note: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:
+        return cls(path, size, digest, index.count, container, index.shards.tobytes(), note=index.note)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A dataset's files in order. Workers keep it under `key`, so it is sent once."""
+
+    files: tuple[FileSummary, ...]
+    container: str
+    count: int
+    fingerprint: str
+    key: str
+    limits: Limits
+    is_held: bool

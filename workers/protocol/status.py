@@ -1,0 +1,78 @@
+"""What a worker says of itself: where it is, and how it is getting on."""
+
+import resource
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple
+
+# In which a worker is occupied with a request, as `Effort` names them.
+PHASES = ("read", "decode", "pictures", "transform", "transport")
+
+
+@dataclass(slots=True)
+class Effort:
+    """Of one request, or many. docs/tuning.md says what each means."""
+
+    read_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    pictures_seconds: float = 0.0
+    transform_seconds: float = 0.0
+    transport_seconds: float = 0.0
+    queued_seconds: float = 0.0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    shard_hits: int = 0
+    shard_misses: int = 0
+
+    def add(self, other: "Effort") -> None:
+        for name in _NAMES:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def charge(self, phase: str, seconds: float) -> None:
+        setattr(self, f"{phase}_seconds", self.seconds(phase) + seconds)
+
+    def seconds(self, phase: str) -> float:
+        seconds: float = getattr(self, f"{phase}_seconds")
+        return seconds
+
+    @property
+    def busy_seconds(self) -> float:
+        return sum(map(self.seconds, PHASES))
+
+
+_NAMES = [each.name for each in fields(Effort)]
+
+
+def storage_reads() -> int:
+    """It grows whenever this process has to wait for a disk."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_inblock + usage.ru_majflt
+
+
+class Whereabouts(NamedTuple):
+    node_id: str
+    host: str
+    pid: int
+
+    def __str__(self) -> str:
+        return f"pid {self.pid} on {self.host}"
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A call that has been running for a while. `path` is the file that it is opening or scanning."""
+
+    method: str
+    path: str | None
+    stack: str
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """A worker's sign of life, which it gives even in the middle of a call."""
+
+    where: Whereabouts
+    calls_finished: int
+    calls_waiting: int
+    activity: Activity | None
+    effort: Effort = field(default_factory=Effort)

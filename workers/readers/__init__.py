@@ -1,0 +1,1 @@
+"""Turns record numbers into columns. A format picks the reader that suits its files."""

@@ -1,0 +1,94 @@
+"""Arrays in memory as records: a row of each."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.column import Column, Numbers, offsets_of
+from workers.common.errors import DataError, RowError
+from workers.native import kernels
+from workers.readers.base import ConformingReader
+from workers.schema.conform import Stored
+from workers.schema.field import Field, ItemType, Shape, with_padded_axes
+from workers.schema.infer import check_sources, infer_schema, spread
+from workers.schema.schema import Schema, Selection
+
+
+@dataclass(frozen=True)
+class Held:
+    """One array as plain bytes, which Ray shares without a copy whatever the type.
+
+    shape: of a row, with None for an axis that varies; `shapes` then has each row's.
+    offsets: where each string starts, or each row if they vary.
+    """
+
+    item_type: ItemType
+    values: Memory
+    shape: Shape
+    offsets: Numbers | None = None
+    shapes: Numbers | None = None
+
+    def take(self, rows: Numbers, allocate: Allocate) -> Stored:
+        shapes = (
+            np.tile(np.array(self.shape, np.int64), (len(rows), 1))
+            if self.shapes is None
+            else self.shapes[rows]
+        )
+        dims = Column(shapes.reshape(-1), np.arange(len(rows) + 1) * len(self.shape))
+        per_row = math.prod(size or 0 for size in self.shape)
+        if not isinstance(self.item_type, np.dtype):
+            values, sizes = self._copy(
+                (rows[:, None] * per_row + np.arange(per_row)).reshape(-1), 0, allocate
+            )
+            column = Column(values, np.arange(len(rows) + 1) * per_row, offsets_of(sizes))
+            return Stored(column, dims, is_text=self.item_type is str)
+        width = self.item_type.itemsize
+        values, sizes = self._copy(rows, per_row * width, allocate)
+        return Stored(Column(values.view(self.item_type), offsets_of(sizes // width)), dims)
+
+    def _copy(self, items: Numbers, size: int, allocate: Allocate) -> tuple[Memory, Numbers]:
+        if self.offsets is None:
+            starts, sizes = items * size, np.full(len(items), size)
+        else:
+            starts, sizes = self.offsets[items], self.offsets[items + 1] - self.offsets[items]
+        out = allocate(int(sizes.sum()))
+        kernels.gather([self.values], np.zeros_like(items), starts, sizes, out)
+        return out, sizes
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayTable(ConformingReader):
+    """A `Reader` of its own rows."""
+
+    count: int
+    arrays: dict[str, Held]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(held.values.nbytes for held in self.arrays.values())
+
+    def describe(self, selection: Selection) -> Schema:
+        fields = selection.fields or {name: Field(name) for name in self.arrays}
+        check_sources(fields, list(self.arrays), may_be_unseen=False)
+        rows = spread(self.count, self.nbytes)
+        sample = {name: held.take(rows, fresh) for name, held in self.arrays.items()}
+        return infer_schema(
+            "arrays", {n: self._shaped(f) for n, f in fields.items()}, sample, takes_all=False
+        )
+
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        sources = {spec.source for spec in schema.fields}
+        return {source: self.arrays[source].take(records, allocate) for source in sources}
+
+    def place(self, fault: RowError, record: int) -> DataError:
+        return DataError(fault.problem, record=record, field=fault.field)
+
+    def _shaped(self, field: Field) -> Field:
+        """The shape is known from all the rows, so no sample need tell it."""
+        held = self.arrays[str(field.source)]
+        is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(held.item_type, np.dtype)
+        if field.shape is not None or is_reinterpreted:
+            return field
+        return replace(field, shape=with_padded_axes(held.shape, field))

@@ -1,0 +1,133 @@
+"""A catalog's files by number: opening each with its index, and saying where a record is."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from cachetools import LRUCache
+
+from workers.columns.column import Numbers, located, offsets_of
+from workers.common.errors import DataError, FileError, RowError
+from workers.common.limits import Limits
+from workers.io.content import Content
+from workers.io.files import OpenFile, Stamp, current_stamp, open_file
+from workers.protocol.catalog import Catalog, FileSummary, Index
+
+# A record's byte offset and line, if it has them, given its number within its file.
+Locate: TypeAlias = Callable[[Index, int], tuple[int | None, int | None]]
+
+_MOST_INDEXES = 256
+
+
+class FindIndex(Protocol):
+    def __call__(self, expected: FileSummary, limits: Limits, file: OpenFile | None = None) -> Index:
+        """Raises if the file is no longer as summarised."""
+
+
+class CatalogFiles:
+    """For any number of threads."""
+
+    def __init__(self, catalog: Catalog, find_index: FindIndex) -> None:
+        self.catalog = catalog
+        self.starts = offsets_of(np.array([file.count for file in catalog.files], np.int64))
+        self._find_index = find_index
+        self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_MOST_INDEXES)
+        self._lock = threading.Lock()
+
+    def files_of(self, records: Numbers) -> Numbers:
+        return located(self.starts, records)
+
+    def file_of(self, record: int) -> int:
+        return int(np.searchsorted(self.starts, record, side="right")) - 1
+
+    def path_of(self, record: int) -> str:
+        return self.catalog.files[self.file_of(record)].path
+
+    @contextmanager
+    def opened(self, number: int) -> Iterator[tuple[Content, Index]]:
+        summary = self.catalog.files[number]
+        with open_file(summary.path) as file:
+            yield Content(file, summary.compression, self.catalog.limits), self.index(number, file)
+
+    def index(self, number: int, file: OpenFile | None = None) -> Index:
+        with self._lock:
+            kept = self._indexes.get(number)
+        if kept is None or (file and (kept[0] != file.stamp or not file.stamp.version)):
+            index = self._find_index(self.catalog.files[number], self.catalog.limits, file)
+            kept = (file.stamp if file else None, index)
+            with self._lock:
+                self._indexes[number] = kept
+        return kept[1]
+
+    def place(self, error: RowError, record: int, locate: Locate | None = None) -> DataError:
+        """The error as users see it, given the number of the record in its row."""
+        if isinstance(error, FileError):
+            return error.cause
+        number = self.file_of(record)
+        within = int(record - self.starts[number])
+        try:
+            offset, line = locate(self.index(number), within) if locate else (None, None)
+        except DataError as cause:
+            return cause
+        path = self.catalog.files[number].path
+        return DataError(error.problem, path=path, record=within, line=line, offset=offset, field=error.field)
+
+
+# Linux allows a process 65,530 mappings, and a file may take two.
+_MOST_MAPPED = 12_000
+
+# Reading a mapped file that has shrunk ends the process, so each read first looks for changes.
+# When it spans many files that would cost more than the read, and each is looked at less often.
+_ALWAYS_CHECKED = 256
+_CHECK_SECONDS = 2.0
+
+
+class MappedFiles:
+    """`attach` maps a file for the reader, and `detach` lets it go."""
+
+    def __init__(
+        self,
+        files: CatalogFiles,
+        attach: Callable[[int, Content, Index], None],
+        detach: Callable[[int], object],
+    ) -> None:
+        self._files = files
+        self._attach = attach
+        self._detach = detach
+        self._mapped: dict[int, Stamp] = {}  # oldest first
+        self._checked_at = np.full(len(files.catalog.files), -np.inf)
+
+    def prepare(self, numbers: Numbers) -> None:
+        """Have each row's file attached, and unchanged. Raises a FileError for one that can't be."""
+        is_needed = np.zeros(len(self._checked_at), bool)
+        is_needed[numbers] = True
+        due = np.flatnonzero(is_needed)
+        now = time.monotonic()
+        if len(due) > _ALWAYS_CHECKED:
+            due = due[self._checked_at[due] < now - _CHECK_SECONDS]
+        for number in due.tolist():
+            try:
+                self._map(number)
+            except DataError as error:
+                raise FileError(int((numbers == number).argmax()), error) from None
+        self._checked_at[due] = now
+        if (excess := len(self._mapped) - _MOST_MAPPED) > 0:
+            for number in [number for number in self._mapped if not is_needed[number]][:excess]:
+                self._unmap(number)
+
+    def _map(self, number: int) -> None:
+        if number in self._mapped:
+            if self._mapped[number] == current_stamp(self._files.catalog.files[number].path):
+                return
+            self._unmap(number)
+        with self._files.opened(number) as (content, index):
+            self._attach(number, content, index)
+        self._mapped[number] = content.file.stamp
+
+    def _unmap(self, number: int) -> None:
+        self._detach(number)
+        self._checked_at[number] = -np.inf
+        del self._mapped[number]

@@ -1,0 +1,110 @@
+"""Describes framed files from a sample of their records."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from workers.columns.buffers import fresh
+from workers.columns.column import Column, Numbers
+from workers.common.errors import DataError, RowError
+from workers.decoders import REFINERS, decoder_of
+from workers.decoders.plain import RAW
+from workers.decoders.tensor import is_tensor
+from workers.native import kernels
+from workers.protocol.catalog import Catalog
+from workers.readers.frames import Frames
+from workers.schema.field import Field, ItemType
+from workers.schema.infer import check_sources, infer_schema, with_step_lengths
+from workers.schema.schema import Schema, Selection
+
+Result = TypeVar("Result")
+
+
+def describe(
+    catalog: Catalog,
+    files: Frames,
+    records: Numbers,
+    selection: Selection,
+    guess_payloads: Callable[[list[bytes]], list[str]],
+) -> Schema:
+    sample = _Sample(files, records)
+    wanted = [str(field.source) for field in (selection.fields or {}).values()]
+    payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
+    if isinstance(payload, str) and payload in REFINERS:
+        payload = REFINERS[payload](sample.decode, list((selection.fields or {}).values()), catalog.limits)
+    decoder = decoder_of(payload)
+    found = decoder.discover(sample.decode, wanted)
+
+    fields = selection.fields
+    if fields is None:
+        fields = {name: Field(name) for name in found}
+    elif catalog.count or not decoder.has_free_names:
+        check_sources(fields, list(found), decoder.has_free_names)
+    types: dict[str, ItemType] = {}
+    for field in fields.values():
+        assert field.source is not None
+        stored_type = found.get(field.source)
+        types[field.source] = _assumed_type(field) if stored_type is None else stored_type
+
+    program = decoder.program(types, takes_all=False)
+    values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel), sample.folder_of))
+    if selection.fields is None and decoder.has_free_names and payload != "example":
+        fields = with_step_lengths(fields, values)
+    return infer_schema(payload, fields, values, takes_all=selection.fields is None)
+
+
+class _Sample:
+    """Drops the records that prove bad, which raise when they are read in earnest, unless all do."""
+
+    def __init__(self, files: Frames, records: Numbers) -> None:
+        self._files = files
+        self._records = records
+        self._first_error: DataError | None = None
+
+    def decode_all(self, kernel: kernels.Decoder) -> list[Column]:
+        return self._files.decode(kernel, self._records, [fresh(0)] * (len(kernel.widths) + 1))
+
+    def decode(self, kernel: kernels.Decoder) -> list[Column]:
+        return self.attempt(lambda: self.decode_all(kernel))
+
+    def folder_of(self, row: int) -> str:
+        return self._files.folder_of(self._records[row])
+
+    def attempt(self, read: Callable[[], Result]) -> Result:
+        while True:
+            try:
+                return read()
+            except RowError as fault:
+                error = self._files.place(fault, self._records[fault.row])
+                # An unreadable file may be a passing fault, and must not sway the schema.
+                if error.record is None:
+                    raise error from None
+                self._first_error = self._first_error or error
+                self._records = np.delete(self._records, fault.row)
+                if len(self._records) == 0:
+                    raise self._first_error from None
+
+
+def _detect_payload(
+    catalog: Catalog, sample: _Sample, guess: Callable[[list[bytes]], list[str]], wanted: list[str]
+) -> str:
+    payloads = sample.decode(RAW.kernel)[0].byte_strings()
+    if not payloads:
+        return "example"  # which has no fields of its own, and accepts any
+    candidates = guess([payload for payload in payloads if payload])
+    # A tensor may be in any container. Whoever asks for `data` wants the bytes all the same.
+    if "raw" in candidates and "data" not in wanted and 2 * sum(map(is_tensor, payloads)) > len(payloads):
+        return "tensor"
+    if len(candidates) > 1:
+        choices = " or ".join(f"format='{catalog.container}/{name}'" for name in candidates)
+        path = next(file.path for file in catalog.files if file.count)
+        raise DataError(f"the bytes don't tell what the records hold. Choose {choices}.", path=path)
+    return candidates[0]
+
+
+def _assumed_type(field: Field) -> ItemType:
+    """For a feature that the sample doesn't show: the kind of list that suits the field's dtype."""
+    if not isinstance(field.dtype, np.dtype):
+        return bytes
+    return np.dtype("float32" if field.dtype.kind == "f" else "int64")

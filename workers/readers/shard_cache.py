@@ -1,0 +1,239 @@
+"""Shards that must be fetched or decompressed, loaded once and held while anyone has a claim on them."""
+
+import functools
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from workers.columns.column import Numbers
+from workers.common import threads
+from workers.common.errors import DataError, FileError, UnreadableError
+from workers.common.machine import Trimmer, memory_limit
+from workers.io.content import Content
+from workers.io.files import Stamp, current_stamp
+from workers.io.stores.base import Url
+from workers.orders.layout import Layout, distinct
+from workers.protocol.catalog import Index
+from workers.readers.files import CatalogFiles
+from workers.schema.infer import SAMPLE_RECORDS, golden_places, spread
+
+_LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
+_SMALL_BYTES = 1 << 20
+_SPARE_SHARDS = 8
+
+# Every trainer may take a sample, so it has to be a small share of the data.
+_SAMPLED_SHARDS = 32
+_SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 1 / 64, 512 << 10, 32 << 20
+
+
+class Loaded(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Value = TypeVar("Value", bound=Loaded)
+
+
+@dataclass(eq=False)
+class Slot:
+    """One shard, loaded by whichever thread comes to it first."""
+
+    load: Callable[[], Any]
+    stamp: Stamp | None
+    outcome: "Future[Any]" = field(default_factory=Future)
+    _turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def begin(self) -> None:
+        if self._turn.acquire(blocking=False):
+            threads.settle(self.outcome, self.load)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome.done() and self.outcome.exception() is not None
+
+    @property
+    def nbytes(self) -> int:
+        return self.outcome.result().nbytes if self.outcome.done() and not self.has_failed else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """Keeps shards in memory for as long as it is referenced."""
+
+    needed: list[Slot]
+    near: list[Slot]
+    _load_ahead: Callable[[list[Slot]], None]
+
+    def fulfil(self) -> None:
+        """Wait for the shards that are needed now, and start on the others. Reading raises any failure."""
+        _finish(self.needed)
+        self._load_ahead(self.near)
+
+
+class HeldShards(Generic[Value]):
+    """For any number of threads. `load` is given a file, records within it, and what is wanted of them."""
+
+    def __init__(self, files: CatalogFiles, load: Callable[[Content, Index, range, Any], Value]) -> None:
+        self.layout = Layout.of_files(files.catalog.files)
+        self._files = files
+        self._load = load
+        self._trimmer = Trimmer()
+        self._start_afresh()
+
+    def claim(self, records: Numbers, near: Numbers, wanted: Hashable) -> Claim:
+        needed = [self._slot(shard, wanted, renews=True) for shard in self._distinct(records)]
+        return Claim(
+            needed,
+            [self._slot(shard, wanted) for shard in self.layout.overlapping(near).tolist()],
+            self._load_ahead,
+        )
+
+    def get(self, records: Numbers, wanted: Hashable) -> dict[int, Value]:
+        """The records' shards by number. Raises a FileError for the first row whose shard can't be had."""
+        slots = {shard: self._slot(shard, wanted) for shard in self._distinct(records)}
+        _finish(list(slots.values()))
+        if failed := [shard for shard, slot in slots.items() if slot.has_failed]:
+            shards = self.layout.shards_of(records)
+            row = int(np.isin(shards, failed).argmax())
+            error = slots[shards[row]].outcome.exception()
+            assert error is not None
+            raise FileError(row, error) if isinstance(error, DataError) else error
+        return {shard: slot.outcome.result() for shard, slot in slots.items()}
+
+    def sample(self, wanted: Hashable) -> tuple[Numbers, dict[int, Value]]:
+        """Some records for the schema, and as much of their shards as holds them.
+
+        Damaged shards are left out, and raise when they are read in earnest, unless all are.
+        """
+        layout, total = self.layout, sum(file.size for file in self._files.catalog.files)
+        budget = min(max(_SAMPLE_SHARE * total, _LEAST_SAMPLE_BYTES), _MOST_SAMPLE_BYTES)
+        found: dict[int, Value] = {}
+        damage: dict[int, DataError] = {}
+
+        def cost_of_taking(shard: int, count: int | None = None) -> int:
+            try:
+                found[shard], cost = self._read(shard, wanted, count)
+            except UnreadableError:  # which may pass, and must not sway the schema
+                raise
+            except DataError as error:
+                damage[shard], cost = error, 0
+            return cost
+
+        if total <= budget and layout.nbytes <= _MOST_SAMPLE_BYTES:
+            records = spread(layout.count, layout.nbytes)
+            threads.side_by_side(cost_of_taking, self._distinct(records), _LOADS_AT_ONCE)
+        else:
+            shards, taken, spent = golden_places(len(layout.sizes), _SAMPLED_SHARDS), [], 0
+            for shard in shards:
+                first, stop = layout.bounds[shard : shard + 2].tolist()
+                affordable = int(budget / len(shards) * (stop - first) / max(layout.sizes[shard], 1))
+                count = min(stop - first, max(affordable, 1), SAMPLE_RECORDS // len(shards))
+                count *= (
+                    spent < budget or len(found) < 2
+                )  # with no records, a shard may still show its columns
+                spent += cost_of_taking(shard, count)
+                taken.append(np.arange(first, first + count))
+            records = np.sort(np.concatenate(taken))
+        if damage and not found:
+            raise damage[min(damage)]
+        return records[np.isin(layout.shards_of(records), list(found))], found
+
+    def _distinct(self, records: Numbers) -> list[int]:
+        shards: list[int] = distinct(self.layout.shards_of(records)).tolist()
+        return shards
+
+    def _start_afresh(self) -> None:
+        self._slots: weakref.WeakValueDictionary[Hashable, Slot] = weakref.WeakValueDictionary()
+        self._ahead: deque[weakref.ref[Slot]] = deque()
+        self._queued: weakref.WeakSet[Slot] = weakref.WeakSet()
+        self._loaders = 0
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+
+    def _slot(self, shard: int, wanted: Hashable, renews: bool = False) -> Slot:
+        """`renews` one that has failed, or whose file on a disk has been written since."""
+        if self._pid != os.getpid():  # the threads that were loading didn't survive the fork
+            self._start_afresh()
+        with self._lock:
+            slot = self._slots.get((shard, wanted))
+            if slot is None or (renews and (slot.has_failed or slot.stamp != self._stamp(shard))):
+                slot = Slot(functools.partial(self._read_to_hold, shard, wanted), self._stamp(shard))
+                self._slots[shard, wanted] = slot
+            return slot
+
+    def _stamp(self, shard: int) -> Stamp | None:
+        path = self._files.path_of(self.layout.bounds[shard])
+        return None if isinstance(path, Url) else current_stamp(path)
+
+    def _read_to_hold(self, shard: int, wanted: Hashable) -> Value:
+        if (held := self._held_bytes()) > memory_limit() // 2:
+            raise DataError(
+                f"A worker on host {os.uname().nodename} holds {held:,} bytes of shards for the shuffle, "
+                "over half the memory there, and needs more. Lower shuffle_window, or spread the workers "
+                "over more machines."
+            )
+        value = self._read(shard, wanted)[0]
+        if value.nbytes > _SMALL_BYTES:
+            self._trimmer.trim(self._held_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
+        return value
+
+    def _held_bytes(self) -> int:
+        with self._lock:
+            return sum(slot.nbytes for slot in self._slots.values())
+
+    def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
+        """With how many of the file's bytes that took."""
+        first, stop = self.layout.bounds[shard : shard + 2].tolist()
+        number = self._files.file_of(first)
+        start = int(self._files.starts[number])
+        with self._files.opened(number) as (content, index):
+            try:
+                value = self._load(content, index, range(first - start, stop - start)[:most], wanted)
+            except MemoryError:
+                problem = (
+                    "has a shard that is too large for this machine's memory. Write smaller files or groups."
+                )
+                raise DataError(problem, path=content.path) from None
+            return value, content.file.bytes_read
+
+    def _load_ahead(self, slots: list[Slot]) -> None:
+        with self._lock:
+            new = [slot for slot in slots if slot not in self._queued and not slot.outcome.done()]
+            self._queued.update(new)
+            self._ahead.extend(map(weakref.ref, new))
+            more = min(_LOADS_AHEAD - self._loaders, len(self._ahead))
+            self._loaders += more
+        for _ in range(more):
+            threads.start(self._serve_ahead)
+
+    def _serve_ahead(self) -> None:
+        while True:
+            with self._lock:
+                if not self._ahead or threads.EXITING.is_set():
+                    self._loaders -= 1
+                    return
+                slot = self._ahead.popleft()()
+            if slot:
+                slot.begin()
+
+
+def _finish(slots: list[Slot]) -> None:
+    """Load them in order, up to the first that fails, past which no read can go."""
+    sound = itertools.takewhile(lambda slot: not slot.has_failed, slots)
+    due = [slot for slot in sound if not slot.outcome.done()]
+
+    def load(slot: Slot) -> None:
+        slot.begin()
+        threads.result_of(slot.outcome)
+
+    with suppress(Exception):  # it stays in its slot
+        threads.side_by_side(load, due, _LOADS_AT_ONCE)

@@ -1,0 +1,195 @@
+"""Containers that store columns, and say themselves what those hold."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.columns.buffers import Allocate, fresh
+from workers.columns.column import Numbers, located
+from workers.common.errors import ConfigError, DataError, RowError
+from workers.io.content import Content
+from workers.protocol.catalog import Index
+from workers.readers.base import ConformingReader, Reader
+from workers.readers.files import CatalogFiles, MappedFiles
+from workers.readers.shard_cache import Claim, HeldShards
+from workers.schema.conform import Stored
+from workers.schema.field import Field, ItemType
+from workers.schema.infer import check_sources, infer_schema, spread, with_step_lengths
+from workers.schema.row_major import RowMajor, row_major, take_together
+from workers.schema.schema import Schema, Selection
+from workers.schema.take import ABSENT, Part, common_type, take
+
+
+class Block(NamedTuple):
+    """Adjacent rows of one file, from its row `first`.
+
+    `parts` has those of the wanted columns that it has.
+    """
+
+    first: int
+    parts: dict[str, Part]
+    moved: RowMajor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        places, size = (self.moved.places, self.moved.data.nbytes) if self.moved else ({}, 0)
+        return size + sum(part.nbytes for name, part in self.parts.items() if name not in places)
+
+
+class Rows(NamedTuple):
+    """`names` are all that the file could give, and `defaults` what it gives unless others are named."""
+
+    blocks: list[Block]
+    names: Collection[str]
+    defaults: Collection[str]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.nbytes for block in self.blocks)
+
+
+@dataclass(frozen=True)
+class TableContainer:
+    """`load` gives at least one block, which covers the rows asked for. No names stands for the defaults."""
+
+    name: str
+    recognises: Callable[[Content], bool]
+    index: Callable[[Content], Index]
+    load: Callable[[Content, Index, range, frozenset[str]], Rows]
+
+    def load_to_hold(self, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+        rows = self.load(content, index, records, wanted)
+        return rows._replace(blocks=[Block(block.first, *row_major(block.parts)) for block in rows.blocks])
+
+    def reader(self, files: CatalogFiles) -> Reader:
+        return TableReader(self, files)
+
+
+class TableReader(ConformingReader):
+    def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
+        self._container = container
+        self._files = files
+        self._shards = HeldShards(files, container.load_to_hold) if files.catalog.is_held else None
+        whole_files: dict[int, Rows] = {}
+
+        def attach(number: int, content: Content, index: Index) -> None:
+            whole_files[number] = container.load(content, index, range(index.count), frozenset())
+
+        self._whole_files, self._mapped = whole_files, MappedFiles(files, attach, whole_files.pop)
+
+    def describe(self, selection: Selection) -> Schema:
+        if selection.payload is not None:
+            raise ConfigError(f"{self._container.name} files say what they hold. Leave out message=.")
+        records, loaded = self._sample(
+            frozenset(str(each.source) for each in (selection.fields or {}).values())
+        )
+        fields = selection.fields or {name: Field(name) for _, rows in loaded for name in rows.defaults}
+        check_sources(
+            fields, list({name: 0 for _, rows in loaded for name in rows.names}), may_be_unseen=True
+        )
+        blocks = [block for _, rows in loaded for block in rows.blocks]
+        wanted = {name: Field(name) for block in blocks for name in block.parts} | {
+            str(field.source): field for field in fields.values()
+        }
+        types = {
+            name: common_type([block.parts.get(name, ABSENT) for block in blocks], field)
+            for name, field in wanted.items()
+        }
+        try:
+            sample = _taken(loaded, records, types, types.keys(), fresh)
+        except RowError as fault:
+            raise self.place(fault, records[fault.row]) from None
+        if selection.fields is None:
+            fields = with_step_lengths(fields, sample)
+        return infer_schema(self._container.name, fields, sample, takes_all=selection.fields is None)
+
+    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
+        return self._shards.claim(records, near, _sources(schema)) if self._shards else None
+
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        loaded = self._loaded(records, _sources(schema))
+        if schema.takes_all:
+            self._refuse_other_columns(loaded, records, _sources(schema))
+        types = {spec.source: spec.stored for spec in schema.fields}
+        return _taken(
+            loaded, records, types, {s.source for s in schema.fields if s.uses_stored_shape}, allocate
+        )
+
+    def place(self, fault: RowError, record: int) -> DataError:
+        return self._files.place(fault, record)
+
+    def _sample(self, wanted: frozenset[str]) -> tuple[Numbers, list[tuple[int, Rows]]]:
+        catalog = self._files.catalog
+        if self._shards:
+            records, shards = self._shards.sample(wanted)
+            return records, self._by_file(shards, self._shards.layout.bounds)
+        records = spread(catalog.count, sum(file.size for file in catalog.files))
+        if len(records):
+            try:
+                return records, self._loaded(records, wanted)
+            except RowError as fault:
+                raise self.place(fault, records[fault.row]) from None
+        loaded = []
+        for number in [number for number, file in enumerate(catalog.files) if file.container][:1]:
+            with self._files.opened(number) as (content, index):
+                loaded.append((0, self._container.load(content, index, range(0), wanted)))
+        return records, loaded
+
+    def _loaded(self, records: Numbers, wanted: frozenset[str]) -> list[tuple[int, Rows]]:
+        """Rows that cover the records, in order, each with the record number at which its file starts."""
+        if self._shards:
+            return self._by_file(self._shards.get(records, wanted), self._shards.layout.bounds)
+        numbers = self._files.files_of(records)
+        self._mapped.prepare(numbers)
+        return [(int(self._files.starts[n]), self._whole_files[n]) for n in np.unique(numbers).tolist()]
+
+    def _by_file(self, shards: dict[int, Rows], bounds: Numbers) -> list[tuple[int, Rows]]:
+        numbers = sorted(shards)
+        starts = self._files.starts[self._files.files_of(bounds[numbers])].tolist()
+        return [(start, shards[number]) for start, number in zip(starts, numbers, strict=True)]
+
+    def _refuse_other_columns(
+        self, loaded: list[tuple[int, Rows]], records: Numbers, known: frozenset[str]
+    ) -> None:
+        for start, rows in loaded:
+            if not known.issuperset(rows.defaults):
+                raise RowError(
+                    int((self._files.files_of(records) == self._files.file_of(start)).argmax()),
+                    "is a column that the files sampled for the schema lack. List what to read in fields=, "
+                    "and give this one, if you want it, a Field with a dtype and a default.",
+                    next(name for name in rows.defaults if name not in known),
+                )
+
+
+def _sources(schema: Schema) -> frozenset[str]:
+    return frozenset(spec.source for spec in schema.fields)
+
+
+def _taken(
+    loaded: list[tuple[int, Rows]],
+    records: Numbers,
+    types: dict[str, ItemType],
+    shaped: Collection[str],
+    allocate: Allocate,
+) -> dict[str, Stored]:
+    blocks = [block for _, rows in loaded for block in rows.blocks]
+    firsts = np.array([start + block.first for start, rows in loaded for block in rows.blocks], np.int64)
+    sources = located(firsts, records)
+    rows = records - firsts[sources]
+    unshaped = {name: item_type for name, item_type in types.items() if name not in shaped}
+    together = take_together([block.moved for block in blocks], sources, rows, unshaped, allocate)
+    return {
+        name: together.get(name)
+        or take(
+            name,
+            [block.parts.get(name, ABSENT) for block in blocks],
+            sources,
+            rows,
+            item_type,
+            allocate,
+            name in shaped,
+        )
+        for name, item_type in types.items()
+    }

@@ -1,0 +1,1 @@
+"""The worker that runs requests, and the Ray actor around it."""

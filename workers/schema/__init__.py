@@ -1,0 +1,1 @@
+"""Fields and schemas: inferring them from a sample, and making stored values fit them."""

@@ -1,0 +1,269 @@
+"""Settles each field's type and shape from what the user said and a sample of the records."""
+
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workers.columns.column import Array, Column, Numbers, offsets_of, value_offsets
+from workers.common.errors import ConfigError, closest, suggest
+from workers.schema.casts import cast_into
+from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
+from workers.schema.field import MAX_RANK, Field, ItemType, Shape, length_options, type_name, with_padded_axes
+from workers.schema.padding import axis_rules
+from workers.schema.schema import FieldSpec, Payload, Schema
+
+SAMPLE_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
+
+
+def spread(count: int, total_bytes: int) -> Numbers:
+    """The records to sample, in order."""
+    size = max(_FEWEST_RECORDS, min(SAMPLE_RECORDS, _SAMPLE_BYTES * count // max(total_bytes, 1)))
+    return np.sort(np.array(golden_places(count, size), np.int64))
+
+
+def golden_places(count: int, size: int) -> list[int]:
+    """Up to `size` of `count`: the last, the first, and others at steps of the golden ratio, which fit no
+    period.
+    """
+    fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
+    places = [
+        count - 1,
+        *(fractions * count).astype(np.int64).tolist(),
+        *range(count if count <= size else 0),
+    ]
+    return list(dict.fromkeys(places)) if count else []
+
+
+def with_step_lengths(fields: Mapping[str, Field], sample: Mapping[str, Stored]) -> dict[str, Field]:
+    """The default fields: the lengths of lists within lists are among them where those have to be joined."""
+    kept = {}
+    for name, field in fields.items():
+        if not (name.endswith(STEP_LENGTHS) and name.removesuffix(STEP_LENGTHS) in fields):
+            kept[name] = field
+        if _is_jagged(sample[name]) and name + STEP_LENGTHS in sample:
+            kept[name + STEP_LENGTHS] = Field(name + STEP_LENGTHS, shape=(None,))
+    return kept
+
+
+def _is_jagged(stored: Stored) -> bool:
+    if stored.steps is not None:
+        return len(np.unique(stored.steps.values)) > 1
+    return stored.dims is not None and bool((stored.dims.values == JAGGED).any())
+
+
+def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: bool) -> None:
+    """Refuse names that no sampled record has, unless they are plainly meant to be rare."""
+    unused = set(found) - {field.source for field in fields.values()}
+    for field in fields.values():
+        assert field.source is not None
+        if field.source in found:
+            continue
+        tolerates_absence = field.default is not None or None in (field.shape or ())
+        is_declared = may_be_unseen and field.dtype is not None and tolerates_absence
+        if is_declared and not any(_is_misspelling(field.source, name) for name in unused):
+            continue
+        message = f"The records have no field {field.source!r}. {suggest(field.source, found)}"
+        if may_be_unseen:
+            message += (
+                " Only a sample was read: a rarer feature needs a Field with a dtype, and a default or "
+                "shape=(None,). If its name is much like another's, list that one too."
+            )
+        raise ConfigError(message)
+
+
+def _is_misspelling(name: str, other: str) -> bool:
+    """Names in one group, as under image/, are alike only if the rest of them is."""
+    while "/" in name and "/" in other and name.partition("/")[0] == other.partition("/")[0]:
+        name, other = name.partition("/")[2], other.partition("/")[2]
+    return closest(name, [other], cutoff=0.8) is not None
+
+
+def infer_schema(
+    payload: Payload, fields: Mapping[str, Field], sample: Mapping[str, Stored], takes_all: bool
+) -> Schema:
+    specs, row_bytes = [], 0.0
+    for name, field in fields.items():
+        assert field.source is not None
+        stored = sample[field.source]
+        try:
+            spec = _infer_field(name, field, stored)
+        except ConfigError as error:
+            raise ConfigError(f"Field {name!r}: {error}") from None
+        specs.append(spec)
+        row_bytes += _row_bytes(spec, stored.column)
+    return Schema(payload, tuple(specs), takes_all, row_bytes, secrets.token_hex(8))
+
+
+def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
+    assert field.source is not None
+    column = stored.column
+    stored_type: ItemType = column.values.dtype if column.string_offsets is None else bytes
+    dtype = (str if stored.is_text else stored_type) if field.dtype is None else field.dtype
+    if isinstance(stored_type, np.dtype) and not isinstance(dtype, np.dtype):
+        raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")
+
+    if stored.is_text and isinstance(dtype, np.dtype) and dtype != np.uint8:
+        raise ConfigError(
+            f"it holds text, not {dtype}. Leave out dtype, or give 'uint8' for its UTF-8 bytes."
+        )
+
+    # Shapes count strings, and say nothing of the numbers that their bytes are read as.
+    if stored_type is bytes and isinstance(dtype, np.dtype):
+        stored = replace(stored, dims=None)
+    stated = _common_stated_shape(stored)
+    shape = field.shape
+    step_size = None
+    if stored.steps is not None:
+        is_counted = (stored_type is bytes) != isinstance(dtype, np.dtype)
+        shape, step_size = _shape_of_steps(shape, stored.steps) if is_counted else (shape or (None,), None)
+    elif shape is None and _is_jagged(stored):
+        shape = (None,)
+    elif shape is None:
+        shape = stated if stated is not None else _common_count(column, dtype)
+    if field.shape is None:
+        shape = with_padded_axes(shape, field)
+    has_stated_shape = stored.dims is not None and (
+        len(stored.dims) == 0 or len(stated or ()) == len(shape) > 0
+    )
+    spec = FieldSpec(
+        name,
+        replace(field, dtype=dtype, shape=shape),
+        field.source,
+        stored_type,
+        dtype,
+        shape,
+        empty_if_absent=None in (field.shape or ()),
+        uses_stored_shape=has_stated_shape and shape != (None,),  # which takes any shape, flattened
+        step_size=step_size,
+    )
+    _check_shape(spec)
+    _check_padding(spec)
+    return spec if field.default is None else replace(spec, default=_default_row(field.default, spec))
+
+
+def _shape_of_steps(given: Shape | None, steps: Column) -> tuple[Shape, int | None]:
+    """A feature list's shape, and the items in each step unless they are joined whatever their sizes."""
+    if given is not None:
+        return given, math.prod(size or 0 for size in given[1:]) if len(given) > 1 else None
+    sizes = np.unique(steps.values).tolist()
+    if len(sizes) != 1 or sizes == [0]:
+        return (None,), None
+    return (None,) if sizes == [1] else (None, sizes[0]), sizes[0]
+
+
+def _common_count(column: Column, dtype: ItemType) -> Shape:
+    counts = column.counts
+    if column.string_offsets is not None and isinstance(dtype, np.dtype):
+        counts = np.diff(value_offsets(column)) // dtype.itemsize
+    seen = np.unique(counts if column.valid is None else counts[column.valid]).tolist()
+    if seen in ([], [1]):
+        return ()
+    return (seen[0],) if len(seen) == 1 and seen[0] else (None,)
+
+
+def _common_stated_shape(stored: Stored) -> Shape | None:
+    dims, valid = stored.dims, stored.column.valid
+    if dims is None or len(dims) == 0:
+        return None
+    rank = int(
+        np.bincount(dims.counts[valid]).argmax()
+        if valid is not None and valid.any()
+        else np.bincount(dims.counts).argmax()
+    )
+    if not 0 < rank <= MAX_RANK:
+        return None
+    shapes = dims.values[dims.offsets[:-1][dims.counts == rank, None] + np.arange(rank)]
+    shape = common_shape(shapes)
+    # Lists that the sample has only empty are hardly so by design.
+    return tuple(size or None for size in shape) if stored.has_lists else shape
+
+
+def common_shape(shapes: Numbers) -> Shape:
+    """From a shape in each row, with None for an axis on which they differ."""
+    axes = (set(sizes.tolist()) - {UNKNOWN} for sizes in shapes.T)
+    return tuple(sizes.pop() if len(sizes) == 1 and JAGGED not in sizes else None for sizes in axes)
+
+
+def _check_shape(spec: FieldSpec) -> None:
+    if spec.is_string and len(spec.shape) > 1 and not (spec.uses_stored_shape or spec.step_size):
+        raise ConfigError(
+            f"it holds bytes, so shape {spec.shape} needs a dtype to read them as, such as dtype='uint8'."
+        )
+    if spec.varies and not spec.uses_stored_shape and (spec.shape.count(None) > 1 or 0 in spec.shape):
+        raise ConfigError(
+            f"the records hold flat lists, whose length can't settle shape {spec.shape}. "
+            "Give all the axes but one a size above 0."
+        )
+
+
+def _check_padding(spec: FieldSpec) -> None:
+    field = spec.field
+    given = [*["pad"] * (field.pad is not None), *length_options(field)]
+    if not isinstance(spec.dtype, np.dtype):
+        if given:
+            raise ConfigError(
+                f"bytes and text come as lists, unpadded. Leave out {given[0]}, or give a dtype."
+            )
+        return
+    axis_rules(spec.shape, length_options(field))
+    if field.pad is not None:
+        _exactly(field.pad, spec.dtype, "pad")
+
+
+def _default_row(default: Any, spec: FieldSpec) -> Column:
+    if isinstance(spec.dtype, np.dtype):
+        items = _exactly(default, spec.dtype, "default")
+    else:
+        items = np.array(default, dtype=object)
+        if not all(isinstance(item, bytes | str) for item in items.flat):
+            raise ConfigError(f"its default is {default!r}, but it holds {type_name(spec.dtype)}. Give that.")
+    if items.size == 0 and spec.varies:
+        items = items.reshape([size or 0 for size in spec.shape])
+    given = (1,) * (len(spec.shape) - items.ndim) + items.shape
+    shape = [other if size is None else size for size, other in zip(spec.shape, given, strict=False)]
+    try:
+        flat = np.broadcast_to(items, shape).flatten()
+    except (ValueError, MemoryError):
+        raise ConfigError(
+            f"its default has shape {items.shape}, but its values have {spec.shape}. Give one value, or "
+            "values of that shape."
+        ) from None
+
+    row = Column(
+        flat,
+        np.array([0, flat.size], np.int64),
+        shapes=np.array([shape], np.int64) if spec.varies else None,
+        valid=np.zeros(1, bool),
+    )
+    if not spec.is_string:
+        return row
+    strings = [item.encode() if isinstance(item, str) else item for item in flat]
+    return replace(
+        row,
+        values=np.frombuffer(b"".join(strings), np.uint8),
+        string_offsets=offsets_of(np.array([len(string) for string in strings], np.int64)),
+    )
+
+
+def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        given = np.asarray(None)
+    out = np.empty(given.shape, dtype.newbyteorder("="))
+    if given.dtype.kind not in "biufc" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
+        raise ConfigError(
+            f"its {role} is {value!r}, which {dtype} can't hold. Change the {role} or the dtype."
+        )
+    return out
+
+
+def _row_bytes(spec: FieldSpec, column: Column) -> float:
+    size = float(column.nbytes)
+    if isinstance(spec.dtype, np.dtype) and column.string_offsets is None:
+        size += len(column.values) * (spec.dtype.itemsize - column.values.itemsize)
+    return size / max(len(column), 1) + (spec.default.values.nbytes if spec.default else 0)

@@ -1,0 +1,76 @@
+"""Keeps a table's narrow columns row by row, so that a shuffled row costs few cache misses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.column import Column, Numbers, even_offsets
+from workers.native import kernels
+from workers.schema.conform import Stored
+from workers.schema.field import ItemType
+from workers.schema.take import Lane, Part
+
+_FEWEST_COLUMNS, _WIDEST_COLUMN = 4, 64
+
+
+class Place(NamedTuple):
+    offset: int
+    width: int
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class RowMajor:
+    data: Memory
+    stride: int
+    places: dict[str, Place]
+
+
+def row_major(parts: dict[str, Part]) -> tuple[dict[str, Part], RowMajor | None]:
+    """The parts, of which those that were moved now look into their new home."""
+    names = sorted(
+        name for name, part in parts.items() if part.is_dense and part.values.width <= _WIDEST_COLUMN
+    )
+    lanes = [parts[name].values for name in names]
+    if len(names) < _FEWEST_COLUMNS or not len(lanes[0].data):
+        return parts, None
+    count, stride = len(lanes[0].data) // lanes[0].width, sum(lane.width for lane in lanes)
+    kernels.interleave([lane.data for lane in lanes], count, data := fresh(count * stride))
+    parts, places, offset = dict(parts), {}, 0
+    for name, lane in zip(names, lanes, strict=True):
+        places[name] = Place(offset, lane.width, np.dtype(parts[name].item_type))
+        parts[name] = replace(parts[name], values=Lane(data[offset:], lane.width, stride))
+        offset += lane.width
+    return parts, RowMajor(data, stride, places)
+
+
+def take_together(
+    tables: Sequence[RowMajor | None],
+    sources: Numbers,
+    rows: Numbers,
+    types: Mapping[str, ItemType],
+    allocate: Allocate,
+) -> dict[str, Stored]:
+    """Those of the columns that every table has in the same place, and in the type that is wanted."""
+    first = tables[0] if tables else None
+    if first is None or any(each is None or each.places != first.places for each in tables):
+        return {}
+    places = {
+        name: place
+        for name, place in first.places.items()
+        if isinstance(wanted := types.get(name), np.dtype) and wanted == place.dtype
+    }
+    outs = [allocate(len(rows) * place.width) for place in places.values()]
+    offsets, widths = [place.offset for place in places.values()], [place.width for place in places.values()]
+    kernels.take_rows(
+        [each.data for each in tables if each], first.stride, sources, rows, offsets, widths, outs
+    )
+    return {
+        name: Stored(
+            Column(out.view(dtype), even_offsets(len(rows), width // dtype.itemsize)), has_lists=True
+        )
+        for (name, (_, width, dtype)), out in zip(places.items(), outs, strict=True)
+    }

@@ -1,0 +1,126 @@
+"""What a dataset's records hold: the fields asked for, and the schema that is inferred from them."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workers.columns.column import Column
+from workers.common.limits import Limits
+from workers.schema.field import Field, ItemType, Shape, length_options
+from workers.schema.padding import AxisRule, axis_rules
+
+# After a picture's name, it is that of the column with each row's crop, scale and flip.
+GEOMETRY = "\0geometry"
+
+
+@dataclass(frozen=True)
+class MessageType:
+    """A user's protobuf message: its full name, and a serialised descriptor set that defines it."""
+
+    name: str
+    descriptors: bytes
+
+
+@dataclass(frozen=True)
+class SequenceNames:
+    """Which names a sample of SequenceExamples has as feature lists, and which as context."""
+
+    lists: tuple[str, ...]
+    context: frozenset[str]
+    format_name = "example"
+
+
+@dataclass(frozen=True)
+class JsonTypes:
+    """The types of the keys to read, as json_types.py has them, and all the dotted names in the sample."""
+
+    members: dict[str, Any]
+    seen: tuple[str, ...]
+    limits: Limits
+    format_name = "json"
+
+
+@dataclass(frozen=True)
+class Members:
+    """The fields in a WebDataset's sample, those to decode and to what, and those to read keys from."""
+
+    seen: tuple[str, ...]
+    decoded: dict[str, ItemType]
+    objects: dict[str, JsonTypes]
+    limits: Limits
+    format_name = "members"
+
+
+# A built-in decoder's name, or what a decoder is made from.
+Payload: TypeAlias = str | MessageType | SequenceNames | JsonTypes | Members
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked to read: None for `payload` is to detect it, and for `fields` is all."""
+
+    payload: Payload | None
+    fields: dict[str, Field] | None
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """A field with nothing left to infer. `field` is the same as users see it."""
+
+    name: str
+    field: Field
+    source: str
+    stored: ItemType
+    dtype: ItemType
+    shape: Shape
+    default: Column | None = None  # one row
+    empty_if_absent: bool = False
+    uses_stored_shape: bool = False
+    step_size: int | None = None  # the items that each step of a feature list must have
+
+    @property
+    def varies(self) -> bool:
+        return None in self.shape
+
+    @functools.cached_property
+    def axis_rules(self) -> tuple[AxisRule, ...]:
+        return axis_rules(self.shape, length_options(self.field))
+
+    @property
+    def padded_shape(self) -> Shape:
+        fixed = {rule.axis: rule.sizes[0] for rule in self.axis_rules if len(rule.sizes) == 1}
+        return tuple(fixed.get(axis, size) for axis, size in enumerate(self.shape))
+
+    @property
+    def is_string(self) -> bool:
+        return self.dtype is bytes or self.dtype is str
+
+    @property
+    def delivered_type(self) -> ItemType:
+        """`dtype` may give the byte order to read, but batches are in this machine's."""
+        return self.dtype.newbyteorder("=") if isinstance(self.dtype, np.dtype) else self.dtype
+
+    @property
+    def is_cast(self) -> bool:
+        return self.stored is not bytes and self.stored != self.dtype
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How to decode a dataset's records. Workers keep what they derive from it under `key`."""
+
+    payload: Payload
+    fields: tuple[FieldSpec, ...]
+    takes_all: bool  # so a value with no field is a loss, and an error
+    row_bytes: float  # decoded, on average over the sample
+    key: str
+    recipe: Any = None  # unless the records are read as they are stored
+    pictures: tuple[str, ...] = ()  # the fields that come with their geometry
+
+    @property
+    def columns(self) -> list[FieldSpec]:
+        """All that a piece has."""
+        floats, names = np.dtype("float32"), (name + GEOMETRY for name in self.pictures)
+        return [*self.fields, *(FieldSpec(name, Field(), name, floats, floats, (8,)) for name in names)]
