@@ -29,7 +29,7 @@ class Batch(MutableMapping[str, Any]):
     lengths: for each field with an axis that varies, the sizes before padding: (rows,), or
         (rows, axes) if several vary.
     valid: for each field with a default, (rows,) bool: false where the default stands in.
-    crop, scale, flip: for each `Image`, the part of the stored picture that a row shows, as (rows, 4) of top,
+    crop, scale, flip: for each `Image`, the part of the stored image that a row shows, as (rows, 4) of top,
         left, height and width; and as (rows, 2) of y and x, by how much that was scaled and whether it was
         then flipped.
     epoch, step: both from 0; `step` counts within the epoch.

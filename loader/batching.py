@@ -98,7 +98,7 @@ class Packed:
 Batching: TypeAlias = Buckets | TokenBudget | Packed
 
 
-def terms_of(batching: Batching | None, batch_size: int) -> str | None:
+def batching_text(batching: Batching | None, batch_size: int) -> str | None:
     """All that a plan depends on. Saved states hold this text, so it never changes."""
     match batching:
         case Buckets(field, boundaries, window):

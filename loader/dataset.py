@@ -72,7 +72,7 @@ class Dataset:
         paths, container = find_files(files, filesystem, container)
         if is_own and container:
             check_takes_payloads(container)
-        self._source = _with_pictures(
+        self._source = _with_images(
             FileSource(paths, Opening(container, Limits.from_environment()), selection), images
         )
 
@@ -86,7 +86,7 @@ class Dataset:
         """
         named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
         selected, images = named_fields(fields)
-        return cls._of(_with_pictures(ArraySource(named, Selection(None, selected)), images))
+        return cls._of(_with_images(ArraySource(named, Selection(None, selected)), images))
 
     @classmethod
     def zip(cls, /, *datasets: "Dataset", **named: "Dataset") -> Self:
@@ -153,7 +153,7 @@ class Dataset:
     ) -> Self:
         """The records for which `fn(record)` is true, worked out once, when they are first counted.
 
-        fields: the only ones to read for it. By default, all but the pictures.
+        fields: the only ones to read for it. By default, all but the images.
         version: caches the answers on disk. Change it when something that `fn` reads from elsewhere does.
         on_error: "skip" leaves out a record that can't be read or tested, with a warning.
         """
@@ -247,13 +247,13 @@ class Dataset:
         schema, done, ahead = self._source.schema(), 0, 1
         most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(schema.row_bytes, 1))))
         while done < len(self):
-            piece = self._source.records(np.arange(done, min(done + ahead, len(self))))
-            for row in range(piece.rows):
-                yield {spec.name: value_of(piece.columns[spec.name], spec, row) for spec in schema.fields}
-            done, ahead = done + piece.rows, min(2 * ahead, most)
-            if piece.error:  # which may be only a missing value, and that is None here
+            result = self._source.records(np.arange(done, min(done + ahead, len(self))))
+            for row in range(result.rows):
+                yield {spec.name: value_of(result.columns[spec.name], spec, row) for spec in schema.fields}
+            done, ahead = done + result.rows, min(2 * ahead, most)
+            if result.error:  # which may be only a missing value, and that is None here
                 yield self[done]
-                done, ahead = done + 1, piece.rows + 1
+                done, ahead = done + 1, result.rows + 1
 
 
 def _members(method: str, datasets: Any) -> list[Source]:
@@ -270,5 +270,5 @@ def _unmixed(method: str, dataset: Dataset) -> Source:
     return dataset._source
 
 
-def _with_pictures(source: Source, images: dict[str, Image]) -> Source:
+def _with_images(source: Source, images: dict[str, Image]) -> Source:
     return PictureSource(source, images) if images else source

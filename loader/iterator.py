@@ -17,7 +17,7 @@ from loader.descriptions import DataDesc
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
 from loader.prefetch.collate_packed import packed_specs
-from loader.session import Engine
+from loader.session import Session
 from loader.settings import OnError, Settings, TransportName
 from loader.state.cursor import Cursor, Loop
 from loader.state.sampler import Sampler
@@ -48,7 +48,7 @@ class Loader:
         stay in step, and lists it in `stats()`.
     max_skipped: how many bad records this rank may skip in one epoch before raising.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
-    cache: memory on each node for decoded pictures, so that later epochs skip decoding. As "8GiB".
+    cache: memory on each node for decoded images, so that later epochs skip decoding. As "8GiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
 
@@ -121,14 +121,14 @@ class Loader:
 
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
-        self._engine = Engine(self._dataset._source, self._settings)
+        self._session = Session(self._dataset._source, self._settings)
         self._sampler = Sampler(
             self._cursor,
-            self._engine.planner,
+            self._session.planner,
             self._settings.last_batch == "roll_over",
             self._settings.batching is not None,
         )
-        weakref.finalize(self, self._engine.close)
+        weakref.finalize(self, self._session.close)
 
     def __repr__(self) -> str:
         return f"<Loader of {self._dataset!r}, batch_size={self.batch_size}, epoch={self.epoch}>"
@@ -151,12 +151,12 @@ class Loader:
     @property
     def shuffle_window(self) -> int:
         """The one in force, in records: at most all of them."""
-        return self._engine.identity(may_use_workers=True).shuffle_window
+        return self._session.identity(may_use_workers=True).shuffle_window
 
     @property
     def default_bucket_key(self) -> int | None:
         """With `Buckets`, the largest `bucket_key` that a batch can have."""
-        return self._engine.lengths().widest if isinstance(self._settings.batching, Buckets) else None
+        return self._session.lengths().widest if isinstance(self._settings.batching, Buckets) else None
 
     @property
     def epoch(self) -> int:
@@ -166,7 +166,7 @@ class Loader:
     @property
     def remaining(self) -> int:
         """The steps of `epoch` that are still to come."""
-        return self._engine.planner().steps_left(self._cursor.position)
+        return self._session.planner().steps_left(self._cursor.position)
 
     @property
     def sampler(self) -> Sampler:
@@ -179,7 +179,7 @@ class Loader:
 
     def describe(self) -> list[DataDesc]:
         """Each field's name, shape and type in a batch, without reading one. None is an axis that varies."""
-        schema, batching = self._engine.schema(), self._settings.batching
+        schema, batching = self._session.schema(), self._settings.batching
         rows = None if isinstance(batching, TokenBudget) else self.batch_size
         shapes = {spec.name: spec.padded_shape for spec in schema.fields}
         if isinstance(batching, Packed):
@@ -194,7 +194,7 @@ class Loader:
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
-        return self._engine.planner().total_steps(whole_number("epochs", epochs))
+        return self._session.planner().total_steps(whole_number("epochs", epochs))
 
     def __iter__(self) -> Iterator[Batch]:
         """One epoch. Nothing changes until the first batch is asked for."""
@@ -206,23 +206,23 @@ class Loader:
 
     def reset(self) -> None:
         """Go to the next epoch, unless at the start of one. A carry is kept unless steps are skipped."""
-        self._cursor.reset(self._engine.planner)
+        self._cursor.reset(self._session.planner)
 
     def hard_reset(self) -> None:
         """As `reset`, and drop the records that were rolled over."""
-        self._cursor.reset(self._engine.planner, keep_carry=False)
+        self._cursor.reset(self._session.planner, keep_carry=False)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop run `epoch`, keeping a carry or restored position that belongs to it."""
-        self._cursor.set_epoch(whole_number("epoch", epoch), self._engine.planner)
+        self._cursor.set_epoch(whole_number("epoch", epoch), self._session.planner)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: plain JSON, equal on all ranks, taken without Ray."""
-        return self._engine.save(self._cursor.position_to_save)
+        return self._session.save(self._cursor.position_to_save)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop continue from a saved position, at any batch size, world size or workers."""
-        self._cursor.restore(*self._engine.load(state))
+        self._cursor.restore(*self._session.load(state))
 
     def split(self, n: int) -> list[Self]:
         """Loaders for ranks 0 to n - 1, each starting where this one stands, to hand to n trainers."""
@@ -239,11 +239,11 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Counters since this loader was made or unpickled, and a `verdict` on what sets its pace."""
-        return self._engine.stats()
+        return self._session.stats()
 
     def close(self) -> None:
         """Stop fetching and free the memory for it. Delivered batches stay valid, and so does the state."""
-        self._engine.close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -259,24 +259,24 @@ class _Batches(Iterator[Batch]):
         self._loop: Loop | None = None
 
     def __next__(self) -> Batch:
-        cursor, engine, loop = self._loader._cursor, self._loader._engine, self._loop
+        cursor, session, loop = self._loader._cursor, self._loader._session, self._loop
         if loop is None:
-            engine.prepare()
-            self._planner = engine.planner()
+            session.prepare()
+            self._planner = session.planner()
             loop = self._loop = cursor.begin_loop(self._planner)
         if loop.ended:
             raise StopIteration
         cursor.check_current(loop)
         if loop.delivered == 1:
-            engine.compare_ranks()
+            session.compare_ranks()
         while self._planner.steps_left(cursor.position) == 0:
             if self._endless:
-                engine.require_steps(cursor.position.epoch)
+                session.require_steps(cursor.position.epoch)
             cursor.finish_epoch(self._planner)
             if not self._endless:
                 loop.ended = True
                 raise StopIteration
-        delivery = engine.take(cursor.position)
+        delivery = session.take(cursor.position)
         cursor.deliver(loop, delivery.after)
         return delivery.batch
 
@@ -295,7 +295,9 @@ def connect(service: str, name: str, /, **overrides: Any) -> Loader:
     that this process is connected to, else at RAY_ADDRESS, else on this machine.
     """
     CONNECTION.attach_for(service_name("service", service))
-    from loader.cluster.client import ServiceDesk, ask_patiently
+    from loader.cluster.client import ServiceClient, ask_with_retries
 
-    options = pickle.loads(ask_patiently(ServiceDesk(service), "loader", str(name), seconds=_ANSWER_SECONDS))
+    options = pickle.loads(
+        ask_with_retries(ServiceClient(service), "loader", str(name), seconds=_ANSWER_SECONDS)
+    )
     return Loader(**{"name": name} | options | overrides | {"service": service})

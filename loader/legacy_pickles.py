@@ -30,7 +30,10 @@ def register() -> None:
             "loader.plan": _PLANS,
             "loader.plans.base": _PLANS,
             "loader.sources": {},
-            "workers.arrays": moved_to("workers.readers.arrays", "ArrayTable Held"),
+            "workers.arrays": {
+                "ArrayTable": "workers.readers.arrays:ArrayTable",
+                "Held": "workers.readers.arrays:StoredArray",
+            },
             "workers.images.sources": moved_to("workers.codecs.images.probe", "Form"),
             "workers.limits": moved_to("workers.common.limits", "Limits"),
             "workers.messages": moved_to("workers.protocol.catalog", "Catalog FileSummary Opening")

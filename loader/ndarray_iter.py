@@ -10,7 +10,7 @@ from loader.descriptions import DataBatch, DataDesc
 from loader.interop.arrays import as_numpy
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch, Position
-from loader.session import Engine
+from loader.session import Session
 from loader.settings import Settings
 from workers.columns.column import Array
 from workers.common.arguments import explains_misspelling, is_integer
@@ -69,21 +69,21 @@ class NDArrayIter:
         self._position = Position(0)
         self._has_reported_end = False
         self._batch: Batch | None = None
-        self._start_engine()
+        self._start_session()
 
-    def _start_engine(self) -> None:
+    def _start_session(self) -> None:
         arrays = {
             f"{role} {name}": array for role in ("data", "label") for name, array in getattr(self, role)
         }
-        self._engine = Engine(ArraySource(arrays, Selection(None, None)), self._settings)
-        weakref.finalize(self, self._engine.close)
+        self._session = Session(ArraySource(arrays, Selection(None, None)), self._settings)
+        weakref.finalize(self, self._session.close)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_engine"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start_engine()
+        self._start_session()
 
     @property
     def batch_size(self) -> int:
@@ -147,7 +147,7 @@ class NDArrayIter:
 
     def has_next(self) -> bool:
         """Whether the epoch has another batch. It moves nothing, however often it is asked."""
-        self._has_reported_end = self._engine.planner().steps_left(self._position) == 0
+        self._has_reported_end = self._session.planner().steps_left(self._position) == 0
         return not self._has_reported_end
 
     def iter_next(self) -> bool:
@@ -156,8 +156,8 @@ class NDArrayIter:
         if not self.has_next():
             return False
         if not self._position.consumed:
-            self._engine.prepare()
-        delivery = self._engine.take(self._position)
+            self._session.prepare()
+        delivery = self._session.take(self._position)
         self._batch, self._position = delivery.batch, delivery.after
         return True
 
@@ -194,7 +194,7 @@ class NDArrayIter:
     def reset(self) -> None:
         """Go to the next epoch, unless at the start of one. Rows roll over only if the end was reported."""
         if self._has_reported_end:
-            self._position = self._engine.planner().next_epoch(self._position)
+            self._position = self._session.planner().next_epoch(self._position)
         elif self._position.consumed:
             self._position = Position(self._position.epoch + 1)
         self._batch, self._has_reported_end = None, False
@@ -206,7 +206,7 @@ class NDArrayIter:
 
     def close(self) -> None:
         """Stop fetching ahead. Batches stay valid."""
-        self._engine.close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self

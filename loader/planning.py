@@ -3,9 +3,9 @@
 import time
 
 from loader.batching import Buckets, Packed, TokenBudget
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.lengths import gather_lengths
-from loader.interop.ranks import Seat
+from loader.interop.ranks import ProcessRank
 from loader.plans.buckets import BucketPlanner
 from loader.plans.lengths import Lengths
 from loader.plans.packed_planner import BudgetPlanner, PackingPlanner
@@ -33,17 +33,17 @@ class Planning:
     def nbytes(self) -> int:
         return self._lengths.nbytes if self._lengths else 0
 
-    def lengths(self, get_pool: GetPool) -> Lengths:
+    def lengths(self, get_executor: GetExecutor) -> Lengths:
         if self._lengths is None:
             settings, started = self._settings, time.perf_counter()
             assert settings.batching is not None
             self._lengths = gather_lengths(
-                self._source, settings.batching, get_pool, settings.on_error == "skip"
+                self._source, settings.batching, get_executor, settings.on_error == "skip"
             )
             self._gathering_seconds = time.perf_counter() - started
         return self._lengths
 
-    def planner(self, window: int, seat: Seat, get_pool: GetPool) -> Planner:
+    def planner(self, window: int, process_rank: ProcessRank, get_executor: GetExecutor) -> Planner:
         settings, batching = self._settings, self._settings.batching
         if self._order is None or self._order[0] != window:
             self._order, self._units = (
@@ -51,10 +51,10 @@ class Planning:
                 None,
             )
         order, rows = self._order[1], settings.batch_size
-        rest = settings.last_batch, seat.rank, seat.world_size
+        rest = settings.last_batch, process_rank.rank, process_rank.world_size
         if batching is None:
             return PlainPlanner(order, rows, *rest)
-        lengths = self.lengths(get_pool)
+        lengths = self.lengths(get_executor)
         if isinstance(batching, Buckets):
             return BucketPlanner(order, rows, *rest, lengths, batching.window_steps)
         if self._units is None:

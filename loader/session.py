@@ -1,4 +1,4 @@
-"""Sets up a loader's planner, pool and feed, each when it is first needed."""
+"""Sets up a loader's planner, executor and feed, each when it is first needed."""
 
 import functools
 import math
@@ -7,22 +7,22 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from loader.batching import Packed, TokenBudget, terms_of
-from loader.datasets.base import GetPool, Source
+from loader.batching import Packed, TokenBudget, batching_text
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.mapped import MappedSource
-from loader.executors.base import Pool
+from loader.executors.base import Executor
 from loader.hookup import Hookup
-from loader.interop.ranks import Seat, find_seat
-from loader.metrics.bottleneck import Watch
+from loader.interop.ranks import ProcessRank, find_rank
+from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.planning import Planning
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Planner, Position
-from loader.prefetch.collate import Assembler, Delivery
-from loader.prefetch.collate_packed import PackingAssembler, packed_specs
-from loader.prefetch.pipeline import Feed
-from loader.prefetch.requests import Fetcher, reach_of
-from loader.prefetch.sizing import LEAST_RUNS_HELD, Pacing
+from loader.prefetch.collate import Collator, Delivery
+from loader.prefetch.collate_packed import PackedCollator, packed_specs
+from loader.prefetch.pipeline import Pipeline
+from loader.prefetch.requests import Requester, reach_of
+from loader.prefetch.sizing import LEAST_CHUNKS_KEPT, ChunkSizer
 from loader.prefetch.skips import Skips
 from loader.settings import Settings
 from loader.state import checkpoint as saved_state
@@ -35,14 +35,14 @@ from workers.schema.schema import Schema
 _PLAN_BYTES_PER_ROW = 32
 
 
-class Engine:
+class Session:
     def __init__(self, source: Source, settings: Settings) -> None:
         self._source = source
         self._settings = settings
-        self._seat: Seat | None = None
-        self._feed: Feed | None = None
+        self._process_rank: ProcessRank | None = None
+        self._pipeline: Pipeline | None = None
         self._stats = Stats(settings.name)
-        self._watch = Watch(self._stats)
+        self._watch = BottleneckFinder(self._stats)
         self._hookup = Hookup(source, settings, self._stats, self._watch)
         self._planning = Planning(source, settings)
         self._skips = Skips(settings.max_skipped)
@@ -50,7 +50,9 @@ class Engine:
 
     def identity(self, may_use_workers: bool = False) -> Identity:
         source, settings = self._source, self._settings
-        count = source.count(self._scanning_pool() if may_use_workers and self._hookup.is_at_hand else None)
+        count = source.count(
+            self._scanning_executor() if may_use_workers and self._hookup.is_at_hand else None
+        )
         versions = [each.version for each in source.family() if isinstance(each, MappedSource)]
         return Identity(
             count,
@@ -59,7 +61,7 @@ class Engine:
             settings.seed,
             settings.last_batch,
             self._window(),
-            saved_state.brief(terms_of(settings.batching, settings.batch_size)),
+            saved_state.brief(batching_text(settings.batching, settings.batch_size)),
             saved_state.brief(", ".join(dict.fromkeys(map(repr, filter(None, versions))))),
         )
 
@@ -76,32 +78,32 @@ class Engine:
         position, window, lengths = saved_state.load(identity, state, settings.shuffle_window is not None)
         following = position
         if position != Position(position.epoch):
-            planner = self._planning.planner(window, Seat(0, 1, "a state"), self._scanning_pool())
+            planner = self._planning.planner(window, ProcessRank(0, 1, "a state"), self._scanning_executor())
             saved_state.check_against_plan(position, planner, lengths, self._lengths_digest())
             following = planner.next_epoch(position)
-        if window != self._window() and self._feed is not None:
-            self._feed.close()
-            self._feed = None
+        if window != self._window() and self._pipeline is not None:
+            self._pipeline.close()
+            self._pipeline = None
         settings.restored_window = window
         return position, following
 
     def planner(self) -> Planner:
-        seat = self._check_seat()
-        self._source.count(self._scanning_pool())
-        return self._planning.planner(self._window(), seat, self._scanning_pool())
+        process_rank = self._check_rank()
+        self._source.count(self._scanning_executor())
+        return self._planning.planner(self._window(), process_rank, self._scanning_executor())
 
     def lengths(self) -> Lengths:
-        return self._planning.lengths(self._scanning_pool())
+        return self._planning.lengths(self._scanning_executor())
 
     def prepare(self) -> None:
         """Raise whatever is wrong with the settings or the schema, before a loop moves the cursor."""
         self._check_open()
-        self._check_seat()
-        schema = self._source.schema(self._scanning_pool())
+        self._check_rank()
+        schema = self._source.schema(self._scanning_executor())
         if isinstance(self._settings.batching, Packed) and self._source.count():
             packed_specs(self._settings.batching, schema)
         needed = int(self.planner().usual_reads * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
-        held = 1 if self._settings.workers == 0 else LEAST_RUNS_HELD
+        held = 1 if self._settings.workers == 0 else LEAST_CHUNKS_KEPT
         if held * needed > memory_limit():
             ahead = f", or {held * needed:,} with those fetched ahead" if held > 1 else ""
             raise ConfigError(
@@ -109,18 +111,18 @@ class Engine:
                 f"bytes{ahead}, and this machine has {memory_limit():,}. Lower it, or read fewer fields."
             )
 
-    def pool(self) -> Pool:
-        return self._hookup.get_pool()
+    def executor(self) -> Executor:
+        return self._hookup.get_executor()
 
     def try_workers(self) -> None:
         """Have every worker open the files, and raise what the first that can't would."""
         self.prepare()
-        pool = self.pool()
-        self._source.open_on(pool)
-        pool.await_all()
+        executor = self.executor()
+        self._source.open_on(executor)
+        executor.await_all()
 
     def schema(self) -> Schema:
-        return self._source.schema(self._scanning_pool() if self._hookup.is_at_hand else None)
+        return self._source.schema(self._scanning_executor() if self._hookup.is_at_hand else None)
 
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
@@ -140,12 +142,12 @@ class Engine:
         started = time.perf_counter()
         self._hookup.check_ranks()
         try:
-            delivery = (self._feed or self._start_feed()).take(position)
+            delivery = (self._pipeline or self._start_pipeline()).take(position)
             if delivery.skipped:
                 self._stats.skipped_records += self._skips.admit(position.epoch, delivery.skipped)
         except DataError as error:
-            if self._seat and self._seat.world_size > 1:
-                error.rank = self._seat.rank
+            if self._process_rank and self._process_rank.world_size > 1:
+                error.rank = self._process_rank.rank
             raise
         stats, now = self._stats, time.perf_counter()
         stats.wait_seconds += now - started
@@ -157,42 +159,44 @@ class Engine:
         return delivery
 
     def stats(self) -> dict[str, Any]:
-        if (pool := self._hookup.pool) is not None:
-            self._stats.workers, self._stats.retries = pool.size, pool.retries
-            self._stats.worker_names = pool.worker_names
+        if (executor := self._hookup.executor) is not None:
+            self._stats.workers, self._stats.retries = executor.size, executor.retries
+            self._stats.worker_names = executor.worker_names
         self._stats.plan_seconds, self._stats.plan_bytes = self._planning.seconds, self._planning.nbytes
         self._stats.skipped = list(self._skips.listed)
         return asdict(self._stats) | self._watch.findings()
 
     def close(self) -> None:
         self._is_closed = True
-        if self._feed is not None:
-            self._feed.close()
+        if self._pipeline is not None:
+            self._pipeline.close()
         self.stats()
-        self._feed = None
+        self._pipeline = None
         self._hookup.close()
 
-    def _start_feed(self) -> Feed:
+    def _start_pipeline(self) -> Pipeline:
         self._check_open()
-        planner, schema, pool = self.planner(), self._source.schema(), self.pool()
-        source, settings, seat = self._source, self._settings, self._check_seat()
-        self._hookup.take_seat(seat)
-        source.open_on(pool)
+        planner, schema, executor = self.planner(), self._source.schema(), self.executor()
+        source, settings, process_rank = self._source, self._settings, self._check_rank()
+        self._hookup.set_rank(process_rank)
+        source.open_on(executor)
         reach = reach_of(source.layout(), self._window())
         # A rank that ran further ahead would have its workers let go of shards that the others have yet to
         # ask for.
-        lead = reach and (math.inf if reach == source.count() else reach / 2 / seat.world_size)
-        pacing = Pacing(settings.prefetch_bytes, pool.size, planner.usual_reads, schema.row_bytes, lead)
-        self._watch.is_cramped = lambda: pacing.is_cramped
-        new_fetcher = functools.partial(Fetcher, source, planner, pool, pacing, settings, reach)
-        self._feed = Feed(new_fetcher, planner, pool, self._assembler(), pacing, self._stats)
-        return self._feed
+        lead = reach and (math.inf if reach == source.count() else reach / 2 / process_rank.world_size)
+        sizer = ChunkSizer(
+            settings.prefetch_bytes, executor.size, planner.usual_reads, schema.row_bytes, lead
+        )
+        self._watch.is_over_budget = lambda: sizer.is_over_budget
+        new_requester = functools.partial(Requester, source, planner, executor, sizer, settings, reach)
+        self._pipeline = Pipeline(new_requester, planner, executor, self._collator(), sizer, self._stats)
+        return self._pipeline
 
-    def _assembler(self) -> Assembler:
+    def _collator(self) -> Collator:
         source, settings, batching = self._source, self._settings, self._settings.batching
         if isinstance(batching, Packed):
-            return PackingAssembler(source, settings.output, batching, settings.batch_size)
-        return Assembler(
+            return PackedCollator(source, settings.output, batching, settings.batch_size)
+        return Collator(
             source, settings.output, (batching.field, self.lengths().rule.axis) if batching else None
         )
 
@@ -205,18 +209,18 @@ class Engine:
             settings.shuffle_window or settings.restored_window or default_window(layout), layout.count
         )
 
-    def _scanning_pool(self) -> GetPool:
-        return None if self._is_closed else self._hookup.get_pool
+    def _scanning_executor(self) -> GetExecutor:
+        return None if self._is_closed else self._hookup.get_executor
 
-    def _check_seat(self) -> Seat:
-        found = find_seat(self._settings.rank, self._settings.world_size)
-        if self._seat not in (None, found):
+    def _check_rank(self) -> ProcessRank:
+        found = find_rank(self._settings.rank, self._settings.world_size)
+        if self._process_rank not in (None, found):
             raise ConfigError(
-                f"This loader was first used as {self._seat}, but the process is now {found}. Initialise "
-                "distributed training before the loader's first use, len() included, or give rank= and "
-                "world_size=."
+                f"This loader was first used as {self._process_rank}, but the process is now {found}. "
+                "Initialise distributed training before the loader's first use, len() included, or give "
+                "rank= and world_size=."
             )
-        self._seat = found
+        self._process_rank = found
         return found
 
     def _check_open(self) -> None:

@@ -25,7 +25,7 @@ LONGEST_FILES = (
     "test_local_mode",
     "test_losing_nodes",
     "test_stores",
-    "test_held_shards",
+    "test_cached_shards",
     "test_plan",
     "test_cluster",
 )

@@ -1,4 +1,4 @@
-"""Made-up pictures with detail at every scale, and Pillow's reading of them."""
+"""Made-up images with detail at every scale, and Pillow's reading of them."""
 
 import io
 

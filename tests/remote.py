@@ -67,8 +67,8 @@ def take(batches, count):
 def use_all(loader, batches, count):
     """Take batches until that many workers, and no others, are in use. Gives the batches' digests."""
     seen = take(batches, 1)
-    roster = loader._engine._hookup.pool._dispatcher.roster
-    while not len(roster.ready(needs_catalog=True)) == len(roster.peers) == count:
+    handles = loader._session._hookup.executor._dispatcher.handles
+    while not len(handles.ready(needs_catalog=True)) == len(handles.workers) == count:
         seen += take(batches, 1)
         time.sleep(0.01)
     return seen

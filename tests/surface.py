@@ -12,7 +12,7 @@ import loader
 from loader import ConfigError, Dataset, Loader
 from loader.cli import app
 from loader.cli.service_config import read_service
-from workers.codecs.images.ops import OPS
+from workers.codecs.images.ops import IMAGE_OPS
 from workers.common import limits
 from workers.decoders import PAYLOADS
 from workers.formats import CONTAINERS
@@ -47,7 +47,7 @@ def members(owner):
         name: getattr(member, "__func__", member)
         for name, member in sorted(found.items())
         if (not name.startswith("_") or (name.startswith("__") and name.strip("_") in _PROTOCOLS))
-        and not (owner in OPS.values() and name in _INTERNAL)
+        and not (owner in IMAGE_OPS.values() and name in _INTERNAL)
     }
 
 

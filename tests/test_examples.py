@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from loader import Dataset, Field, Loader
-from loader.cli.shapes import write_pictures
+from loader.cli.shapes import write_images
 from tests.cluster import running_cluster
 from tests.helpers import ROOT, eventually, run, start
 from tests.network import loopback_only, needs_network_namespace
@@ -37,7 +37,7 @@ def network():
 @pytest.fixture(scope="module")
 def pictures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
-    write_pictures(folder, (1, 7, 100, 997))  # the last step has one real row, so one rank has only filler
+    write_images(folder, (1, 7, 100, 997))  # the last step has one real row, so one rank has only filler
     return folder
 
 
@@ -126,7 +126,7 @@ def needs(package):
 @needs("lightning")
 def test_lightning_resumed_at_an_epochs_end_keeps_the_carry_and_validates_each_record_once(network, tmp_path):
     (pictures := tmp_path / "pictures").mkdir()
-    write_pictures(pictures, (1, 7, 100, 160))  # in steps of 48, epochs of 5, 6, 5 and 6 steps
+    write_images(pictures, (1, 7, 100, 160))  # in steps of 48, epochs of 5, 6, 5 and 6 steps
     example = [*network, sys.executable, ROOT / "examples/lightning_ddp.py", pictures, pictures]
     output = "".join(
         run([*example, f"--folder={tmp_path}", f"--epochs={epochs}"], **ON_LOOPBACK) for epochs in (1, 4)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from loader.datasets import scan
-from loader.executors.inline import LOCAL_INDEXES
+from loader.executors.inline import LOCAL_INDEXER
 from tests.fixtures.record import FOLDER_MARK, HERE, cache_name, copy_data, loaders, replaced, steps
 
 RELEASES = sorted((HERE / "releases").iterdir())
@@ -53,7 +53,7 @@ def test_the_caches_are_used_without_reading_the_files_again(release, folder, mo
     for entry in list(cache.glob("index-*/*")):
         entry.rename(entry.with_name(cache_name(folder / entry.name)))
     monkeypatch.setattr(scan._Reader, "read", lambda *_: pytest.fail("the lengths were gathered again"))
-    scans, made = LOCAL_INDEXES.scans, loaders(folder)
+    scans, made = LOCAL_INDEXER.scans, loaders(folder)
     for _, (name, loader) in zip(release.glob("*.json"), made, strict=False):
         assert steps(loader.forever(), 9) == json.loads((release / f"{name}.json").read_text())["before"]
-    assert LOCAL_INDEXES.scans == scans
+    assert LOCAL_INDEXER.scans == scans

@@ -9,7 +9,7 @@ import google_crc32c
 import numpy as np
 
 RECORDIO_MAGIC = bytes.fromhex("0a23d7ce")
-JPEG = b"\xff\xd8\xff\xe0 not much of a picture"
+JPEG = b"\xff\xd8\xff\xe0 not much of an image"
 
 
 @functools.lru_cache(1 << 16)

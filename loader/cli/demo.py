@@ -36,13 +36,13 @@ def demo(workers: Workers = None) -> None:
     """Make a small image set, and train a classifier on it with two trainers."""
     with tempfile.TemporaryDirectory(prefix="shardloader-demo-") as folder:
         os.environ[CACHE_VARIABLE] = os.path.join(folder, ".cache")  # so that nothing stays behind
-        shapes.write_pictures(Path(folder), _FILE_SIZES)
+        shapes.write_images(Path(folder), _FILE_SIZES)
         fields = {"image": Field(dtype="uint8", shape=(shapes.SIDE, shapes.SIDE)), "label": Field()}
         loader = Loader(
             Dataset(folder, fields=fields), _BATCH_SIZE, shuffle=True, last_batch="roll_over", workers=workers
         )
         count = sum(_FILE_SIZES)
-        print(f"Made {count:,} pictures ({', '.join(shapes.CLASSES)}) in {len(_FILE_SIZES)} TFRecord files.")
+        print(f"Made {count:,} images ({', '.join(shapes.CLASSES)}) in {len(_FILE_SIZES)} TFRecord files.")
         print(f"{_TRAINERS} trainers take {_BATCH_SIZE} rows each per step, and what is left rolls over.")
         print("Starting...\n", flush=True)
         with Trainers(_train, loader.split(_TRAINERS)) as trainers:

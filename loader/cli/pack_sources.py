@@ -14,7 +14,7 @@ from loader.config.datasets import read_dataset
 from loader.datasets.listing import expand
 from workers.common.errors import suggest
 from workers.common.limits import Limits
-from workers.decoders.plain import is_picture
+from workers.decoders.plain import is_image
 from workers.formats import recognised
 from workers.formats.array_files import NPY
 from workers.formats.json_lines import JSON_LINES
@@ -23,7 +23,7 @@ from workers.io.files import open_file
 
 _NUMPY_SIGNATURES = {b"\x93NUM": "npy", b"PK\x03\x04": "npz"}
 
-# Each payload's names for a picture's values, as its own tools have them.
+# Each payload's names for an image's values, as its own tools have them.
 _SINGA_NAMES = {"image": "image", "label": "label", "key": "path"}
 _PICTURE_NAMES = {
     "example": {
@@ -39,11 +39,11 @@ _PICTURE_NAMES = {
 
 
 class ImageFolder:
-    """Pictures as they are encoded. Their classes are the folder's subfolders, numbered in sorted order."""
+    """Images as they are encoded. Their classes are the folder's subfolders, numbered in sorted order."""
 
-    def __init__(self, folder: str, pictures: list[str], others: list[str], names: dict[str, str]) -> None:
+    def __init__(self, folder: str, images: list[str], others: list[str], names: dict[str, str]) -> None:
         self._folder = Path(folder).expanduser().absolute()
-        self._paths = [Path(path).relative_to(self._folder) for path in pictures]
+        self._paths = [Path(path).relative_to(self._folder) for path in images]
         self._others = others
         self._names = names
         self._labels = {
@@ -54,7 +54,7 @@ class ImageFolder:
                 raise ConfigError(f"An image folder has no field {source!r}. {suggest(source, known)}")
         if self._labels and (loose := next((path for path in self._paths if not path.parent.name), None)):
             raise DataError(
-                "is in no class folder, and other pictures are. Move it.", path=str(self._folder / loose)
+                "is in no class folder, and other images are. Move it.", path=str(self._folder / loose)
             )
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class ImageFolder:
         )
         if self._others:
             count = some(len(self._others), "file")
-            lines.append(f"Left out {count} with no picture, such as {self._others[0]!r}.")
+            lines.append(f"Left out {count} with no image, such as {self._others[0]!r}.")
         return "\n".join(lines) or "The folder has no subfolders, so there are no labels."
 
 
@@ -87,16 +87,16 @@ def open_source(inputs: list[str], fields: dict[str, str] | None, payload: str) 
     if config := config_among(inputs, fields):
         return read_dataset(config)
     kinds = {path: _kind_of(path) for path in expand(inputs)}
-    pictures = [path for path, kind in kinds.items() if kind == "picture"]
-    if pictures and (records := [path for path, kind in kinds.items() if kind == "records"]):
-        raise ConfigError(f"{pictures[0]} is a picture, and {records[0]} holds records. Name one kind only.")
-    if pictures:
+    images = [path for path, kind in kinds.items() if kind == "picture"]
+    if images and (records := [path for path, kind in kinds.items() if kind == "records"]):
+        raise ConfigError(f"{images[0]} is an image, and {records[0]} holds records. Name one kind only.")
+    if images:
         if len(inputs) > 1 or not os.path.isdir(os.path.expanduser(inputs[0])):
             raise ConfigError(
-                "Pictures are packed from one folder, with a subfolder for each class. Name that."
+                "Images are packed from one folder, with a subfolder for each class. Name that."
             )
         others = [path for path, kind in kinds.items() if kind != "picture"]
-        return ImageFolder(inputs[0], pictures, others, fields or _PICTURE_NAMES.get(payload, _SINGA_NAMES))
+        return ImageFolder(inputs[0], images, others, fields or _PICTURE_NAMES.get(payload, _SINGA_NAMES))
     if {"npy", "npz"} & set(kinds.values()):
         return Dataset.from_arrays(_arrays(kinds), fields=fields)
     return Dataset(inputs, fields=fields)
@@ -104,10 +104,10 @@ def open_source(inputs: list[str], fields: dict[str, str] | None, payload: str) 
 
 def _kind_of(path: str) -> str:
     with open_file(path) as file:
-        # First, since a TFRecord opens with a length, which may spell a picture's signature.
+        # First, since a TFRecord opens with a length, which may spell an image's signature.
         if recognised(Content(file, "", Limits())) not in (None, NPY, JSON_LINES):
             return "records"
-        return "picture" if is_picture(file.head) else _NUMPY_SIGNATURES.get(file.head[:4], "other")
+        return "picture" if is_image(file.head) else _NUMPY_SIGNATURES.get(file.head[:4], "other")
 
 
 def _arrays(kinds: dict[str, str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader,
 from loader.cli.common import Format, Inputs, config_among, printable
 from workers.columns.column import Array
 from workers.common.dtypes import widened
-from workers.decoders.plain import is_picture
+from workers.decoders.plain import is_image
 from workers.ops.recipes import Pictured
 
 _BATCH_SIZE = 32
@@ -22,15 +22,13 @@ _PAPER, _INK, _RED = (255, 255, 255), (0, 0, 0), (210, 30, 30)
 
 def preview(
     inputs: Inputs,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write.")] = Path(
-        "preview.png"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The image to write.")] = Path("preview.png"),
     step: Annotated[int, typer.Option(help="Which batch of the first epoch; -1 is the last.")] = 0,
     batch_size: Annotated[int | None, typer.Option(help="Rows.  [default: the config's, or 32]")] = None,
     shuffle: Annotated[bool | None, typer.Option(help="[default: the config's, or no-shuffle]")] = None,
     format: Format = None,
 ) -> None:
-    """Write a contact sheet of one batch's pictures, with their labels, and with filler rows marked."""
+    """Write a contact sheet of one batch's images, with their labels, and with filler rows marked."""
     flags = {"batch_size": batch_size, "shuffle": shuffle}
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     options |= {"workers": 0, "output": "numpy", "cache": None, "batching": None}
@@ -38,14 +36,14 @@ def preview(
         loader = Loader.from_config(config, **options)
     else:
         options.setdefault("batch_size", _BATCH_SIZE)
-        loader = Loader(_with_pictures(inputs, format), **options)
+        loader = Loader(_with_images(inputs, format), **options)
     recipe = loader.dataset._source.schema().recipe
     images = (
         {name: each.image for name, each in recipe.pictures.items()} if isinstance(recipe, Pictured) else {}
     )
     batch = _batch_at(loader, step)
     if not (names := list(batch.crop) or [name for name, value in batch.items() if _is_pixels(value)]):
-        raise ConfigError("The batch has no pictures. In the config, give the field that has them `ops: []`.")
+        raise ConfigError("The batch has no images. In the config, give the field that has them `ops: []`.")
     sheet = _sheet(batch, {name: images.get(name) for name in names}, loader.dataset.classes)
     try:
         sheet.save(output, format=None if output.suffix else "PNG")
@@ -57,18 +55,18 @@ def preview(
     )
 
 
-def _with_pictures(inputs: list[str], format: str | None) -> Dataset:
-    """The fields that hold pictures, and some that may be their labels."""
+def _with_images(inputs: list[str], format: str | None) -> Dataset:
+    """The fields that hold images, and some that may be their labels."""
     data = Dataset(inputs, format=format)
     record = data[0] if len(data) else {}
     fields: dict[str, Any] = {
         name: Image(name)
         for name, value in record.items()
-        if (isinstance(value, bytes) and is_picture(value))
+        if (isinstance(value, bytes) and is_image(value))
         or (isinstance(value, np.ndarray) and _is_pixels(value[None]))
     }
     if not fields:
-        raise ConfigError("The first record has no picture. For raw pixels, give their shape in a config.")
+        raise ConfigError("The first record has no image. For raw pixels, give their shape in a config.")
     for name, value in record.items():
         if isinstance(value, np.generic) or name == "cls":
             fields[name] = Field(dtype="int64" if name == "cls" else None, default=0)
@@ -87,7 +85,7 @@ def _batch_at(loader: Loader, step: int) -> Batch:
         raise ConfigError(
             f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
         )
-    stride = loader.batch_size * loader._engine.planner().world_size
+    stride = loader.batch_size * loader._session.planner().world_size
     loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
     return next(iter(loader))
 
@@ -103,9 +101,9 @@ def _sheet(batch: Batch, images: dict[str, Image | None], classes: list[str]) ->
     for row in range(rows):
         left, top = _GAP + row % columns * width, _GAP + row // columns * height
         for place, (name, image) in enumerate(images.items()):
-            picture = Canvas.fromarray(_viewable(batch[name][row], image)).convert("RGB")
-            method = Canvas.Resampling.NEAREST if max(picture.size) < _TILE else Canvas.Resampling.BICUBIC
-            sheet.paste(ImageOps.contain(picture, (_TILE, _TILE), method), (left + place * _TILE, top))
+            tile = Canvas.fromarray(_viewable(batch[name][row], image)).convert("RGB")
+            method = Canvas.Resampling.NEAREST if max(tile.size) < _TILE else Canvas.Resampling.BICUBIC
+            sheet.paste(ImageOps.contain(tile, (_TILE, _TILE), method), (left + place * _TILE, top))
         note = "filler" if row >= rows - batch.pad else "" if batch.mask[row] else "skipped"
         if note:
             right, bottom = left + width - _GAP - 1, top + _TILE - 1

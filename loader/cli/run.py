@@ -118,7 +118,7 @@ def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
 def _drawn(loader: Loader, epochs: int) -> Numbers | None:
     if loader._settings.batching is None and not loader.dataset._source.is_mixed():
         return None
-    order, drawn = loader._engine.planner().order, np.zeros(len(loader.dataset), np.int64)
+    order, drawn = loader._session.planner().order, np.zeros(len(loader.dataset), np.int64)
     for epoch in range(epochs if order.size else 0):
         np.add.at(drawn, order.draws(epoch, np.arange(order.size))[0], 1)
     return drawn

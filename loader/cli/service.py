@@ -96,8 +96,8 @@ def stop(name: Name, address: Address = None) -> None:
     _attach(name, address)
     from loader.cluster import admin
 
-    if CONNECTION.membership:
-        local_services.unmark(CONNECTION.membership.folder, name)
+    if CONNECTION.local_ray:
+        local_services.unmark(CONNECTION.local_ray.folder, name)
     admin.stop(name)
     print(f"Service {name!r} has stopped.")
 

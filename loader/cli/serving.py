@@ -67,8 +67,8 @@ def serve_here(spec: ServiceSpec) -> None:
 
 
 def local_folder() -> Path:
-    assert CONNECTION.membership is not None
-    return CONNECTION.membership.folder
+    assert CONNECTION.local_ray is not None
+    return CONNECTION.local_ray.folder
 
 
 def _get_ready(spec: ServiceSpec, wait: float) -> None:
@@ -79,7 +79,7 @@ def _get_ready(spec: ServiceSpec, wait: float) -> None:
         options = pickle.loads(held) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}
         try:
             with Loader(**options, service=spec.name) as loader:
-                loader._engine.try_workers()
+                loader._session.try_workers()
                 names = printable(", ".join(loader.dataset.schema))
                 print(f"{some(len(loader.dataset), 'record')}; {names}", end="")
         finally:

@@ -1,4 +1,4 @@
-"""The demo's pictures, and a classifier small enough to train on them with NumPy."""
+"""The demo's images, and a classifier small enough to train on them with NumPy."""
 
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +14,7 @@ CLASSES = ("disc", "ring", "plus", "cross")
 Weights: TypeAlias = list[Array]
 
 
-def write_pictures(folder: Path, counts: tuple[int, ...]) -> None:
+def write_images(folder: Path, counts: tuple[int, ...]) -> None:
     """One file for each count."""
     random = np.random.default_rng(0)
     for number, count in enumerate(counts):
@@ -34,8 +34,8 @@ def _draw(shape: str, random: np.random.Generator) -> Array:
         "plus": np.minimum(abs(x), abs(y)) < 1,
         "cross": abs(abs(x) - abs(y)) < 1.2,
     }[shape] & (distance < radius)
-    picture: Array = np.clip(180 * ink + random.normal(40, 25, ink.shape), 0, 255).astype(np.uint8)
-    return picture
+    image: Array = np.clip(180 * ink + random.normal(40, 25, ink.shape), 0, 255).astype(np.uint8)
+    return image
 
 
 def initial_weights() -> Weights:

@@ -52,7 +52,7 @@ class Survey:
 
 def _sampled(layout: Layout) -> Numbers:
     """Where a record costs its whole shard, they come from a few shards."""
-    if not layout.is_held or layout.nbytes <= _MOST_FETCHED:
+    if not layout.is_cached or layout.nbytes <= _MOST_FETCHED:
         return spread(layout.count, layout.nbytes)
     shards = sorted(
         golden_places(len(layout.sizes), max(_MOST_FETCHED * len(layout.sizes) // layout.nbytes, 1))

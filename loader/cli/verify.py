@@ -24,7 +24,7 @@ from loader.config.datasets import read_dataset
 from loader.datasets.base import Source
 from loader.datasets.files import FileSource
 from loader.plans.planner import Position
-from loader.session import Engine
+from loader.session import Session
 from loader.settings import Settings
 
 _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
@@ -39,16 +39,16 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
     config = config_among(inputs, field, format)
     data = read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
     lenient = Loader(data, 1, world_size=1, workers=workers, on_error="skip", max_skipped=_NO_LIMIT)
-    sources, pool = file_sources(data), lenient._engine.pool()
+    sources, executor = file_sources(data), lenient._session.executor()
     with lenient:
-        bad_files = _print_each(error for source in sources for error in source.leave_out_bad_files(pool))
+        bad_files = _print_each(error for source in sources for error in source.leave_out_bad_files(executor))
     files, faults = [file for source in sources for file in source.catalog().files], Counter[bool]()
     for note in filter(None, (file.note for file in files)):
         print(printable(f"Note: {note}"))
     if not bad_files:
         len(data)  # which raises for zipped datasets that don't line up
 
-    # Together, so that pictures are decoded too, unless leaving files out has put them out of line.
+    # Together, so that images are decoded too, unless leaving files out has put them out of line.
     unmixed = data._source.inners[0] if data._source.is_mixed() else data._source
     whole = sources if bad_files and len(sources) > 1 else [unmixed]
     for source in [source for source in whole if source.count()]:
@@ -72,22 +72,22 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
 def _faults(source: Source, settings: Settings) -> Iterator[DataError]:
     """Through the engine, since a loader lists only the latest that it skipped."""
     rows = max(1, min(_MOST_ROWS, int(_BATCH_BYTES / max(source.schema().row_bytes, 1))))
-    engine = Engine(source, replace(settings, batch_size=rows))
+    session = Session(source, replace(settings, batch_size=rows))
     position, layout = Position(0), source.layout()
     try:
         with progress_bar() as progress:
             bar = progress.add_task("records", total=source.count())
             while position.consumed < layout.count:
                 try:
-                    delivery = engine.take(position)
+                    delivery = session.take(position)
                 except DataError:
                     # A shard failed whole. The step's earlier records are still to be read.
                     start = position.consumed
-                    piece = source.records(np.arange(start, min(start + rows, layout.count)), skips_bad=True)
-                    yield from piece.skipped.values()
-                    position = Position(0, consumed=start + piece.rows)
-                    if piece.error:  # unless it was only a filler row's
-                        yield piece.error
+                    result = source.records(np.arange(start, min(start + rows, layout.count)), skips_bad=True)
+                    yield from result.skipped.values()
+                    position = Position(0, consumed=start + result.rows)
+                    if result.error:  # unless it was only a filler row's
+                        yield result.error
                         (shard,) = layout.shards_of(np.array([position.consumed]))
                         position = Position(0, consumed=int(layout.bounds[shard + 1]))
                 else:
@@ -95,7 +95,7 @@ def _faults(source: Source, settings: Settings) -> Iterator[DataError]:
                     yield from (error for _, error in delivery.skipped)
                 progress.update(bar, completed=min(position.consumed, layout.count))
     finally:
-        engine.close()
+        session.close()
 
 
 def _print_each(errors: Iterable[DataError]) -> int:

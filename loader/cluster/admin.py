@@ -6,7 +6,13 @@ from typing import Any
 import ray
 
 from loader.cluster import names
-from loader.cluster.client import ServiceDesk, ask_patiently, failure_to_start, no_such_service, start_service
+from loader.cluster.client import (
+    ServiceClient,
+    ask_with_retries,
+    failure_to_start,
+    no_such_service,
+    start_service,
+)
 from loader.cluster.placement import NODE_LABEL, cpus_of, live_nodes
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec
 from workers.common.errors import ConfigError, WorkerError
@@ -74,7 +80,7 @@ def stop(service: str) -> None:
 
 
 def _ask(service: str, method: str, *arguments: Any) -> Any:
-    return ask_patiently(ServiceDesk(service), method, *arguments, seconds=_ANSWER_SECONDS)
+    return ask_with_retries(ServiceClient(service), method, *arguments, seconds=_ANSWER_SECONDS)
 
 
 def _shortfall(status: dict[str, Any], absent: int) -> str:

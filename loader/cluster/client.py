@@ -10,8 +10,8 @@ from ray.exceptions import RayError
 from loader import import_check
 from loader.cluster import names
 from loader.cluster.manager import Manager, ServiceActor
-from loader.cluster.placement import TeamHiring, TrainerHiring
-from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec, Team, default_local_workers
+from loader.cluster.placement import GroupPlacement, TrainerPlacement
+from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec, default_local_workers
 from workers.common.errors import ConfigError, LoaderError, WorkerError, suggest
 from workers.common.version import __version__
 
@@ -19,7 +19,7 @@ _HEAD = "node:__internal_head__"
 _FROZEN_SECONDS = 30.0
 
 
-class Desk(Protocol):
+class ManagerClient(Protocol):
     service: str
 
     def default_size(self) -> int:
@@ -35,12 +35,12 @@ class UnansweredError(WorkerError):
     """The service's actor is starting, restarting or out of reach."""
 
 
-def ask_patiently(desk: Desk, method: str, *arguments: Any, seconds: float) -> Any:
+def ask_with_retries(manager: ManagerClient, method: str, *arguments: Any, seconds: float) -> Any:
     """As `ask`, waiting out a restart of the manager."""
     deadline = time.monotonic() + seconds
     while True:
         try:
-            return desk.ask(method, *arguments, seconds=max(deadline - time.monotonic(), 1.0))
+            return manager.ask(method, *arguments, seconds=max(deadline - time.monotonic(), 1.0))
         except UnansweredError:
             if time.monotonic() > deadline:
                 raise
@@ -55,13 +55,13 @@ def start_service(spec: ServiceSpec) -> Any:
     return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
 
 
-def failure_to_start(trouble: str) -> WorkerError:
+def failure_to_start(problem: str) -> WorkerError:
     advice = "Check that every node has shardloader."
-    if problem := import_check.in_working_folder():
+    if hiding := import_check.in_working_folder():
         advice = (
-            f"Ray has them import from this folder, where {problem} Rename it, or start from another folder."
+            f"Ray has them import from this folder, where {hiding} Rename it, or start from another folder."
         )
-    return WorkerError(f"The workers don't start. {advice}\n{trouble}")
+    return WorkerError(f"The workers don't start. {advice}\n{problem}")
 
 
 def no_such_service(name: str) -> ConfigError:
@@ -77,7 +77,7 @@ def no_such_service(name: str) -> ConfigError:
     )
 
 
-class ServiceDesk:
+class ServiceClient:
     def __init__(self, service: str) -> None:
         self.service = service
         self._actor: Any | None = None
@@ -124,22 +124,22 @@ class ServiceDesk:
         return start_service(ServiceSpec(UNNAMED))
 
 
-class OwnDesk:
-    """On the user's cluster with no service, each trainer process manages workers: its own, or its team's."""
+class InProcessClient:
+    """On the user's cluster with no service, a trainer process manages its own workers, or its group's."""
 
     service = UNNAMED
 
-    def __init__(self, team: Team | None) -> None:
-        self._hiring = TeamHiring(team) if team else TrainerHiring()
-        self._manager = Manager(ServiceSpec(UNNAMED), self._hiring)
+    def __init__(self, group: RankGroup | None) -> None:
+        self._placement = GroupPlacement(group) if group else TrainerPlacement()
+        self._manager = Manager(ServiceSpec(UNNAMED), self._placement)
 
     def default_size(self) -> int:
-        return self._hiring.default_size()
+        return self._placement.default_size()
 
     def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
         self._manager.tick()
         return getattr(self._manager, method)(*arguments)
 
     def worker(self, number: int) -> Any | None:
-        posts = self._manager.staff.posts
-        return posts[number].actor if number < len(posts) else None
+        workers = self._manager.monitor.workers
+        return workers[number].actor if number < len(workers) else None

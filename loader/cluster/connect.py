@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from loader.cluster import local_services
-from loader.cluster.local import Membership
-from loader.cluster.spec import UNNAMED, Team, default_local_workers
+from loader.cluster.local import LocalRay
+from loader.cluster.spec import UNNAMED, RankGroup, default_local_workers
 from workers.common.errors import ConfigError, StateError, WorkerError
 
 if TYPE_CHECKING:
-    from loader.cluster.heartbeat import Crew
+    from loader.cluster.heartbeat import ClusterClient
 
 _ATTACH_SECONDS = 25.0
 
@@ -33,32 +33,36 @@ class _Connection:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._crews: dict[tuple[str, Team | None], Crew] = {}
-        self.membership: Membership | None = None
+        self._clusters: dict[tuple[str, RankGroup | None], ClusterClient] = {}
+        self.local_ray: LocalRay | None = None
         self._attaching: threading.Thread | None = None
         self._is_forked = False
         # Ray must not be shut down under a thread that is calling it, so these are closed first.
         self.callers: weakref.WeakSet[_Closable] = weakref.WeakSet()
 
-    def crew(self, service: str, workers: int | None, timeout: float, team: Team | None = None) -> "Crew":
+    def cluster(
+        self, service: str, workers: int | None, timeout: float, group: RankGroup | None = None
+    ) -> "ClusterClient":
         with self._lock:
             self._refuse_fork()
             if service == UNNAMED:
                 self.attach(workers=workers or default_local_workers(), timeout=timeout)
             is_served = service != UNNAMED or self.is_local
-            key = (service, None if is_served else team)
-            if key not in self._crews or not self._crews[key].is_connected:
+            key = (service, None if is_served else group)
+            if key not in self._clusters or not self._clusters[key].is_connected:
                 if service != UNNAMED:
                     self.attach_for(service)
-                from loader.cluster.client import OwnDesk, ServiceDesk
-                from loader.cluster.heartbeat import Crew
+                from loader.cluster.client import InProcessClient, ServiceClient
+                from loader.cluster.heartbeat import ClusterClient
 
-                self._crews[key] = Crew(ServiceDesk(service) if is_served else OwnDesk(team))
-            return self._crews[key]
+                self._clusters[key] = ClusterClient(
+                    ServiceClient(service) if is_served else InProcessClient(group)
+                )
+            return self._clusters[key]
 
     @property
     def is_local(self) -> bool:
-        return self.membership is not None and self.membership.is_attached()
+        return self.local_ray is not None and self.local_ray.is_attached()
 
     def attach_for(self, service: str, address: str | None = None) -> None:
         """Attach to the Ray where a service should be. Starts none."""
@@ -67,7 +71,7 @@ class _Connection:
             if not uses_ray() and not cluster_address(address) and folder is None:
                 raise local_services.no_such_service(service)
             self.attach(address, folder=folder)
-            if folder and self.is_local and self.membership and self.membership.folder != folder:
+            if folder and self.is_local and self.local_ray and self.local_ray.folder != folder:
                 raise ConfigError(
                     f"Service {service!r} runs on another local Ray than this process has joined. Use the "
                     "service before any loader that has no service=, and only one local Ray's services."
@@ -76,7 +80,7 @@ class _Connection:
     def attach(
         self, address: str | None = None, workers: int = 0, folder: Path | None = None, timeout: float = 0.0
     ) -> None:
-        """`workers` and `folder` are for local mode; see `Membership`."""
+        """`workers` and `folder` are for local mode; see `LocalRay`."""
         with self._lock:
             self._refuse_fork()
             if self._attaching and self._attaching.is_alive():
@@ -99,7 +103,7 @@ class _Connection:
     def after_fork(self) -> None:
         self._is_forked = self._is_forked or uses_ray()
         self._lock = threading.RLock()
-        self._crews, self._attaching = {}, None
+        self._clusters, self._attaching = {}, None
         self._leave_local()
 
     def _refuse_fork(self) -> None:
@@ -110,12 +114,12 @@ class _Connection:
             )
 
     def _attach_locally(self, workers: int, folder: Path | None, timeout: float) -> None:
-        if folder and self.membership and self.membership.folder != folder:
+        if folder and self.local_ray and self.local_ray.folder != folder:
             self._leave_local()
-        self.membership = self.membership or Membership(workers, folder)
+        self.local_ray = self.local_ray or LocalRay(workers, folder)
         try:
             importlib.import_module("loader.cluster.heartbeat")  # and so Ray, while the supervisor starts it
-            self._attach(self.membership.await_address(max(timeout, 60.0)), is_local=True)
+            self._attach(self.local_ray.await_address(max(timeout, 60.0)), is_local=True)
         except WorkerError:
             self._leave_local()
             raise
@@ -147,17 +151,17 @@ class _Connection:
     def _at_exit(self) -> None:
         for caller in list(self.callers):
             caller.close()
-        for crew in self._crews.values():
-            crew.dismiss_all()
+        for cluster in self._clusters.values():
+            cluster.unregister_all()
         # Ray ends a process that it loses, so detach before the supervisor can notice us leave.
         if self._attaching is not None and uses_ray():
             sys.modules["ray"].shutdown()
         self._leave_local()
 
     def _leave_local(self) -> None:
-        if self.membership is not None:
-            self.membership.leave()
-            self.membership = None
+        if self.local_ray is not None:
+            self.local_ray.leave()
+            self.local_ray = None
 
 
 def cluster_address(given: str | None = None) -> str:

@@ -26,11 +26,11 @@ SOCKET_NAME, LOCK_NAME, LOG_NAME = "supervisor.sock", "supervisor.lock", "superv
 _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # The fork makes the supervisor no trainer's child, so that it neither dies with one nor is left a zombie.
 _LAUNCH = "import os; os.fork() and os._exit(0); from loader.cluster.supervisor import main; main()"
-_ELECTION_SECONDS = 30.0
+_JOIN_SECONDS = 30.0
 _LONGEST_TEMP_PATH = 12  # sockets lie 90 bytes deeper, and a socket's path has at most 103 on some systems
 
 
-class Membership:
+class LocalRay:
     """Keeps local mode's Ray alive. Making one starts it if need be, and does not wait for it.
 
     `workers` are started along with a new Ray. Given a `folder`, it joins the Ray there or fails.
@@ -77,11 +77,11 @@ class Membership:
             if connection := _connect(self.folder):
                 return connection
             raise WorkerError("The local service has just ended. `loader serve` starts it again.")
-        deadline = time.monotonic() + _ELECTION_SECONDS
+        deadline = time.monotonic() + _JOIN_SECONDS
         while time.monotonic() < deadline:
             try:
                 _make_private(self.folder)
-                if connection := _connect(self.folder) or self._stand_for_election():
+                if connection := _connect(self.folder) or self._start_supervisor():
                     return connection
             except FileNotFoundError:  # a supervisor that was leaving has just removed the folder
                 pass
@@ -92,7 +92,7 @@ class Membership:
             time.sleep(0.02)
         raise WorkerError(f"The holder of {self.folder / LOCK_NAME} does not answer. End that process.")
 
-    def _stand_for_election(self) -> socket.socket | None:
+    def _start_supervisor(self) -> socket.socket | None:
         lock_path = self.folder / LOCK_NAME
         with open(lock_path, "a") as lock, socket.socket(socket.AF_UNIX) as listener:
             try:
@@ -204,7 +204,7 @@ def _quiet_environment() -> dict[str, str]:
         "RAY_task_events_report_interval_ms": "0",
         "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
         "RAY_worker_niceness": "0",
-        # Or replies pile up for a second, and each new one has to fault in fresh pages of the store.
+        # Or replies pile up for a second, and each new one has to error in fresh pages of the store.
         "RAY_free_objects_period_milliseconds": "0",
         "OMP_NUM_THREADS": "1",
     }

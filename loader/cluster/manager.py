@@ -8,15 +8,15 @@ import traceback
 from dataclasses import asdict
 from typing import Any
 
-from loader.cluster.monitor import Post, Staff
-from loader.cluster.placement import Hiring, ServiceHiring
-from loader.cluster.protocol import CheckIn, Reply, Roll
-from loader.cluster.rank_check import Register
+from loader.cluster.monitor import Monitor, Watched
+from loader.cluster.placement import Placement, ServicePlacement
+from loader.cluster.protocol import Heartbeat, Reply, WorkerList
+from loader.cluster.rank_check import RankCheck
 from loader.cluster.spec import UNNAMED, ServiceSpec
 from workers.common.errors import ConfigError, LoaderError, suggest
 from workers.common.version import __version__, require_version
 from workers.io.stores.retry import DEFAULT_TIMEOUT
-from workers.protocol.status import Effort
+from workers.protocol.status import Usage
 
 _TICK_SECONDS = 0.2
 
@@ -24,28 +24,28 @@ _TICK_SECONDS = 0.2
 class Manager:
     """For one thread at a time."""
 
-    def __init__(self, spec: ServiceSpec, hiring: Hiring) -> None:
-        self.staff = Staff(hiring)
+    def __init__(self, spec: ServiceSpec, placement: Placement) -> None:
+        self.monitor = Monitor(placement)
         self._spec = spec
-        self._register = Register()
-        self._roll = Roll("", [], [], "")
+        self._rank_check = RankCheck()
+        self._worker_list = WorkerList("", [], [], "")
 
     def tick(self) -> None:
-        self._register.forget_absent(time.monotonic())
-        timeouts = (trainer.latest.timeout for trainer in self._register.trainers.values())
-        self.staff.tick(max(timeouts, default=DEFAULT_TIMEOUT))
-        self._call_roll()
+        self._rank_check.forget_absent(time.monotonic())
+        timeouts = (trainer.latest.timeout for trainer in self._rank_check.trainers.values())
+        self.monitor.tick(max(timeouts, default=DEFAULT_TIMEOUT))
+        self._list_workers()
 
-    def check_in(self, check_in: CheckIn) -> Reply:
-        if self._spec.name == UNNAMED and check_in.workers > len(self.staff.posts):
-            self.scale(check_in.workers)
-        trainer = self._register.hear(check_in, time.monotonic())
-        roll = None if check_in.revision == self._roll.revision else self._roll
-        return Reply(roll, trainer.conflicts, trainer.is_in_doubt, self._register.interval)
+    def heartbeat(self, heartbeat: Heartbeat) -> Reply:
+        if self._spec.name == UNNAMED and heartbeat.workers > len(self.monitor.workers):
+            self.scale(heartbeat.workers)
+        trainer = self._rank_check.hear(heartbeat, time.monotonic())
+        worker_list = None if heartbeat.revision == self._worker_list.revision else self._worker_list
+        return Reply(worker_list, trainer.conflicts, trainer.is_in_doubt, self._rank_check.interval)
 
     def scale(self, count: int) -> None:
-        self.staff.scale(count)
-        self._call_roll()
+        self.monitor.scale(count)
+        self._list_workers()
 
     def spec(self) -> ServiceSpec:
         return self._spec
@@ -64,49 +64,53 @@ class Manager:
             "cpus": self._spec.workers.cpus,
             "labels": self._spec.workers.labels or {},
             "loaders": list(self._spec.loaders),
-            "workers": [_worker_status(post) for post in self.staff.posts],
+            "workers": [_worker_status(worker) for worker in self.monitor.workers],
             "trainers": [
                 {"host": where.host, "pid": where.pid}
                 | {key: value for key, value in vars(report).items() if key not in ("terms", "figures")}
                 | report.figures
-                for where, trainer in self._register.trainers.items()
+                for where, trainer in self._rank_check.trainers.items()
                 for report in trainer.latest.loaders
             ],
-            "replaced": [asdict(replacement) for replacement in self.staff.replaced],
+            "replaced": [asdict(replacement) for replacement in self.monitor.replaced],
         }
 
-    def _call_roll(self) -> None:
-        posts, replaced = self.staff.posts, list(self.staff.replaced)
-        nodes = [post.vitals.pulse.where.node_id if post.vitals else None for post in posts]
-        trouble = posts[0].trouble if posts and all(post.cannot_start for post in posts) else ""
-        if (nodes, replaced, trouble) != (self._roll.nodes, self._roll.replaced, self._roll.trouble):
-            self._roll = Roll(secrets.token_hex(8), nodes, replaced, trouble)
+    def _list_workers(self) -> None:
+        workers, replaced = self.monitor.workers, list(self.monitor.replaced)
+        nodes = [worker.detector.status.where.node_id if worker.detector else None for worker in workers]
+        problem = workers[0].problem if workers and all(worker.cannot_start for worker in workers) else ""
+        if (nodes, replaced, problem) != (
+            self._worker_list.nodes,
+            self._worker_list.replaced,
+            self._worker_list.problem,
+        ):
+            self._worker_list = WorkerList(secrets.token_hex(8), nodes, replaced, problem)
 
 
-def _worker_status(post: Post) -> dict[str, Any]:
-    if post.vitals is None:
-        state = "failing" if post.cannot_start else "waiting"
-        return {"worker": post.number, "state": state, "problem": post.trouble or None} | dict.fromkeys(
-            ("host", "pid", "node", "calls", "queued", *asdict(Effort()))
+def _worker_status(worker: Watched) -> dict[str, Any]:
+    if worker.detector is None:
+        state = "failing" if worker.cannot_start else "waiting"
+        return {"worker": worker.number, "state": state, "problem": worker.problem or None} | dict.fromkeys(
+            ("host", "pid", "node", "calls", "queued", *asdict(Usage()))
         )
-    pulse = post.vitals.pulse
+    status = worker.detector.status
     return {
-        "worker": post.number,
+        "worker": worker.number,
         "state": "running",
         "problem": None,
-        "host": pulse.where.host,
-        "pid": pulse.where.pid,
-        "node": pulse.where.node_id,
-        "calls": pulse.calls_finished,
-        "queued": pulse.calls_waiting,
-    } | asdict(pulse.effort)
+        "host": status.where.host,
+        "pid": status.where.pid,
+        "node": status.where.node_id,
+        "calls": status.calls_finished,
+        "queued": status.calls_waiting,
+    } | asdict(status.usage)
 
 
 class ServiceActor:
     """A manager as a Ray actor. Restarted, it finds its workers by their names."""
 
     def __init__(self, spec: ServiceSpec) -> None:
-        self._manager = Manager(spec, ServiceHiring(spec))
+        self._manager = Manager(spec, ServicePlacement(spec))
         self._manager.tick()
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, name="shardloader-watch", daemon=True).start()

@@ -8,7 +8,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from loader.cluster import names
-from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec, Team
+from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec
 from loader.interop.ranks import ranks_on_this_host
 from workers.common.errors import ConfigError
 from workers.common.version import __version__
@@ -17,7 +17,7 @@ from workers.runtime.actor import OPTIONS, Actor
 NODE_LABEL = "ray.io/node-id"
 
 
-class Hiring(Protocol):
+class Placement(Protocol):
     def inherited(self) -> int:
         """How many workers an earlier manager left."""
 
@@ -49,7 +49,7 @@ def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
     return True
 
 
-class ServiceHiring:
+class ServicePlacement:
     """Workers that belong to no process. Ray restarts each wherever there is room."""
 
     def __init__(self, spec: ServiceSpec) -> None:
@@ -63,9 +63,9 @@ class ServiceHiring:
 
     def start(self, number: int) -> Any:
         lasting = names.lasting(names.actor_name(self._service, number))
-        return self._class.options(**lasting, **self._placement(number)).remote()
+        return self._class.options(**lasting, **self._options(number)).remote()
 
-    def _placement(self, number: int) -> dict[str, Any]:
+    def _options(self, number: int) -> dict[str, Any]:
         cpus, labels = self._workers.cpus, self._workers.labels or {}
         # Ray puts an actor that reserves nothing on any node at all, so those are dealt out by CPUs here.
         nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
@@ -80,16 +80,16 @@ class ServiceHiring:
         }
 
 
-class TeamHiring(ServiceHiring):
+class GroupPlacement(ServicePlacement):
     """Workers that a job's ranks find by name.
 
     Each ends with the rank that started it; another starts it again.
     """
 
-    def __init__(self, team: Team) -> None:
+    def __init__(self, group: RankGroup) -> None:
         super().__init__(ServiceSpec(UNNAMED))
-        self._name = hashlib.blake2b(f"{__version__} {team.name!a}".encode(), digest_size=8).hexdigest()
-        self._ranks = team.ranks
+        self._name = hashlib.blake2b(f"{__version__} {group.name!a}".encode(), digest_size=8).hexdigest()
+        self._ranks = group.ranks
 
     def default_size(self) -> int:
         """From the whole cluster, so that all ranks come to the same."""
@@ -101,10 +101,10 @@ class TeamHiring(ServiceHiring):
 
     def start(self, number: int) -> Any:
         named = names.lasting(f"team/{self._name}/worker-{number}") | {"lifetime": None}
-        return self._class.options(**named, **self._placement(number)).remote()
+        return self._class.options(**named, **self._options(number)).remote()
 
 
-class TrainerHiring:
+class TrainerPlacement:
     """Workers on the user's cluster, which end with this process.
 
     They fill the trainer's node, one for each of its share of the CPUs, and then the other nodes.

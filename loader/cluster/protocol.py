@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from workers.protocol.status import Whereabouts
+from workers.protocol.status import Location
 
 
-class Terms(NamedTuple):
+class RankSettings(NamedTuple):
     """What the ranks of a job must agree on for their batches to fit together."""
 
     job: str
@@ -31,17 +31,17 @@ class LoaderReport:
     world_size: int | None
     files: str
     batches: int
-    terms: Terms | None
+    rank_settings: RankSettings | None
     figures: dict[str, Any] = field(default_factory=dict)  # for `loader status`
 
 
 @dataclass(frozen=True)
-class CheckIn:
-    """One trainer process's open loaders. `known_terms` has those of its closed ones too."""
+class Heartbeat:
+    """One trainer process's open loaders. `known_settings` has those of its closed ones too."""
 
-    trainer: Whereabouts
+    trainer: Location
     loaders: list[LoaderReport]
-    known_terms: frozenset[Terms]
+    known_settings: frozenset[RankSettings]
     workers: int
     timeout: float
     revision: str | None  # of the roll that it has
@@ -66,20 +66,20 @@ class Replacement:
 
 
 @dataclass(frozen=True)
-class Roll:
-    """Each worker's node by number, or None while it isn't running. `trouble` is why none can be."""
+class WorkerList:
+    """Each worker's node by number, or None while it isn't running. `problem` is why none can be."""
 
     revision: str
     nodes: list[str | None]
     replaced: list[Replacement]
-    trouble: str
+    problem: str
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`roll` is None if it hasn't changed. `is_in_doubt`: a rank that disagrees may have gone."""
+    """`worker_list` is None if it hasn't changed. `is_in_doubt`: a rank that disagrees may have gone."""
 
-    roll: Roll | None
-    conflicts: dict[Terms, str]
+    worker_list: WorkerList | None
+    conflicts: dict[RankSettings, str]
     is_in_doubt: bool
     seconds_to_next: float

@@ -7,12 +7,12 @@ start their loops in the same order. So two disagree when each runs terms that t
 import itertools
 from dataclasses import dataclass, field
 
-from loader.cluster.protocol import CheckIn, LoaderReport, Terms
-from workers.protocol.status import Whereabouts
+from loader.cluster.protocol import Heartbeat, LoaderReport, RankSettings
+from workers.protocol.status import Location
 
-_CHECK_IN_SECONDS = 1.0
-_MOST_CHECK_INS_PER_SECOND = 200
-_CHECK_INS_MISSED = 5
+_HEARTBEAT_SECONDS = 1.0
+_MOST_HEARTBEATS_PER_SECOND = 200
+_HEARTBEATS_MISSED = 5
 
 # A disagreement counts once both sides have been heard this long after it arose. Until then one of them
 # may be about to catch up, or be left over from an earlier run of the job.
@@ -21,33 +21,33 @@ _SETTLING_SECONDS = 1.0
 
 @dataclass
 class Trainer:
-    latest: CheckIn
+    latest: Heartbeat
     heard_at: float
     changed_at: float
     is_in_doubt: bool = True
-    conflicts: dict[Terms, str] = field(default_factory=dict)
+    conflicts: dict[RankSettings, str] = field(default_factory=dict)
 
 
-class Register:
+class RankCheck:
     def __init__(self) -> None:
-        self.trainers: dict[Whereabouts, Trainer] = {}
+        self.trainers: dict[Location, Trainer] = {}
 
     @property
     def interval(self) -> float:
-        return max(_CHECK_IN_SECONDS, len(self.trainers) / _MOST_CHECK_INS_PER_SECOND)
+        return max(_HEARTBEAT_SECONDS, len(self.trainers) / _MOST_HEARTBEATS_PER_SECOND)
 
-    def hear(self, check_in: CheckIn, now: float) -> Trainer:
-        trainer = self.trainers.setdefault(check_in.trainer, Trainer(check_in, now, now))
-        if check_in.known_terms != trainer.latest.known_terms:
+    def hear(self, heartbeat: Heartbeat, now: float) -> Trainer:
+        trainer = self.trainers.setdefault(heartbeat.trainer, Trainer(heartbeat, now, now))
+        if heartbeat.known_settings != trainer.latest.known_settings:
             trainer.changed_at, trainer.is_in_doubt = now, True
-        trainer.latest, trainer.heard_at = check_in, now
+        trainer.latest, trainer.heard_at = heartbeat, now
         if trainer.is_in_doubt:
             verdicts = [self._compare(trainer, other) for other in self.trainers.values()]
             trainer.is_in_doubt = not all(verdicts)
         return trainer
 
     def forget_absent(self, now: float) -> None:
-        since = now - _CHECK_INS_MISSED * self.interval
+        since = now - _HEARTBEATS_MISSED * self.interval
         self.trainers = {where: each for where, each in self.trainers.items() if each.heard_at > since}
 
     def _compare(self, one: Trainer, other: Trainer) -> bool:
@@ -62,32 +62,36 @@ class Register:
         if min(one.heard_at, other.heard_at) < max(one.changed_at, other.changed_at) + _SETTLING_SECONDS:
             return False
         ours, theirs = min(pairs, key=lambda pair: len(_differences(*pair)))
-        stances = [_stance(one, ours, theirs), _stance(other, theirs, ours)]
+        sides = [_disagreement(one, ours, theirs), _disagreement(other, theirs, ours)]
         if (ours.rank or 0) > (theirs.rank or 0):
-            stances.reverse()
+            sides.reverse()
         for trainer, report in ((one, ours), (other, theirs)):
-            assert report.terms
-            trainer.conflicts[report.terms] = (
+            assert report.rank_settings
+            trainer.conflicts[report.rank_settings] = (
                 f"The ranks of job {ours.job!r} disagree, so records would be repeated or missed. "
-                f"{' '.join(stances)} Give all ranks the same files and settings. If these are separate "
+                f"{' '.join(sides)} Give all ranks the same files and settings. If these are separate "
                 "jobs, give each its own job=."
             )
         return True
 
 
 def _unmatched(trainer: Trainer, other: Trainer) -> list[LoaderReport]:
-    known = other.latest.known_terms
-    return [report for report in trainer.latest.loaders if report.terms and report.terms not in known]
-
-
-def _differences(ours: LoaderReport, theirs: LoaderReport) -> list[str]:
-    assert ours.terms and theirs.terms
+    known = other.latest.known_settings
     return [
-        f"the data of {ours.files} (fingerprint {value[:8]})" if name == "data" else f"{name}={value!r}"
-        for name, value in ours.terms._asdict().items()
-        if value != getattr(theirs.terms, name)
+        report
+        for report in trainer.latest.loaders
+        if report.rank_settings and report.rank_settings not in known
     ]
 
 
-def _stance(trainer: Trainer, ours: LoaderReport, theirs: LoaderReport) -> str:
+def _differences(ours: LoaderReport, theirs: LoaderReport) -> list[str]:
+    assert ours.rank_settings and theirs.rank_settings
+    return [
+        f"the data of {ours.files} (fingerprint {value[:8]})" if name == "data" else f"{name}={value!r}"
+        for name, value in ours.rank_settings._asdict().items()
+        if value != getattr(theirs.rank_settings, name)
+    ]
+
+
+def _disagreement(trainer: Trainer, ours: LoaderReport, theirs: LoaderReport) -> str:
     return f"Rank {ours.rank} ({trainer.latest.trainer}) has {', '.join(_differences(ours, theirs))}."

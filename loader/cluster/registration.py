@@ -4,9 +4,9 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from loader.cluster.protocol import LoaderReport, Terms
-from loader.interop.ranks import Seat
-from loader.metrics.bottleneck import Watch
+from loader.cluster.protocol import LoaderReport, RankSettings
+from loader.interop.ranks import ProcessRank
+from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
 from workers.runtime.metrics import Exporter
@@ -21,8 +21,8 @@ class Leases(Protocol):
 
 
 @dataclass(eq=False)
-class Ticket:
-    """The loader fills in `job`, `seat` and `terms` as it learns them, and its crew fills in `conflict`."""
+class Registration:
+    """The loader fills in its job, rank and settings as it learns them. The manager reports `conflict`."""
 
     name: str
     names: NameManager
@@ -30,12 +30,12 @@ class Ticket:
     workers: int
     timeout: float
     stats: Stats
-    watch: Watch
+    watch: BottleneckFinder
     job: str | None = None
-    seat: Seat | None = None
-    terms: Terms | None = None
+    process_rank: ProcessRank | None = None
+    rank_settings: RankSettings | None = None
     conflict: str = ""
-    holds_shards: bool = False
+    caches_shards: bool = False
     leases: Leases | None = None
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     _exporter: Exporter | None = None
@@ -45,17 +45,23 @@ class Ticket:
         return self.names.get(f"worker{number}", "worker")
 
     def report(self) -> LoaderReport:
-        rank, world_size = (self.seat.rank, self.seat.world_size) if self.seat else (None, None)
+        rank, world_size = (
+            (self.process_rank.rank, self.process_rank.world_size) if self.process_rank else (None, None)
+        )
         stats = self.stats
         figures = stats.counters() | self.watch.findings()
         return LoaderReport(
-            self.name, self.job, rank, world_size, self.files, stats.batches, self.terms, figures
+            self.name, self.job, rank, world_size, self.files, stats.batches, self.rank_settings, figures
         )
 
     def export_metrics(self, counter_class: type) -> None:
         """From when its labels are known."""
-        if self.seat:
+        if self.process_rank:
             self._exporter = self._exporter or Exporter(
-                counter_class, "trainer", loader=self.name, job=self.job or "", rank=str(self.seat.rank)
+                counter_class,
+                "trainer",
+                loader=self.name,
+                job=self.job or "",
+                rank=str(self.process_rank.rank),
             )
             self._exporter.export(self.stats.counters())

@@ -45,7 +45,7 @@ class ServiceSpec:
     loaders: dict[str, bytes] = field(default_factory=dict)
 
 
-class Team(NamedTuple):
+class RankGroup(NamedTuple):
     """Trainers that share workers on a cluster with no service."""
 
     name: str

@@ -33,7 +33,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _MOST_STORE_BYTES = 2 << 30
 
 
-class Doorman:
+class Clients:
     """Holds the clients' connections, and tells each where Ray is once that is known."""
 
     def __init__(self, listener: socket.socket) -> None:
@@ -87,12 +87,12 @@ def main() -> None:
         return
     _adopt_orphans()
 
-    doorman = Doorman(socket.socket(fileno=listener))
+    clients = Clients(socket.socket(fileno=listener))
     # In a thread that never ends, which leaves this one free to stop Ray even while it is starting.
-    threading.Thread(target=_run_ray, args=(folder, workers, doorman), daemon=True).start()
+    threading.Thread(target=_run_ray, args=(folder, workers, clients), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        doorman.serve_until_alone()
+        clients.serve_until_alone()
     finally:
         _end_everything(folder)
 
@@ -102,27 +102,27 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _run_ray(folder: Path, workers: int, doorman: Doorman) -> None:
+def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
     try:
         welcome = _ensure_token()
         welcome["address"] = _start_ray(folder, workers)
-        _start_unnamed_service(workers, lambda: doorman.announce(welcome))
+        _start_unnamed_service(workers, lambda: clients.announce(welcome))
     except Exception:
-        doorman.announce({"error": traceback.format_exc()})
+        clients.announce({"error": traceback.format_exc()})
     threading.Event().wait()
 
 
 def _start_unnamed_service(workers: int, announce: Callable[[], None]) -> None:
     """The workers first: a trainer can begin without their manager, which would only slow their start."""
     from loader.cluster.client import start_service
-    from loader.cluster.placement import ServiceHiring
+    from loader.cluster.placement import ServicePlacement
 
     spec = ServiceSpec(UNNAMED)
-    hired = list(map(ServiceHiring(spec).start, range(workers)))
+    started = list(map(ServicePlacement(spec).start, range(workers)))
     announce()
-    for pulse in [worker.pulse.remote(__version__).future() for worker in hired]:
-        pulse.exception()
-    if hired:
+    for status in [worker.status.remote(__version__).future() for worker in started]:
+        status.exception()
+    if started:
         start_service(spec)
 
 

@@ -11,7 +11,7 @@ from loader.config.keys import arguments, construct, one_of
 from loader.config.yaml_text import Document, Place, Unquoted
 from loader.dataset import Dataset
 from workers.codecs.images.image import Image
-from workers.codecs.images.ops import OPS
+from workers.codecs.images.ops import IMAGE_OPS
 from workers.schema.field import Field
 
 
@@ -100,7 +100,9 @@ def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
         source = _field(document, (*place, "source"), source)
     if not isinstance(listed, list):
         raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
-    ops = [one_of(document, (*place, "ops", number), each, "op", OPS) for number, each in enumerate(listed)]
+    ops = [
+        one_of(document, (*place, "ops", number), each, "op", IMAGE_OPS) for number, each in enumerate(listed)
+    ]
     options = arguments(document, place, options | {"ops": None}, Image, {"ops": None})
     del options["ops"]
     return construct(document, place, functools.partial(Image, source, *ops), options, {})

@@ -34,7 +34,7 @@ def declared_fields(fields: Mapping[str, Field] | None) -> dict[str, Field]:
 
 
 def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Image]]:
-    """What to read from the records, and which of that to decode as pictures."""
+    """What to read from the records, and which of that to decode as images."""
     if fields is None:
         return None, {}
     if isinstance(fields, str):

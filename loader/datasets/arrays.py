@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.interop.arrays import as_numpy
 from workers.columns.column import Array, offsets_of
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
 from workers.ops.recipes import Origin
 from workers.orders.layout import Layout, cut_evenly
-from workers.readers.arrays import ArrayTable, Held
+from workers.readers.arrays import ArrayTable, StoredArray
 from workers.schema.casts import cast_into
 from workers.schema.infer import common_shape
 from workers.schema.schema import Schema, Selection
@@ -44,10 +44,10 @@ class ArraySource(Source):
     def __str__(self) -> str:
         return f"arrays {', '.join(map(repr, self._table.arrays))}"
 
-    def count(self, get_pool: GetPool = None) -> int:
+    def count(self, get_executor: GetExecutor = None) -> int:
         return self._table.count
 
-    def schema(self, get_pool: GetPool = None) -> Schema:
+    def schema(self, get_executor: GetExecutor = None) -> Schema:
         return self._schema
 
     def fingerprint(self) -> str:
@@ -89,15 +89,15 @@ def _rows(name: str, value: Any) -> Array:
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
 
-def _held(name: str, rows: Array) -> Held:
+def _held(name: str, rows: Array) -> StoredArray:
     if rows.dtype != object:
-        return Held(*_as_bytes(name, rows), rows.shape[1:])
+        return StoredArray(*_as_bytes(name, rows), rows.shape[1:])
     items = rows.reshape(-1).tolist()
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in items):
             strings = _encoded(name, items) if kind is str else items
             offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
-            return Held(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
+            return StoredArray(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
     return _ragged(name, rows.tolist())
 
 
@@ -108,7 +108,7 @@ def _encoded(name: str, texts: list[str]) -> list[bytes]:
         raise ConfigError(f"{name!r} has {error.object!r:.60}, which UTF-8 can't hold. Give bytes.") from None
 
 
-def _ragged(name: str, items: list[Any]) -> Held:
+def _ragged(name: str, items: list[Any]) -> StoredArray:
     rows: list[Array] = []
     for number, item in enumerate(items):
         try:
@@ -131,7 +131,9 @@ def _ragged(name: str, items: list[Any]) -> Held:
                 f"{name!r} has rows of {row.dtype} that {joined.dtype} can't hold. Give all one type."
             )
     dtype, values = _as_bytes(name, joined)
-    return Held(dtype, values, common_shape(shapes), offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes)
+    return StoredArray(
+        dtype, values, common_shape(shapes), offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes
+    )
 
 
 def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:

@@ -9,19 +9,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader.executors.base import Pool
-from loader.executors.inline import InlinePool
+from loader.executors.base import Executor
+from loader.executors.inline import InlineExecutor
 from workers.columns.buffers import fresh
 from workers.columns.column import Column, Numbers
 from workers.common.errors import DataError
 from workers.ops.recipes import Origin
 from workers.orders.layout import Layout
 from workers.orders.shuffle import Order, Ordering
-from workers.protocol.messages import Piece, Request
+from workers.protocol.messages import Request, Result
 from workers.schema.schema import Schema
 
 # Starting workers is slow, so a source asks for them only if it has files to scan. None: scan here.
-GetPool: TypeAlias = Callable[[], Pool] | None
+GetExecutor: TypeAlias = Callable[[], Executor] | None
 
 
 def digest_of(identity: str) -> str:
@@ -35,7 +35,7 @@ class Source(ABC):
     inners: Sequence["Source"] = ()
 
     def __init__(self) -> None:
-        self._local = InlinePool()
+        self._local = InlineExecutor()
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -46,10 +46,10 @@ class Source(ABC):
         Source.__init__(self)
 
     @abstractmethod
-    def count(self, get_pool: GetPool = None) -> int: ...
+    def count(self, get_executor: GetExecutor = None) -> int: ...
 
     @abstractmethod
-    def schema(self, get_pool: GetPool = None) -> Schema: ...
+    def schema(self, get_executor: GetExecutor = None) -> Schema: ...
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -85,14 +85,14 @@ class Source(ABC):
         """Itself, and all below it."""
         return [self, *(each for inner in self.inners for each in inner.family())]
 
-    def may_be_held(self) -> bool:
-        """A guess at the layout's `is_held`, made without indexing."""
-        return any(inner.may_be_held() for inner in self.inners)
+    def may_be_cached(self) -> bool:
+        """A guess at the layout's `is_cached`, made without indexing."""
+        return any(inner.may_be_cached() for inner in self.inners)
 
-    def open_on(self, pool: Pool) -> None:
-        """Ready a pool for this source's requests."""
+    def open_on(self, executor: Executor) -> None:
+        """Ready an executor for this source's requests."""
         for inner in self.inners:
-            inner.open_on(pool)
+            inner.open_on(executor)
 
     def origin(self) -> Origin:
         return Origin("", self.schema())
@@ -110,13 +110,13 @@ class Source(ABC):
             self.open_on(self._local)
             return self._local.worker.read_one(request)
 
-    def blame(self, record: int, problem: str) -> DataError:
+    def error_at(self, record: int, problem: str) -> DataError:
         """An error that gives a record's place."""
         with self._lock:
             self.open_on(self._local)
-            return self._local.worker.prepare(self.request(np.arange(0))).stage.blame(record, problem)
+            return self._local.worker.prepare(self.request(np.arange(0))).stage.error_at(record, problem)
 
-    def records(self, numbers: Numbers, skips_bad: bool = False) -> Piece:
+    def records(self, numbers: Numbers, skips_bad: bool = False) -> Result:
         """Likewise, as a worker would."""
         request = replace(self.request(numbers), skips_bad=skips_bad)
         with self._lock:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source, digest_of
+from loader.datasets.base import GetExecutor, Source, digest_of
 from loader.datasets.concat import ConcatSource
 from loader.datasets.derived import DerivedSource
 from loader.datasets.subsets import SubsetSource
@@ -17,7 +17,7 @@ from workers.columns.column import Numbers, located, offsets_of
 from workers.common.arguments import check_choice
 from workers.common.errors import ConfigError
 from workers.ops.recipes import Origin
-from workers.orders.mix import Ingredient, MixOrder
+from workers.orders.mix import MixOrder, MixSourceOrder
 from workers.orders.shuffle import Order, Ordering
 from workers.schema.schema import Schema
 
@@ -56,7 +56,7 @@ class BlendSource(DerivedSource):
             self._firsts = offsets_of(np.array([member.count() for member in self._members]))
         return located(self._firsts, records)
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
         return inner
 
 
@@ -65,11 +65,11 @@ class _Rejoined:
     members: Sequence[Source]
     wholes: Sequence[Source]
 
-    def __call__(self, source: Source, get_pool: GetPool) -> Numbers:
-        firsts, parts = _firsts({whole: whole.count(get_pool) for whole in self.wholes}), []
+    def __call__(self, source: Source, get_executor: GetExecutor) -> Numbers:
+        firsts, parts = _firsts({whole: whole.count(get_executor) for whole in self.wholes}), []
         for member, whole in zip(self.members, self.wholes, strict=True):
             own = (
-                member.picks(get_pool).records
+                member.picks(get_executor).records
                 if isinstance(member, SubsetSource)
                 else np.arange(whole.count())
             )
@@ -97,16 +97,16 @@ class MixSource(BlendSource):
 
     def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
         """The window is shared out as the places are, so that all the sources' windows turn over together."""
-        quotas, is_windowed, ingredients = self._get_quotas(), window < self.count(), []
+        quotas, is_windowed, orders = self._get_quotas(), window < self.count(), []
         stored = _firsts({whole: whole.layout().stored_count for whole in self._wholes})
         first, total = 0, sum(quotas)
         for number, (member, quota) in enumerate(zip(self._members, quotas, strict=True)):
             if quota:
                 share = -(-window * quota // total) if is_windowed else None
                 order = Order(member.count(), shuffle, f"{seed} source {number}", share, member.layout())
-                ingredients.append(Ingredient(order, quota, first, stored[self._wholes[number]]))
+                orders.append(MixSourceOrder(order, quota, first, stored[self._wholes[number]]))
             first += member.count()
-        return MixOrder(ingredients, shuffle, seed)
+        return MixOrder(orders, shuffle, seed)
 
     def _get_quotas(self) -> list[int]:
         """Each source's records in an epoch."""

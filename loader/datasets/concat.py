@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source, digest_of
+from loader.datasets.base import GetExecutor, Source, digest_of
 from workers.columns.column import offsets_of
 from workers.common.errors import ConfigError
 from workers.ops.recipes import Joined
@@ -27,14 +27,14 @@ class ConcatSource(Source):
         first, *others = self.inners
         return f"{first}, with {others[0] if len(others) == 1 else f'{len(others):,} more datasets'}"
 
-    def count(self, get_pool: GetPool = None) -> int:
-        return sum(member.count(get_pool) for member in self.inners)
+    def count(self, get_executor: GetExecutor = None) -> int:
+        return sum(member.count(get_executor) for member in self.inners)
 
-    def schema(self, get_pool: GetPool = None) -> Schema:
+    def schema(self, get_executor: GetExecutor = None) -> Schema:
         if self._schema is None:
             # An empty one has no say, since nothing can be inferred from it.
-            members = [member for member in self.inners if member.count(get_pool)] or self.inners[:1]
-            schemas = [member.schema(get_pool) for member in members]
+            members = [member for member in self.inners if member.count(get_executor)] or self.inners[:1]
+            schemas = [member.schema(get_executor) for member in members]
             specs = {spec.name: spec for spec in schemas[0].fields}
             for member, schema in zip(members[1:], schemas[1:], strict=True):
                 try:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from workers.columns.column import Numbers
 from workers.orders.layout import Layout
 from workers.orders.shuffle import Ordering
@@ -19,12 +19,12 @@ class DerivedSource(Source):
     def __str__(self) -> str:
         return str(self._inner)
 
-    def count(self, get_pool: GetPool = None) -> int:
-        return self._inner.count(get_pool)
+    def count(self, get_executor: GetExecutor = None) -> int:
+        return self._inner.count(get_executor)
 
-    def schema(self, get_pool: GetPool = None) -> Schema:
+    def schema(self, get_executor: GetExecutor = None) -> Schema:
         if self._schema is None:
-            self._schema = self._derived_schema(self._inner.schema(get_pool), get_pool)
+            self._schema = self._derived_schema(self._inner.schema(get_executor), get_executor)
         return self._schema
 
     def fingerprint(self) -> str:
@@ -43,4 +43,4 @@ class DerivedSource(Source):
         return self._inner.sources_of(records)
 
     @abstractmethod
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema: ...
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema: ...

@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Self
 
-from loader.datasets.base import GetPool, Source
-from loader.executors.base import Outcomes, Pool
-from loader.executors.inline import LOCAL_INDEXES
+from loader.datasets.base import GetExecutor, Source
+from loader.executors.base import Executor, Outcomes
+from loader.executors.inline import LOCAL_INDEXER
 from workers import formats
 from workers.common.errors import DataError
 from workers.common.limits import Limits
-from workers.common.threads import side_by_side
+from workers.common.threads import in_threads
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import class_names
 from workers.formats.parquet import PARQUET
@@ -55,17 +55,17 @@ class FileSource(Source):
         others = len(self._paths) - 1
         return repr(self._paths[0]) + (f" and {others:,} more" if others else "")
 
-    def count(self, get_pool: GetPool = None) -> int:
-        return self.catalog(get_pool).count
+    def count(self, get_executor: GetExecutor = None) -> int:
+        return self.catalog(get_executor).count
 
-    def schema(self, get_pool: GetPool = None) -> Schema:
+    def schema(self, get_executor: GetExecutor = None) -> Schema:
         if self._schema is None:
-            catalog = self.catalog(get_pool)
-            is_near = self._is_indexed_here and not catalog.is_held
-            pool = self._local if get_pool is None or is_near else get_pool()
+            catalog = self.catalog(get_executor)
+            is_near = self._is_indexed_here and not catalog.is_cached
+            executor = self._local if get_executor is None or is_near else get_executor()
             with self._lock:
-                pool.open(catalog)
-                self._schema = pool.describe(catalog.key, self._selection)
+                executor.open(catalog)
+                self._schema = executor.describe(catalog.key, self._selection)
         return self._schema
 
     def fingerprint(self) -> str:
@@ -84,9 +84,9 @@ class FileSource(Source):
         stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
         return f"{self.catalog().container} {self.fingerprint()} {stamps}"
 
-    def may_be_held(self) -> bool:
+    def may_be_cached(self) -> bool:
         if self._catalog is not None:
-            return self._catalog.is_held
+            return self._catalog.is_cached
         if isinstance(self._paths[0], Url):
             return not formats.is_of_folders(self._opening.container)
         with suppress(DataError), open_file(self._paths[0]) as file:
@@ -94,8 +94,8 @@ class FileSource(Source):
             return bool(content.compression) or container in (PARQUET, ARROW)
         return False
 
-    def open_on(self, pool: Pool) -> None:
-        pool.open(self.catalog())
+    def open_on(self, executor: Executor) -> None:
+        executor.open(self.catalog())
 
     def origin(self) -> Origin:
         return Origin(self.catalog().key, self.schema())
@@ -111,17 +111,17 @@ class FileSource(Source):
         other._selection, other._schema = replace(self._selection, fields=fields), None
         return other
 
-    def leave_out_bad_files(self, pool: Pool) -> list[DataError]:
+    def leave_out_bad_files(self, executor: Executor) -> list[DataError]:
         """Index all the files, go on without those that can't be, and give their errors."""
-        outcomes = list(self._outcomes(lambda: pool))
+        outcomes = list(self._outcomes(lambda: executor))
         files = tuple(outcome for outcome in outcomes if isinstance(outcome, FileSummary))
         self._catalog = catalog_of(files, self._opening)
         return [outcome for outcome in outcomes if isinstance(outcome, DataError)]
 
-    def catalog(self, get_pool: GetPool = None) -> Catalog:
+    def catalog(self, get_executor: GetExecutor = None) -> Catalog:
         if self._catalog is None:
             files = []
-            with closing(self._outcomes(get_pool)) as outcomes:
+            with closing(self._outcomes(get_executor)) as outcomes:
                 for outcome in outcomes:
                     if isinstance(outcome, DataError):
                         raise outcome
@@ -133,24 +133,24 @@ class FileSource(Source):
                 )
         return self._catalog
 
-    def _outcomes(self, get_pool: GetPool) -> Outcomes:
+    def _outcomes(self, get_executor: GetExecutor) -> Outcomes:
         def cached(path: str) -> FileSummary | None:
-            with suppress(DataError):  # the pool will say, unless its workers see what this process can't
-                return LOCAL_INDEXES.cached_summary(path, self._opening)
+            with suppress(DataError):  # the executor will say, unless its workers see what this process can't
+                return LOCAL_INDEXER.cached_summary(path, self._opening)
             return None
 
         is_slow = formats.is_of_folders(self._opening.container) or any(
             isinstance(p, Url) for p in self._paths
         )
-        summaries = side_by_side(cached, self._paths, _LOOKS_AT_ONCE if is_slow else 1)
+        summaries = in_threads(cached, self._paths, _LOOKS_AT_ONCE if is_slow else 1)
         found: dict[str, FileSummary | DataError] = {
             summary.path: summary for summary in summaries if summary
         }
         unknown = [path for path in dict.fromkeys(self._paths) if path not in found]
-        pool = get_pool() if get_pool and unknown else self._local
+        executor = get_executor() if get_executor and unknown else self._local
         if unknown:
-            self._is_indexed_here = pool is self._local
-        with closing(pool.index(unknown, self._opening)) as scanned:
+            self._is_indexed_here = executor is self._local
+        with closing(executor.index(unknown, self._opening)) as scanned:
             for path in self._paths:
                 if path not in found:
                     found[path] = next(scanned)
@@ -180,5 +180,5 @@ def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
         fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
         key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),
         limits=opening.limits,
-        is_held=any(file.is_held for file in filled),
+        is_cached=any(file.is_cached for file in filled),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from loader.batching import Batching, Buckets, Packed, TokenBudget
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.lineage import has_unversioned_map
 from loader.datasets.narrowing import MeasuredSource, spec_of
 from loader.datasets.scan import count_up
@@ -37,11 +37,11 @@ def rule_for(batching: Batching, schema: Schema) -> AxisRule:
     return rule._replace(sizes=batching.boundaries)
 
 
-def gather_lengths(source: Source, batching: Batching, get_pool: GetPool, skips_bad: bool) -> Lengths:
+def gather_lengths(source: Source, batching: Batching, get_executor: GetExecutor, skips_bad: bool) -> Lengths:
     """A record that can't be read, and will be skipped, counts as empty."""
-    if source.count(get_pool) == 0:
+    if source.count(get_executor) == 0:
         return Lengths(np.zeros(0, np.int8), AxisRule(0))
-    rule = rule_for(batching, source.schema(get_pool))
+    rule = rule_for(batching, source.schema(get_executor))
     parts = [MeasuredSource(part, batching.field, rule.axis) for part in source.parts() if part.count()]
     if any(has_unversioned_map(part.origin()) for part in parts):
         raise ConfigError(
@@ -49,7 +49,7 @@ def gather_lengths(source: Source, batching: Batching, get_pool: GetPool, skips_
             "say which function made them, as in data.map(tokenize, version='gpt2-1'), for each map on the "
             "way."
         )
-    values = np.concatenate([count_up(part, get_pool, skips_bad) for part in parts])
+    values = np.concatenate([count_up(part, get_executor, skips_bad) for part in parts])
     np.maximum(values, 0, out=values)
     _check_fit(source, batching, values, rule)
     return Lengths(values, rule)
@@ -73,7 +73,7 @@ def _check_fit(source: Source, batching: Batching, values: Array, rule: AxisRule
     if int(values.max()) > most:
         long = np.flatnonzero(values > most)
         others = f" So it is with {len(long) - 1:,} more, of up to {values.max():,}." * (len(long) > 1)
-        error = source.blame(
+        error = source.error_at(
             int(long[0]),
             f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}, or give its Field "
             f"max_length={max(most, 1)} and truncate=True.",

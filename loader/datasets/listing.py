@@ -15,8 +15,8 @@ from braceexpand import braceexpand
 from workers import formats
 from workers.common.errors import ConfigError, DataError, closest
 from workers.common.limits import Limits
-from workers.common.threads import side_by_side
-from workers.formats.class_folders import IMAGE_FOLDER, FolderContainer, looks_like_picture
+from workers.common.threads import in_threads
+from workers.formats.class_folders import IMAGE_FOLDER, FolderContainer, looks_like_image
 from workers.formats.json_lines import JSON_LINES
 from workers.io import folders
 from workers.io.content import Content
@@ -50,19 +50,17 @@ def expand(files: Pattern | Iterable[Pattern]) -> tuple[str, ...]:
 def find_files(
     files: Pattern | Iterable[Pattern], filesystem: Any, container: str | None
 ) -> tuple[tuple[str, ...], str | None]:
-    """As `expand`, with the container; but for a folder of pictures, its class folders."""
+    """As `expand`, with the container; but for a folder of images, its class folders."""
     names = _resolve(files, filesystem)
     # A listing may be long or remote, so the one that is probed goes on to be used.
     listings = [itertools.tee(_files_of(named)) for named in names]
     if container is None and all(match.is_folder for named in names for match in named.matches):
         probed = itertools.chain.from_iterable(probe for probe, _ in listings)
-        container = (
-            IMAGE_FOLDER.name if _are_pictures(list(itertools.islice(probed, _FILES_PROBED))) else None
-        )
+        container = IMAGE_FOLDER.name if _are_images(list(itertools.islice(probed, _FILES_PROBED))) else None
     if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
         roots = [match for named in names for match in _listed(named, named.matches)]
         return tuple(
-            path for root in roots for path in _class_folders(root, kind.only_pictures, len(roots) > 1)
+            path for root in roots for path in _class_folders(root, kind.only_images, len(roots) > 1)
         ), container
     listed = (_listed(named, found) for named, (_, found) in zip(names, listings, strict=True))
     return tuple(itertools.chain.from_iterable(listed)), container
@@ -90,7 +88,7 @@ def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any) -> list[_Named
         else:
             text = os.path.expanduser(text)
             parts += [text] if os.path.exists(text) else _brace_parts(text)
-    return side_by_side(_matching, parts, _LOOKS_AT_ONCE if any(isinstance(p, Url) for p in parts) else 1)
+    return in_threads(_matching, parts, _LOOKS_AT_ONCE if any(isinstance(p, Url) for p in parts) else 1)
 
 
 def _brace_parts(pattern: str) -> Iterable[str]:
@@ -156,21 +154,21 @@ def _listed(named: _Named, found: Iterable[Any]) -> list[Any]:
     raise DataError("the folder has no data files. Check the path.", path=named.pattern)
 
 
-def _are_pictures(paths: list[str]) -> bool:
+def _are_images(paths: list[str]) -> bool:
     """Half will do, since each may have a caption or the like beside it."""
-    pictures = 0
+    images = 0
     for path in paths:
         try:
             with open_file(path) as file:
                 if formats.recognised(Content(file, "", Limits())) not in (None, JSON_LINES):
                     return False
-            pictures += looks_like_picture(path)
+            images += looks_like_image(path)
         except DataError:  # indexing says so, unless the workers can read what this process can't
             continue
-    return 2 * pictures >= len(paths) > 0
+    return 2 * images >= len(paths) > 0
 
 
-def _class_folders(root: Child, only_pictures: bool, is_one_of_several: bool) -> list[str]:
+def _class_folders(root: Child, only_images: bool, is_one_of_several: bool) -> list[str]:
     if not root.is_folder:
         raise DataError(
             "is a file, and this format is of folders. Name the folder of the classes.", path=root.path
@@ -178,15 +176,14 @@ def _class_folders(root: Child, only_pictures: bool, is_one_of_several: bool) ->
     found = folders.children(root.path)
     classes = [child for child in found if child.is_folder]
     loose = next(
-        (c for c in found if not c.is_folder and (not only_pictures or looks_like_picture(c.path))), None
+        (c for c in found if not c.is_folder and (not only_images or looks_like_image(c.path))), None
     )
     if not classes or (loose and is_one_of_several):
         return [root.path]
-    if only_pictures:
+    if only_images:
         if loose:
             problem = (
-                "is in no class folder, and other pictures are. Move it, or name the folders, as in "
-                "FOLDER/*/."
+                "is in no class folder, and other images are. Move it, or name the folders, as in FOLDER/*/."
             )
             raise DataError(problem, path=loose.path)
         are_splits = all(child.name.lower() in _SPLITS for child in classes)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.derived import DerivedSource
-from loader.executors.base import Pool
+from loader.executors.base import Executor
 from workers.columns.buffers import fresh
 from workers.columns.column import Numbers
 from workers.common.errors import ConfigError, RowError
-from workers.ops.map import PROBED, Result
+from workers.ops.map import PROBED, Returned
 from workers.ops.recipes import Mapped
 from workers.ops.user_code import Code
 from workers.orders.layout import Layout
@@ -47,11 +47,11 @@ class MappedSource(DerivedSource):
     def attachments(self) -> dict[str, Any]:
         return super().attachments() | {self._code.key: self._code}
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
         depth = sum(isinstance(source, MappedSource) for source in self._inner.family())
         version = self.version and f"{self._code.name} {self.version}"
         recipe = Mapped(self._inner.origin(), self._code.key, self._is_batched, depth, version=version)
-        results = self._probe(get_pool() if get_pool else self._local, recipe)
+        results = self._probe(get_executor() if get_executor else self._local, recipe)
         fields = {name: Field(name) for result in results for name in result} | self._fields
         sample, varying = {}, set()
         for name, field in fields.items():
@@ -60,8 +60,8 @@ class MappedSource(DerivedSource):
             rank = max((array.ndim for array in arrays if array is not None), default=len(field.shape or ()))
             try:
                 sample[name] = stored_of(arrays, _type_for(field, arrays), rank, fresh)
-            except RowError as fault:
-                raise ConfigError(f"From {self._code.name}, {name!r} {fault.problem}") from None
+            except RowError as bad_row:
+                raise ConfigError(f"From {self._code.name}, {name!r} {bad_row.problem}") from None
             if field.shape is None and rank == 1 and any(is_list for _, is_list in given):
                 varying.add(name)  # a few results can't show that a list's length never changes
         fields |= {name: replace(fields[name], shape=(None,)) for name in varying}
@@ -73,25 +73,25 @@ class MappedSource(DerivedSource):
             schema, fields=specs, recipe=recipe, pictures=tuple(n for n in inner.pictures if n in fields)
         )
 
-    def _probe(self, pool: Pool, recipe: Mapped) -> list[Result]:
+    def _probe(self, executor: Executor, recipe: Mapped) -> list[Returned]:
         """As any read, so that a record which crashes the function is found and passed over."""
         records = _probed_records(self.layout())
         if len(records) == 0:
             return []
         spec = FieldSpec(PROBED, Field(PROBED), PROBED, bytes, bytes, ())
         schema = Schema("probe", (spec,), False, 0.0, secrets.token_hex(8), replace(recipe, is_probe=True))
-        self.open_on(pool)
+        self.open_on(executor)
         request = Request("", schema, records, self.attachments(), skips_bad=True)
-        pieces = pool.submit(request, _PROBE_CAPACITY, 1, None).result(threading.Event())
-        piece = join(pieces, fresh)
-        if piece.error or len(piece.skipped) == len(records):
-            raise piece.error or piece.skipped[0]
-        return [pickle.loads(result) for result in piece.columns[PROBED].byte_strings() if result]
+        results = executor.submit(request, _PROBE_CAPACITY, 1, None).result(threading.Event())
+        result = join(results, fresh)
+        if result.error or len(result.skipped) == len(records):
+            raise result.error or result.skipped[0]
+        return [pickle.loads(result) for result in result.columns[PROBED].byte_strings() if result]
 
 
 def _probed_records(layout: Layout) -> Numbers:
     """Where each costs its whole shard, they come from the first few."""
-    count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_held else layout.count
+    count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_cached else layout.count
     return layout.records_at(np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64)))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.derived import DerivedSource
 from workers.common.errors import ConfigError, suggest
 from workers.ops.recipes import Joined, Measured, Origin, Pictured, Selected, Zipped
@@ -24,7 +24,7 @@ class NarrowedSource(DerivedSource):
     def origin(self) -> Origin:
         return Origin(self._inner.origin().key, self.schema())
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
         for name in self._names:
             spec_of(inner, name)
         return _narrowed(self._inner.origin(), self._names).schema
@@ -36,7 +36,7 @@ class MeasuredSource(DerivedSource):
         self._name = name
         self._axis = axis
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
         integers = np.dtype(np.int64)
         spec = FieldSpec(self._name, Field(), self._name, integers, integers, ())
         recipe = Measured(self._inner.origin(), self._name, self._axis)

@@ -8,9 +8,9 @@ import warnings
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source
+from loader.datasets.base import GetExecutor, Source
 from loader.datasets.derived import DerivedSource
-from workers.codecs.images.geometry import Shot
+from workers.codecs.images.geometry import Geometry
 from workers.codecs.images.image import Image
 from workers.codecs.images.ops import Normalize, Resize
 from workers.codecs.images.probe import Form
@@ -27,7 +27,7 @@ _PLANAR_PAYLOADS = ("datum", "record", "early_record", "record_proto", "image_re
 
 
 class PictureSource(DerivedSource):
-    """`inner` has each picture's bytes or array under its name."""
+    """`inner` has each image's bytes or array under its name."""
 
     def __init__(self, inner: Source, images: dict[str, Image]) -> None:
         super().__init__(inner)
@@ -41,7 +41,7 @@ class PictureSource(DerivedSource):
                     f"{suggest(image.like, leaders)}"
                 )
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
         specs, pictures, row_bytes = [], {}, 0.0
         for spec in inner.fields:
             if (image := self._images.get(spec.name)) is None:
@@ -82,10 +82,12 @@ class PictureSource(DerivedSource):
                 size = (None, None)
             elif isinstance(op, Resize):
                 try:
-                    op.plan(shot := Shot(np.array([size]), self._limits), Draws(np.zeros(1, np.uint64)))
-                except RowError as fault:
-                    raise ConfigError(f"{stored.name!r} {fault.problem}") from None
-                size = tuple(shot.sizes[0].tolist())
+                    op.plan(
+                        geometry := Geometry(np.array([size]), self._limits), Draws(np.zeros(1, np.uint64))
+                    )
+                except RowError as bad_row:
+                    raise ConfigError(f"{stored.name!r} {bad_row.problem}") from None
+                size = tuple(geometry.sizes[0].tolist())
         if picture.image.mode == "P":
             return size
         channels = picture.image.channels
@@ -105,7 +107,7 @@ def _form_of(spec: FieldSpec, schema: Schema) -> Form:
         if len(shape) == 2 or shape[2] in (1, 2, 3, 4, None):
             return Form.INTERLEAVED
     raise ConfigError(
-        f"Image {spec.name!r} is read from {spec.field}. It takes one picture file's bytes, or uint8 of "
+        f"Image {spec.name!r} is read from {spec.field}. It takes one image file's bytes, or uint8 of "
         "shape (H, W), (H, W, C) or (C, H, W). Give it a Field with that dtype and shape as its source."
     )
 

@@ -19,7 +19,7 @@ _HEADER = struct.Struct("<8sII")  # magic, the bytes in each value, and their CR
 _STALLED_SECONDS = 60.0
 
 
-def census_folder() -> Path:
+def scan_cache_folder() -> Path:
     return cache_folder() / "lengths-v1"
 
 
@@ -28,7 +28,7 @@ class Entry:
 
     def __init__(self, key: str | None, records: Numbers) -> None:
         name = f"{records[0]}-{len(records)}-{kernels.crc32c(records.view(np.uint8)):08x}"
-        self._path = None if key is None else census_folder() / key / name
+        self._path = None if key is None else scan_cache_folder() / key / name
         self._count = len(records)
         self._lock: int | None = None
 

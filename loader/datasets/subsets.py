@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader.datasets.base import GetPool, Source, digest_of
+from loader.datasets.base import GetExecutor, Source, digest_of
 from loader.datasets.derived import DerivedSource
 from loader.datasets.mapped import MappedSource
 from loader.datasets.narrowing import NarrowedSource
@@ -29,7 +29,7 @@ from workers.schema.field import Field
 from workers.schema.schema import Schema
 
 # Gives the numbers of the records to keep. It is called once, when they are first needed.
-Choice: TypeAlias = Callable[[Source, GetPool], Numbers]
+Choice: TypeAlias = Callable[[Source, GetExecutor], Numbers]
 
 
 class SubsetSource(DerivedSource):
@@ -45,17 +45,17 @@ class SubsetSource(DerivedSource):
     def __str__(self) -> str:
         return f"part of {self._inner}"
 
-    def picks(self, get_pool: GetPool = None) -> Picks:
+    def picks(self, get_executor: GetExecutor = None) -> Picks:
         if self._picks is None:
             assert self._choice is not None
-            records = np.ascontiguousarray(self._choice(self._inner, get_pool), "<i8")
+            records = np.ascontiguousarray(self._choice(self._inner, get_executor), "<i8")
             self._picks = Picks(hashlib.blake2b(records.data, digest_size=16).hexdigest(), records)
             self._choice = None
         return self._picks
 
-    def count(self, get_pool: GetPool = None) -> int:
-        self._inner.count(get_pool)
-        return len(self.picks(get_pool).records)
+    def count(self, get_executor: GetExecutor = None) -> int:
+        self._inner.count(get_executor)
+        return len(self.picks(get_executor).records)
 
     def fingerprint(self) -> str:
         return digest_of(f"subset {self._inner.fingerprint()} {self.picks().key}")
@@ -73,8 +73,8 @@ class SubsetSource(DerivedSource):
     def attachments(self) -> dict[str, Any]:
         return super().attachments() | {self.picks().key: self.picks()}
 
-    def _derived_schema(self, inner: Schema, get_pool: GetPool) -> Schema:
-        recipe = Selected(self._inner.origin(), self.picks(get_pool).key)
+    def _derived_schema(self, inner: Schema, get_executor: GetExecutor) -> Schema:
+        recipe = Selected(self._inner.origin(), self.picks(get_executor).key)
         return replace(inner, key=secrets.token_hex(8), recipe=recipe)
 
 
@@ -84,8 +84,8 @@ class Listed:
     def __init__(self, given: Any) -> None:
         self._given: slice | Array = given if isinstance(given, slice) else _as_indices(given)
 
-    def __call__(self, source: Source, get_pool: GetPool) -> Numbers:
-        given, count = self._given, source.count(get_pool)
+    def __call__(self, source: Source, get_executor: GetExecutor) -> Numbers:
+        given, count = self._given, source.count(get_executor)
         if isinstance(given, slice):
             try:
                 return np.arange(*given.indices(count))
@@ -125,8 +125,8 @@ class Share:
     seed: int
     part: int
 
-    def __call__(self, source: Source, get_pool: GetPool) -> Numbers:
-        count = source.count(get_pool)
+    def __call__(self, source: Source, get_executor: GetExecutor) -> Numbers:
+        count = source.count(get_executor)
         given = [size if is_integer(size) else count * (size or 0.0) for size in self.sizes]
         rest = count - sum(given)
         slack = 0 if all(size is None or is_integer(size) for size in self.sizes) else 1e-6 * count
@@ -170,8 +170,8 @@ class Passing:
     version: str | None
     skips_bad: bool
 
-    def __call__(self, source: Source, get_pool: GetPool) -> Numbers:
-        schema = source.schema(get_pool)
+    def __call__(self, source: Source, get_executor: GetExecutor) -> Numbers:
+        schema = source.schema(get_executor)
         if source.count() == 0:
             return np.arange(0)
         names = self.fields or [spec.name for spec in schema.fields if spec.name not in schema.pictures]
@@ -179,7 +179,7 @@ class Passing:
         version = self.version and f"{self.version} {self.code.key}"
         read = NarrowedSource(source, names or schema.pictures)
         judged = MappedSource(read, self.code, True, {KEPT: Field(KEPT, dtype=bool, shape=())}, version)
-        verdicts = count_up(judged, get_pool, self.skips_bad)
+        verdicts = count_up(judged, get_executor, self.skips_bad)
         if len(bad := np.flatnonzero(verdicts < 0)):
             warnings.warn(
                 f"filter left out {len(bad):,} records of {source} that it could not read or test. The first "

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import replace
 
-from loader.datasets.base import GetPool, Source, digest_of
+from loader.datasets.base import GetExecutor, Source, digest_of
 from workers.common.errors import ConfigError, DataError
 from workers.ops.recipes import Zipped
 from workers.orders.layout import Layout
@@ -23,28 +23,28 @@ class ZipSource(Source):
     def __str__(self) -> str:
         return " zipped with ".join(map(str, self.inners))
 
-    def count(self, get_pool: GetPool = None) -> int:
+    def count(self, get_executor: GetExecutor = None) -> int:
         first, *others = self.inners
         for other in others:
-            if other.count(get_pool) != first.count(get_pool):
+            if other.count(get_executor) != first.count(get_executor):
                 raise DataError(
                     f"Datasets are zipped by position, but {first} has {first.count():,} records and {other} "
                     f"has {other.count():,}. Check that they belong together."
                 )
-        return first.count(get_pool)
+        return first.count(get_executor)
 
-    def schema(self, get_pool: GetPool = None) -> Schema:
+    def schema(self, get_executor: GetExecutor = None) -> Schema:
         if self._schema is None:
-            self.count(get_pool)
-            self._schema = self._joined([source.schema(get_pool) for source in self.inners])
+            self.count(get_executor)
+            self._schema = self._joined([source.schema(get_executor) for source in self.inners])
         return self._schema
 
     def fingerprint(self) -> str:
         return digest_of(" ".join(["zip", *sorted(source.fingerprint() for source in self.inners)]))
 
     def layout(self) -> Layout:
-        layout, is_held = self._largest().layout(), any(source.layout().is_held for source in self.inners)
-        return layout if layout.is_held == is_held else replace(layout, is_held=is_held)
+        layout, is_cached = self._largest().layout(), any(source.layout().is_cached for source in self.inners)
+        return layout if layout.is_cached == is_cached else replace(layout, is_cached=is_cached)
 
     def _largest(self) -> Source:
         """Whose shards it takes for its own, since a window should spare fetching those again above all."""

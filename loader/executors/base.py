@@ -8,14 +8,14 @@ from workers.columns.column import Numbers
 from workers.common.errors import DataError
 from workers.orders.layout import Layout
 from workers.protocol.catalog import Catalog, FileSummary, Opening
-from workers.protocol.messages import Piece, Request
+from workers.protocol.messages import Request, Result
 from workers.schema.schema import Schema, Selection
 
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
 
 class Holding(NamedTuple):
-    """For a request to held shards: their layout, and the spans of records to keep at hand, soonest first."""
+    """The cached shards' layout, and the spans of records to keep in memory, soonest first."""
 
     layout: Layout
     near: Numbers
@@ -26,13 +26,13 @@ class StoppedError(Exception):
 
 
 class Pending(Protocol):
-    def result(self, stop: threading.Event) -> list[Piece]:
-        """Pieces that together cover the request. Raises a LoaderError at the pool's deadline."""
+    def result(self, stop: threading.Event) -> list[Result]:
+        """Results that together cover the request. Raises a LoaderError at the executor's deadline."""
 
     def cancel(self) -> None: ...
 
 
-class Pool(Protocol):
+class Executor(Protocol):
     """For one thread at a time."""
 
     @property
@@ -56,6 +56,6 @@ class Pool(Protocol):
     def describe(self, catalog_key: str, selection: Selection) -> Schema: ...
 
     def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        """Start on a request, as `parts` pieces of up to about `capacity` bytes each, or a piece for each
+        """Start on a request, as `parts` results of up to about `capacity` bytes each, or a result for each
         owner.
         """

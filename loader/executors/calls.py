@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from loader.executors.handles import Peer
+from loader.executors.handles import WorkerHandle
 from loader.executors.retry import Backoff
 from loader.executors.transport import Loan
 
@@ -15,10 +15,10 @@ from loader.executors.transport import Loan
 class Call:
     method: str
     arguments: tuple[Any, ...]
-    shared: tuple[Any, ...] = ()  # further arguments, from `Crew.share`
+    shared: tuple[Any, ...] = ()  # further arguments, from `ClusterClient.share`
     needs_catalog: bool = True
-    owner: Peer | None = None  # the worker that should answer, unless it is unwell
-    is_held: bool = False  # a read of the owner's shards, which any other worker would have to fetch
+    owner: WorkerHandle | None = None  # the worker that should answer, unless it is unwell
+    is_cached: bool = False  # a read of the owner's shards, which any other worker would have to fetch
     capacity: int | None = None  # for a read: the bytes to lend
     rows: int = 0
     allowance: float = 0.0  # seconds beyond the usual, for a long job
@@ -26,7 +26,7 @@ class Call:
     deaths: int = 0  # of workers that had it
     backoff: Backoff | None = None
     not_before: float = 0.0
-    unreadable_on: set[Peer] = field(default_factory=set)
+    unreadable_on: set[WorkerHandle] = field(default_factory=set)
     is_done: bool = False
     answer: Any = None
 
@@ -36,7 +36,7 @@ class Attempt:
     """Kept until the worker replies, even if the call has moved on, so that its loan is not reused."""
 
     call: Call
-    peer: Peer
+    worker: WorkerHandle
     future: "Future[Any]"
     loan: Loan | None
     started: float = field(default_factory=time.monotonic)

@@ -4,11 +4,11 @@ import copy
 import time
 
 from loader.cluster.client import UnansweredError, failure_to_start
-from loader.cluster.heartbeat import Crew
-from loader.cluster.registration import Ticket
+from loader.cluster.heartbeat import ClusterClient
+from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from loader.executors.calls import Attempt
-from loader.executors.handles import Roster
+from loader.executors.handles import Handles
 from loader.executors.retry import is_unreadable, retry_seconds
 from workers.common.errors import LoaderError, WorkerError
 
@@ -17,21 +17,23 @@ _GRACE_SECONDS = 20.0
 _REPLACEMENTS_SHOWN = 2
 
 
-def lack_of_workers(crew: Crew, roster: Roster, ticket: Ticket, seconds: float) -> LoaderError | None:
+def lack_of_workers(
+    cluster: ClusterClient, handles: Handles, registration: Registration, seconds: float
+) -> LoaderError | None:
     """The reason to give up before the timeout, if there is one, after `seconds` with no worker ready."""
-    refusals = [peer.refusal for peer in roster.peers if peer.refusal]
-    if refusals and len(refusals) == len(roster.peers):
-        may_pass = is_unreadable(refusals[0]) and seconds < retry_seconds(ticket.timeout)
-        return None if may_pass else copy.copy(refusals[0])
-    if crew.roll and crew.roll.trouble:
-        return failure_to_start(crew.roll.trouble)
-    if seconds < min(_GRACE_SECONDS, ticket.timeout):
+    open_errors = [worker.open_error for worker in handles.workers if worker.open_error]
+    if open_errors and len(open_errors) == len(handles.workers):
+        may_pass = is_unreadable(open_errors[0]) and seconds < retry_seconds(registration.timeout)
+        return None if may_pass else copy.copy(open_errors[0])
+    if cluster.worker_list and cluster.worker_list.problem:
+        return failure_to_start(cluster.worker_list.problem)
+    if seconds < min(_GRACE_SECONDS, registration.timeout):
         return None
-    service = crew.desk.service
-    if crew.trouble and not isinstance(crew.trouble, UnansweredError):
-        return WorkerError(f"The workers have gone, as when a service is stopped. {crew.trouble}")
+    service = cluster.manager.service
+    if cluster.problem and not isinstance(cluster.problem, UnansweredError):
+        return WorkerError(f"The workers have gone, as when a service is stopped. {cluster.problem}")
     # Once under way, a loader waits out its timeout: an autoscaler may be bringing a lost node back.
-    if service != UNNAMED and not roster.peers and not roster.has_had_workers:
+    if service != UNNAMED and not handles.workers and not handles.has_had_workers:
         return WorkerError(
             f"Service {service!r} has no running workers: it was scaled to 0, or the cluster has no room "
             f"for them. See `loader status {service}`, then add nodes or use `loader scale`."
@@ -40,23 +42,28 @@ def lack_of_workers(crew: Crew, roster: Roster, ticket: Ticket, seconds: float) 
 
 
 def diagnosis(
-    headline: str, crew: Crew, roster: Roster, ticket: Ticket, attempts: list[Attempt]
+    headline: str,
+    cluster: ClusterClient,
+    handles: Handles,
+    registration: Registration,
+    attempts: list[Attempt],
 ) -> WorkerError:
-    lines = [f"{ticket.name}: {headline}"]
-    for peer in roster.peers:
-        if oldest := next((attempt for attempt in attempts if attempt.peer is peer), None):
+    lines = [f"{registration.name}: {headline}"]
+    for worker in handles.workers:
+        if oldest := next((attempt for attempt in attempts if attempt.worker is worker), None):
             state = f"has not answered a {oldest.call.method} in {oldest.seconds:.0f} s"
-        elif peer.trouble:
-            state = f"failed: {peer.trouble.strip()}"
-        elif peer.asked:
-            state = f"has not started or answered in {time.monotonic() - peer.silent_since:.0f} s"
+        elif worker.problem:
+            state = f"failed: {worker.problem.strip()}"
+        elif worker.asked:
+            state = f"has not started or answered in {time.monotonic() - worker.silent_since:.0f} s"
         else:
             state = "is idle"
-        lines.append(f"  {peer} {state}")
-    if not roster.peers:
-        lines.append(f"  service {crew.desk.service!r} has no running workers")
-    if crew.roll:
+        lines.append(f"  {worker} {state}")
+    if not handles.workers:
+        lines.append(f"  service {cluster.manager.service!r} has no running workers")
+    if cluster.worker_list:
         lines += [
-            f"  {each.describe(ticket.worker_name)}" for each in crew.roll.replaced[-_REPLACEMENTS_SHOWN:]
+            f"  {each.describe(registration.worker_name)}"
+            for each in cluster.worker_list.replaced[-_REPLACEMENTS_SHOWN:]
         ]
     return WorkerError("\n".join(lines))

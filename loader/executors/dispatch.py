@@ -9,21 +9,21 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from loader.cluster.heartbeat import Crew
-from loader.cluster.registration import Ticket
+from loader.cluster.heartbeat import ClusterClient
+from loader.cluster.registration import Registration
 from loader.executors.base import StoppedError
 from loader.executors.calls import Attempt, Call
 from loader.executors.diagnosis import diagnosis, lack_of_workers
-from loader.executors.handles import Peer, Roster
+from loader.executors.handles import Handles, WorkerHandle
 from loader.executors.retry import Backoff, is_unreadable
 from loader.executors.routing import Router
 from loader.executors.transport import Transports
 from workers.common.errors import LoaderError
 from workers.protocol.catalog import FileSummary
-from workers.protocol.messages import Piece, UnknownCatalogError
-from workers.protocol.transfer import Parcel
+from workers.protocol.messages import Result, UnknownCatalogError
+from workers.protocol.transfer import SentResult
 
-Supply: TypeAlias = Callable[["Dispatcher", Peer, list[FileSummary]], None]
+Supply: TypeAlias = Callable[["Dispatcher", WorkerHandle, list[FileSummary]], None]
 
 _SUSPECT_DEATHS = 2  # after which a read is done in a child process, where it can harm no worker
 _SUSPECT_ALLOWANCE = 20.0
@@ -33,17 +33,19 @@ _POLL_SECONDS = 0.02
 
 
 class Dispatcher:
-    """`supply` gets a worker the indexes that it lacks; see `Roster.refresh`."""
+    """`supply` gets a worker the indexes that it lacks; see `Handles.refresh`."""
 
-    def __init__(self, crew: Crew, ticket: Ticket, may_share: bool, supply: Supply) -> None:
+    def __init__(
+        self, cluster: ClusterClient, registration: Registration, may_share: bool, supply: Supply
+    ) -> None:
         answered = self._answered = threading.Event()
         self._wake: Callable[[Any], None] = lambda _: answered.set()
-        self.roster = Roster(crew, ticket, self._wake)
+        self.handles = Handles(cluster, registration, self._wake)
         self._supply = supply
         self.retries = 0
-        self._crew = crew
-        self._ticket = ticket
-        self._transports = Transports(may_share, ticket.workers)
+        self._cluster = cluster
+        self._registration = registration
+        self._transports = Transports(may_share, registration.workers)
         self._calls: list[Call] = []
         self._attempts: list[Attempt] = []
         self._usual_seconds = 0.0
@@ -57,22 +59,22 @@ class Dispatcher:
         self._calls = [other for other in self._calls if other is not call]
 
     def refresh(self) -> None:
-        """Bring the roster up to date."""
-        self._crew.check_connected()
-        self.roster.refresh(lambda peer, files: self._supply(self, peer, files))
+        """Bring the handles up to date."""
+        self._cluster.check_connected()
+        self.handles.refresh(lambda worker, files: self._supply(self, worker, files))
 
     def advance(self) -> None:
         """Take in the replies that have come, and send what can be sent."""
-        self._crew.check_connected()
+        self._cluster.check_connected()
         for attempt in [attempt for attempt in self._attempts if attempt.future.done()]:
             self._attempts.remove(attempt)
             self._settle(attempt)
         self.refresh()
-        patience = min(max(_LEAST_PATIENCE, 8 * self._usual_seconds), self._ticket.timeout / 4)
-        router = Router(self.roster, self._attempts, patience)
+        patience = min(max(_LEAST_PATIENCE, 8 * self._usual_seconds), self._registration.timeout / 4)
+        router = Router(self.handles, self._attempts, patience)
         for call in self._calls:
-            if peer := router.choose(call):
-                self._send(call, peer)
+            if worker := router.choose(call):
+                self._send(call, worker)
 
     def wait(self, call: Call, stop: threading.Event | None = None) -> Any:
         self._advance_until(lambda: call.is_done, stop)
@@ -82,11 +84,13 @@ class Dispatcher:
 
     def await_all(self) -> None:
         """Until every worker is ready for reads. Raises the reason of one that refuses."""
-        peers = self.roster.peers
-        self._advance_until(lambda: all(peer.refusal or peer in self.roster.ready(True) for peer in peers))
-        for peer in peers:
-            if peer.refusal:
-                raise peer.refusal
+        workers = self.handles.workers
+        self._advance_until(
+            lambda: all(worker.open_error or worker in self.handles.ready(True) for worker in workers)
+        )
+        for worker in workers:
+            if worker.open_error:
+                raise worker.open_error
 
     def _advance_until(self, is_done: Callable[[], bool], stop: threading.Event | None = None) -> None:
         waited = unserved = 0.0
@@ -98,47 +102,51 @@ class Dispatcher:
                 return
             if stop is not None and stop.is_set():
                 raise StoppedError
-            if unserved and (error := lack_of_workers(self._crew, self.roster, self._ticket, unserved)):
+            if unserved and (
+                error := lack_of_workers(self._cluster, self.handles, self._registration, unserved)
+            ):
                 raise error
-            if waited > self._ticket.timeout + max((call.allowance for call in self._calls), default=0):
+            if waited > self._registration.timeout + max((call.allowance for call in self._calls), default=0):
                 raise self._diagnosis(
                     f"No worker answered in {waited:.0f} s. If reading takes that long, raise timeout=."
                 )
             self._answered.wait(_POLL_SECONDS)
-            # Time that this process spent suspended is not the workers' fault.
+            # Time that this process spent suspended is not the workers' error.
             now = time.monotonic()
             elapsed, last = min(now - last, 1.0), now
             waited += elapsed
-            unserved = 0.0 if self.roster.ready(needs_catalog=False) else unserved + elapsed
+            unserved = 0.0 if self.handles.ready(needs_catalog=False) else unserved + elapsed
 
-    def _send(self, call: Call, peer: Peer) -> None:
+    def _send(self, call: Call, worker: WorkerHandle) -> None:
         arguments, loan = call.arguments, None
         if call.capacity is not None:
-            loan = self._transports.lend(call.capacity, self.roster.is_near(peer))
+            loan = self._transports.lend(call.capacity, self.handles.is_near(worker))
             arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
         self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
-        future = self._crew.call(peer.actor, self._ticket, call.method, *arguments, shared=call.shared)
-        if not self.roster.is_near(peer):
-            self._crew.expect_from_afar(future, self._ticket)
-        self._attempts.append(Attempt(call, peer, future, loan))
+        future = self._cluster.call(
+            worker.actor, self._registration, call.method, *arguments, shared=call.shared
+        )
+        if not self.handles.is_near(worker):
+            self._cluster.expect_remote_reply(future, self._registration)
+        self._attempts.append(Attempt(call, worker, future, loan))
         future.add_done_callback(self._wake)
 
     def _settle(self, attempt: Attempt) -> None:
-        call, peer = attempt.call, attempt.peer
+        call, worker = attempt.call, attempt.worker
         if error := attempt.future.exception():
             self._settle_death(attempt, error)
             return
         answer = attempt.future.result()
         if isinstance(answer, UnknownCatalogError):
-            peer.forget("")
+            worker.forget("")
         elif attempt.is_overtaken:
-            peer.form.lost(attempt.seconds, time.monotonic())
+            worker.latency.lost(attempt.seconds, time.monotonic())
         elif call in self._calls:
-            if isinstance(answer, Parcel) and attempt.loan:
+            if isinstance(answer, SentResult) and attempt.loan:
                 started, answer = time.perf_counter(), answer.opened(attempt.loan.memory)
-                answer.worker = peer.name
-                answer.effort.charge("transport", time.perf_counter() - started)
-            if not (is_unreadable(answer) and self._put_off(call, peer)):
+                answer.worker = worker.name
+                answer.usage.charge("transport", time.perf_counter() - started)
+            if not (is_unreadable(answer) and self._put_off(call, worker)):
                 self._credit(attempt, answer)
                 self._finish(call, answer)
 
@@ -146,27 +154,27 @@ class Dispatcher:
         call = attempt.call
         if attempt.loan:
             self._transports.retire(attempt.loan)
-        attempt.peer.forget(str(error))
+        attempt.worker.forget(str(error))
         call.deaths += 1
         if call.rows and call.deaths == _SUSPECT_DEATHS:
             call.allowance += _SUSPECT_ALLOWANCE
-        if call in self._calls and call.deaths >= _MOST_DEATHS + self._ticket.workers:
+        if call in self._calls and call.deaths >= _MOST_DEATHS + self._registration.workers:
             headline = f"Workers failed {call.deaths} times on one request. workers=0 may show why."
             self._finish(call, self._diagnosis(headline))
 
-    def _put_off(self, call: Call, peer: Peer) -> bool:
+    def _put_off(self, call: Call, worker: WorkerHandle) -> bool:
         """Arrange to try later, and elsewhere if possible. False when it has been tried enough."""
-        call.backoff = call.backoff or Backoff(self._ticket.timeout)
-        call.unreadable_on.add(peer)
+        call.backoff = call.backoff or Backoff(self._registration.timeout)
+        call.unreadable_on.add(worker)
         pause = call.backoff.next_pause()
         call.not_before = time.monotonic() + pause
         return pause > 0
 
     def _credit(self, winner: Attempt, answer: Any) -> None:
-        if not isinstance(answer, Piece) or winner.call.deaths >= _SUSPECT_DEATHS:
+        if not isinstance(answer, Result) or winner.call.deaths >= _SUSPECT_DEATHS:
             return
         self._usual_seconds = max(answer.seconds, 0.9 * self._usual_seconds)
-        winner.peer.form.won(winner.seconds, winner.call.rows)
+        winner.worker.latency.won(winner.seconds, winner.call.rows)
         for attempt in self._attempts:
             attempt.is_overtaken |= attempt.call is winner.call and attempt.started < winner.started
 
@@ -177,4 +185,4 @@ class Dispatcher:
             call.then(answer)
 
     def _diagnosis(self, headline: str) -> LoaderError:
-        return diagnosis(headline, self._crew, self.roster, self._ticket, self._attempts)
+        return diagnosis(headline, self._cluster, self.handles, self._registration, self._attempts)

@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from loader.cluster.heartbeat import Crew
-from loader.cluster.protocol import Roll
-from loader.cluster.registration import Ticket
+from loader.cluster.heartbeat import ClusterClient
+from loader.cluster.protocol import WorkerList
+from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError
 from workers.protocol.catalog import Catalog, FileSummary
@@ -23,7 +23,7 @@ _MOST_LOSSES = 10
 
 
 @dataclass
-class Form:
+class Latency:
     """`seconds` is how long its reads of about `rows` rows take to come back, queues included."""
 
     seconds: float | None = None
@@ -59,8 +59,8 @@ _log = logging.getLogger("shardloader")
 
 
 @dataclass(eq=False)
-class Peer:
-    """One worker, as one pool knows it."""
+class WorkerHandle:
+    """One worker, as one executor knows it."""
 
     number: int
     name: str
@@ -71,18 +71,18 @@ class Peer:
     asked: "tuple[Future[Any], Catalogs] | None" = None
     awaits_indexes: bool = False
     may_scan: bool = False
-    trouble: str = ""
-    refusal: LoaderError | None = None  # why it can't take the catalog
-    form: Form = field(default_factory=Form)
+    problem: str = ""
+    open_error: LoaderError | None = None  # why it can't take the catalog
+    latency: Latency = field(default_factory=Latency)
 
-    def forget(self, trouble: str) -> None:
+    def forget(self, problem: str) -> None:
         """It may have restarted, with empty caches and on another node, or been hired anew."""
         self.actor = self.greeting = self.asked = None
         self.catalogs = ()
         self.silent_since = time.monotonic()
         self.may_scan = False
-        self.trouble = trouble
-        self.form = Form()
+        self.problem = problem
+        self.latency = Latency()
 
     def indexes_sent(self) -> None:
         # Any that did not get through, it can make itself.
@@ -90,98 +90,110 @@ class Peer:
 
     @property
     def is_resting(self) -> bool:
-        pause = _REFUSED_SECONDS if self.refusal else _REGREET_SECONDS
-        return bool(self.trouble) and time.monotonic() < self.silent_since + pause
+        pause = _REFUSED_SECONDS if self.open_error else _REGREET_SECONDS
+        return bool(self.problem) and time.monotonic() < self.silent_since + pause
 
     def __str__(self) -> str:
         return self.name + (f" ({self.greeting.where})" if self.greeting else "")
 
 
-class Roster:
-    def __init__(self, crew: Crew, ticket: Ticket, wake: Callable[[Any], None]) -> None:
-        self.peers: list[Peer] = []
+class Handles:
+    def __init__(
+        self, cluster: ClusterClient, registration: Registration, wake: Callable[[Any], None]
+    ) -> None:
+        self.workers: list[WorkerHandle] = []
         self.catalogs: Catalogs = ()
         self.has_had_workers = False
-        self._crew = crew
-        self._ticket = ticket
+        self._cluster = cluster
+        self._registration = registration
         self._wake = wake
-        self._roll: Roll | None = None
+        self._worker_list: WorkerList | None = None
         self._has_warned = False
-        self._follow_roll()
+        self._follow_worker_list()
 
     def open(self, catalog: Catalog) -> None:
         if all(catalog.key != other.key for other in self.catalogs):
             self.catalogs += (catalog,)
-            for peer in self.peers:
-                peer.may_scan = False
-                peer.silent_since = peer.silent_since if peer.trouble else time.monotonic()
+            for worker in self.workers:
+                worker.may_scan = False
+                worker.silent_since = worker.silent_since if worker.problem else time.monotonic()
 
-    def ready(self, needs_catalog: bool) -> list[Peer]:
-        return [p for p in self.peers if p.greeting and (not needs_catalog or p.catalogs is self.catalogs)]
+    def ready(self, needs_catalog: bool) -> list[WorkerHandle]:
+        return [p for p in self.workers if p.greeting and (not needs_catalog or p.catalogs is self.catalogs)]
 
-    def is_near(self, peer: Peer) -> bool:
-        return peer.greeting is not None and peer.greeting.where.node_id == self._crew.where.node_id
+    def is_near(self, worker: WorkerHandle) -> bool:
+        return worker.greeting is not None and worker.greeting.where.node_id == self._cluster.where.node_id
 
-    def refresh(self, supply: Callable[[Peer, list[FileSummary]], None]) -> None:
+    def refresh(self, supply: Callable[[WorkerHandle, list[FileSummary]], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
-        self._follow_roll()
-        for peer in self.peers:
-            if peer.asked and peer.asked[0].done():
-                (future, catalogs), peer.asked = peer.asked, None
-                if unindexed := self._hear(peer, future, catalogs):
-                    peer.awaits_indexes = True
-                    supply(peer, unindexed)
-            is_ready = peer.greeting is not None and peer.catalogs is self.catalogs
-            if not (is_ready or peer.asked or peer.awaits_indexes or peer.is_resting):
-                self._greet(peer)
+        self._follow_worker_list()
+        for worker in self.workers:
+            if worker.asked and worker.asked[0].done():
+                (future, catalogs), worker.asked = worker.asked, None
+                if unindexed := self._hear(worker, future, catalogs):
+                    worker.awaits_indexes = True
+                    supply(worker, unindexed)
+            is_ready = worker.greeting is not None and worker.catalogs is self.catalogs
+            if not (is_ready or worker.asked or worker.awaits_indexes or worker.is_resting):
+                self._greet(worker)
 
-    def _follow_roll(self) -> None:
-        roll = self._crew.roll
-        if roll is None or roll is self._roll:
+    def _follow_worker_list(self) -> None:
+        worker_list = self._cluster.worker_list
+        if worker_list is None or worker_list is self._worker_list:
             return
-        self._roll, known = roll, {peer.number: peer for peer in self.peers}
-        numbers = list(range(len(roll.nodes)))
-        if self._crew.desk.service != UNNAMED:
+        self._worker_list, known = worker_list, {worker.number: worker for worker in self.workers}
+        numbers = list(range(len(worker_list.nodes)))
+        if self._cluster.manager.service != UNNAMED:
             # A manager that has just restarted has heard from none, so those in use are kept.
-            numbers = [number for number in numbers if roll.nodes[number] or number in known]
+            numbers = [number for number in numbers if worker_list.nodes[number] or number in known]
             # The nearest first. Each loader has its own order for the rest, which spreads the load.
-            here, key = self._crew.where.node_id, self._ticket.key
-            numbers.sort(key=lambda n: (not roll.nodes[n], roll.nodes[n] != here, hash(f"{key} {n}")))
-            if self._ticket.holds_shards:  # but all who read the same shards must agree on their owners
+            here, key = self._cluster.where.node_id, self._registration.key
+            numbers.sort(
+                key=lambda n: (not worker_list.nodes[n], worker_list.nodes[n] != here, hash(f"{key} {n}"))
+            )
+            if (
+                self._registration.caches_shards
+            ):  # but all who read the same shards must agree on their owners
                 numbers.sort(
-                    key=lambda n: (not roll.nodes[n], zlib.crc32(f"{n} {self._ticket.files!a}".encode()))
+                    key=lambda n: (
+                        not worker_list.nodes[n],
+                        zlib.crc32(f"{n} {self._registration.files!a}".encode()),
+                    )
                 )
-        self.peers = [
-            known.get(number) or Peer(number, self._ticket.worker_name(number))
-            for number in sorted(numbers[: self._ticket.workers])
+        self.workers = [
+            known.get(number) or WorkerHandle(number, self._registration.worker_name(number))
+            for number in sorted(numbers[: self._registration.workers])
         ]
 
-    def _greet(self, peer: Peer) -> None:
-        peer.actor = peer.actor or self._crew.desk.worker(peer.number)
-        if peer.actor is None:
-            peer.forget("it has been removed")
+    def _greet(self, worker: WorkerHandle) -> None:
+        worker.actor = worker.actor or self._cluster.manager.worker(worker.number)
+        if worker.actor is None:
+            worker.forget("it has been removed")
             return
-        future = self._crew.call(peer.actor, self._ticket, "greet", self.catalogs, peer.may_scan)
-        peer.asked = (future, self.catalogs)
+        future = self._cluster.call(worker.actor, self._registration, "greet", self.catalogs, worker.may_scan)
+        worker.asked = (future, self.catalogs)
         future.add_done_callback(self._wake)
 
-    def _hear(self, peer: Peer, future: "Future[Any]", catalogs: Catalogs) -> list[FileSummary]:
+    def _hear(self, worker: WorkerHandle, future: "Future[Any]", catalogs: Catalogs) -> list[FileSummary]:
         answer = future.exception() or future.result()
-        peer.refusal = answer if isinstance(answer, LoaderError) else None
+        worker.open_error = answer if isinstance(answer, LoaderError) else None
         if not isinstance(answer, Greeting):
-            peer.forget(str(answer))
-            self._warn_of_refusal(peer)
+            worker.forget(str(answer))
+            self._warn_of_open_error(worker)
             return []
-        peer.greeting, peer.trouble, self.has_had_workers = answer, "", True
+        worker.greeting, worker.problem, self.has_had_workers = answer, "", True
         lacking = zip(catalogs, answer.unindexed, strict=True)
         if unindexed := [catalog.files[number] for catalog, numbers in lacking for number in numbers]:
             return unindexed
-        peer.catalogs = catalogs
+        worker.catalogs = catalogs
         return []
 
-    def _warn_of_refusal(self, peer: Peer) -> None:
-        if peer.refusal and not self._has_warned and self.ready(needs_catalog=True):
+    def _warn_of_open_error(self, worker: WorkerHandle) -> None:
+        if worker.open_error and not self._has_warned and self.ready(needs_catalog=True):
             self._has_warned = True
             _log.warning(
-                "%s: %s is left out, and the others go on: %s", self._ticket.name, peer, peer.refusal
+                "%s: %s is left out, and the others go on: %s",
+                self._registration.name,
+                worker,
+                worker.open_error,
             )

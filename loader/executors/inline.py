@@ -1,4 +1,4 @@
-"""The pool that is the trainer itself."""
+"""The executor that is the trainer itself."""
 
 import threading
 import time
@@ -12,20 +12,20 @@ from loader.executors.retry import Backoff, is_unreadable
 from workers.columns.buffers import Arena, Block, Recycler
 from workers.common.errors import UnreadableError
 from workers.common.machine import core_count
-from workers.indexing.indexer import Indexes
+from workers.indexing.indexer import Indexer
 from workers.io.stores.base import Url
 from workers.io.stores.retry import within
 from workers.protocol.catalog import Catalog, Opening
-from workers.protocol.messages import NO_SPANS, Lease, Piece, Request
+from workers.protocol.messages import NO_SPANS, Lease, Request, Result
 from workers.runtime.worker import Worker
 from workers.schema.schema import Schema, Selection
 
 Answer = TypeVar("Answer")
 
-LOCAL_INDEXES = Indexes()
+LOCAL_INDEXER = Indexer()
 
 
-class InlinePool:
+class InlineExecutor:
     """Runs the workers' code in the calling thread, when the result is asked for."""
 
     size = 0
@@ -34,7 +34,7 @@ class InlinePool:
         self.retries = 0
         self.worker_names: list[str] = []
         self._timeout = timeout
-        self.worker = Worker(LOCAL_INDEXES)
+        self.worker = Worker(LOCAL_INDEXER)
         self._memory = Recycler(Block, keep=8)
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
@@ -62,7 +62,7 @@ class InlinePool:
                 request, lease=Lease(request.schema.key, 0, holding.near if holding else NO_SPANS)
             )
 
-        def read() -> Piece:
+        def read() -> Result:
             return self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate)
 
         return _Deferred(lambda: self._retrying(read))
@@ -84,10 +84,10 @@ class InlinePool:
 
 
 class _Deferred:
-    def __init__(self, read: Callable[[], Piece]) -> None:
+    def __init__(self, read: Callable[[], Result]) -> None:
         self._read = read
 
-    def result(self, stop: threading.Event) -> list[Piece]:
+    def result(self, stop: threading.Event) -> list[Result]:
         return [self._read()]
 
     def cancel(self) -> None:

@@ -3,7 +3,7 @@
 import time
 
 from workers.common.errors import UnreadableError
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 
 _SHARE_OF_TIMEOUT = 1 / 30
 _FIRST_PAUSE = 0.05
@@ -15,10 +15,10 @@ def retry_seconds(timeout: float) -> float:
 
 
 def is_unreadable(answer: object) -> bool:
-    """Whether an error, a piece or a list of results tells of such a failure."""
+    """Whether an error, a result or a list of results tells of such a failure."""
     if isinstance(answer, list):
         return any(map(is_unreadable, answer))
-    return isinstance(answer.error if isinstance(answer, Piece) else answer, UnreadableError)
+    return isinstance(answer.error if isinstance(answer, Result) else answer, UnreadableError)
 
 
 class Backoff:

@@ -1,11 +1,11 @@
-"""How a piece's buffers get from a worker to the trainer."""
+"""How a result's buffers get from a worker to the trainer."""
 
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from workers.columns.buffers import Block, Memory, Recycler
 from workers.protocol import shared_memory
-from workers.protocol.shared_memory import Segment, SegmentAddress
+from workers.protocol.shared_memory import BufferAddress, SharedBuffer
 
 
 class Loan(NamedTuple):
@@ -13,7 +13,7 @@ class Loan(NamedTuple):
 
     block: Block
     memory: Memory
-    address: SegmentAddress | None
+    address: BufferAddress | None
 
 
 class Transport(Protocol):
@@ -23,11 +23,11 @@ class Transport(Protocol):
         """After a call that did not return, when its worker might yet write."""
 
 
-class SegmentTransport:
+class SharedMemoryTransport:
     """The worker decodes straight into the trainer's shared memory."""
 
     def __init__(self, keep: int) -> None:
-        self._segments = Recycler(Segment, keep)
+        self._segments = Recycler(SharedBuffer, keep)
 
     def lend(self, capacity: int) -> Loan:
         segment, memory = self._segments.lend(capacity)
@@ -51,16 +51,16 @@ class ObjectStoreTransport:
 
 
 class Transports:
-    """Segments for workers on the trainer's node where they can be had, and otherwise the object store."""
+    """Shared buffers for workers on the trainer's node, and otherwise the object store."""
 
     def __init__(self, may_share: bool, workers: int) -> None:
-        keep = 4 * workers + 16  # well over the runs in flight and in the trainer
+        keep = 4 * workers + 16  # well over the chunks in flight and in the trainer
         self._far: Transport = ObjectStoreTransport(keep)
-        self._near = SegmentTransport(keep) if may_share and shared_memory.SUPPORTED else self._far
+        self._near = SharedMemoryTransport(keep) if may_share and shared_memory.SUPPORTED else self._far
 
     def lend(self, capacity: int, is_near: bool) -> Loan:
         if is_near:
-            with suppress(OSError, MemoryError):  # a sandbox or a limit may forbid a segment
+            with suppress(OSError, MemoryError):  # a sandbox or a limit may forbid a shared buffer
                 return self._near.lend(capacity)
         return self._far.lend(capacity)
 

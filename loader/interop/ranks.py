@@ -9,7 +9,7 @@ from workers.common.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class Seat:
+class ProcessRank:
     rank: int
     world_size: int
     origin: str = field(compare=False)
@@ -18,27 +18,29 @@ class Seat:
         return f"rank {self.rank} of {self.world_size} (from {self.origin})"
 
 
-def find_seat(rank: int | None, world_size: int | None) -> Seat:
+def find_rank(rank: int | None, world_size: int | None) -> ProcessRank:
     if rank is None:
         _refuse_data_loader_workers()
     if world_size == 1 and rank is None:
         rank = 0
     if rank is not None and world_size is not None:
-        seat = Seat(rank, world_size, "the arguments")
+        process_rank = ProcessRank(rank, world_size, "the arguments")
     else:
-        seat = _from_ray_train() or _from_torch() or _from_environment() or Seat(0, 1, "the default")
-        if world_size not in (None, seat.world_size):
+        process_rank = (
+            _from_ray_train() or _from_torch() or _from_environment() or ProcessRank(0, 1, "the default")
+        )
+        if world_size not in (None, process_rank.world_size):
             raise ConfigError(
-                f"world_size is {world_size} but there is no rank to go with it: this process is {seat}. "
-                "Give rank= too."
+                f"world_size is {world_size} but there is no rank to go with it: this process is "
+                f"{process_rank}. Give rank= too."
             )
         if rank is not None:
-            seat = Seat(rank, seat.world_size, f"rank= and {seat.origin}")
-    if not 0 <= seat.rank < seat.world_size:
+            process_rank = ProcessRank(rank, process_rank.world_size, f"rank= and {process_rank.origin}")
+    if not 0 <= process_rank.rank < process_rank.world_size:
         raise ConfigError(
-            f"There is no {seat}. Give a rank from 0 to world_size - 1, and world_size with it."
+            f"There is no {process_rank}. Give a rank from 0 to world_size - 1, and world_size with it."
         )
-    return seat
+    return process_rank
 
 
 def find_job() -> str | None:
@@ -53,10 +55,12 @@ def find_job() -> str | None:
     return f"{socket.gethostname() if is_this_host else host}:{port}"
 
 
-def spans_job(seat: Seat) -> bool:
+def spans_job(process_rank: ProcessRank) -> bool:
     """False for a group within the launcher's ranks, which may well read other data than the next group."""
     launched = _from_ray_train() or _from_torch()
-    return str(seat.world_size) == (str(launched.world_size) if launched else os.environ.get("WORLD_SIZE"))
+    return str(process_rank.world_size) == (
+        str(launched.world_size) if launched else os.environ.get("WORLD_SIZE")
+    )
 
 
 def _refuse_data_loader_workers() -> None:
@@ -69,7 +73,7 @@ def _refuse_data_loader_workers() -> None:
         )
 
 
-def _from_ray_train() -> Seat | None:
+def _from_ray_train() -> ProcessRank | None:
     train = sys.modules.get("ray.train")
     if train is None:
         return None
@@ -78,17 +82,17 @@ def _from_ray_train() -> Seat | None:
         rank, world_size = context.get_world_rank(), context.get_world_size()
     except RuntimeError:  # not inside a training function
         return None
-    return None if rank is None or world_size is None else Seat(rank, world_size, "Ray Train")
+    return None if rank is None or world_size is None else ProcessRank(rank, world_size, "Ray Train")
 
 
-def _from_torch() -> Seat | None:
+def _from_torch() -> ProcessRank | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return None
-    return Seat(distributed.get_rank(), distributed.get_world_size(), "torch.distributed")
+    return ProcessRank(distributed.get_rank(), distributed.get_world_size(), "torch.distributed")
 
 
-def _from_environment() -> Seat | None:
+def _from_environment() -> ProcessRank | None:
     rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
     if rank is None and world_size in (None, 1):
         return None
@@ -97,7 +101,7 @@ def _from_environment() -> Seat | None:
             f"WORLD_SIZE is {world_size} but RANK is not set. Set it, give rank= and world_size=, or "
             "initialise torch.distributed before the loader's first use."
         )
-    return Seat(rank, 1 if world_size is None else world_size, "RANK and WORLD_SIZE")
+    return ProcessRank(rank, 1 if world_size is None else world_size, "RANK and WORLD_SIZE")
 
 
 def ranks_on_this_host() -> int:

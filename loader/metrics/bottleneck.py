@@ -22,7 +22,7 @@ _CAUSES = {
         "Raise workers= if there are cores to spare, or read fewer fields=.",
     ),
     "pictures": (
-        "{workers} busy decoding pictures",
+        "{workers} busy decoding images",
         "Set cache= to keep them decoded, or raise workers=.",
     ),
     "transform": (
@@ -55,11 +55,11 @@ class Verdict(NamedTuple):
     verdict: str | None = None
 
 
-class Watch:
-    """It begins at the first batch, so start-up doesn't count. `is_cramped`: by the prefetch budget."""
+class BottleneckFinder:
+    """It begins at the first batch, so start-up doesn't count. `is_over_budget`: by the prefetch budget."""
 
     def __init__(self, stats: Stats) -> None:
-        self.is_cramped: Callable[[], bool] = lambda: False
+        self.is_over_budget: Callable[[], bool] = lambda: False
         self._stats = stats
         self._marks: list[dict[str, float]] = []
         self._latest = 0.0
@@ -111,12 +111,12 @@ class Watch:
             return "sharing"
         if spent["retries"]:
             return "retries"
-        if self.is_cramped():
+        if self.is_over_budget():
             return "prefetch"
         return busiest if busy > _OCCUPIED / 2 else "transport"
 
     def _totals(self) -> dict[str, float]:
-        stats, effort = self._stats, self._stats.effort
+        stats, usage = self._stats, self._stats.usage
         own = {"time": self._latest, "wait": stats.wait_seconds, "assembly": stats.assembly_seconds}
         own["retries"] = stats.retries
-        return own | {phase: effort.seconds(phase) for phase in (*PHASES, "queued")}
+        return own | {phase: usage.seconds(phase) for phase in (*PHASES, "queued")}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workers.protocol.messages import Piece
-from workers.protocol.status import Effort
+from workers.protocol.messages import Result
+from workers.protocol.status import Usage
 
 _MOST_REPLACED = 100
 
@@ -27,23 +27,23 @@ class Stats:
     skipped_records: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
     replaced: list[dict[str, Any]] = field(default_factory=list)
-    pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
-    by_worker: dict[str, Effort] = field(default_factory=dict)
+    results: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
+    by_worker: dict[str, Usage] = field(default_factory=dict)
 
     def note_replaced(self, replacement: dict[str, Any]) -> None:
         self.replaced = [*self.replaced, replacement][-_MOST_REPLACED:]
 
-    def count_pieces(self, pieces: list[Piece]) -> None:
-        for piece in pieces:
-            self.pieces[piece.transport] += 1
-            self.worker_seconds += piece.seconds
-            if piece.worker not in self.by_worker:  # a new dict, since other threads may be going through it
-                self.by_worker = self.by_worker | {piece.worker: Effort()}
-            self.by_worker[piece.worker].add(piece.effort)
+    def count_results(self, results: list[Result]) -> None:
+        for result in results:
+            self.results[result.transport] += 1
+            self.worker_seconds += result.seconds
+            if result.worker not in self.by_worker:  # a new dict, since other threads may be going through it
+                self.by_worker = self.by_worker | {result.worker: Usage()}
+            self.by_worker[result.worker].add(result.usage)
 
     @property
-    def effort(self) -> Effort:
-        total = Effort()
+    def usage(self) -> Usage:
+        total = Usage()
         for each in self.by_worker.values():
             total.add(each)
         return total

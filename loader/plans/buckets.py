@@ -12,7 +12,7 @@ import numpy as np
 
 from loader.plans.lengths import Lengths
 from loader.plans.plain import PlainPlanner
-from loader.plans.planner import Position, Run, Sorting
+from loader.plans.planner import Chunk, Position, Sorting
 from workers.columns.column import Numbers
 from workers.orders.shuffle import dealt, evened
 
@@ -26,7 +26,7 @@ class BucketPlanner(PlainPlanner):
     window_steps: int
     _latest: dict[Sorting, Numbers] = dataclasses.field(default_factory=dict)
 
-    def run(self, position: Position, steps: int) -> Run:
+    def chunk(self, position: Position, steps: int) -> Chunk:
         places, sortings = self._places(position, steps)
         records, epochs = self._draws(position.epoch, places)
         lengths, mask = self.lengths.of(records), places < self.order.size
@@ -39,7 +39,7 @@ class BucketPlanner(PlainPlanner):
             )
             for i, step in enumerate(self._steps(position, steps, places[own]))
         ]
-        return Run(records[own].copy(), epochs[own], mask[own].copy(), planned, lengths[own])
+        return Chunk(records[own].copy(), epochs[own], mask[own].copy(), planned, lengths[own])
 
     def holds(self, position: Position) -> bool:
         size = self.order.size

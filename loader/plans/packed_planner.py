@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loader.plans.packing import Formed, Units, joined
-from loader.plans.planner import Planner, Position, Run, Segments, Step
+from loader.plans.packing import UnitList, Units, joined
+from loader.plans.planner import Chunk, Planner, Position, Segments, Step
 from workers.columns.column import Flags, Numbers, offsets_of
 
 
@@ -23,7 +23,7 @@ class UnitPlanner(Planner):
     def usual_reads(self) -> int:
         return max(math.ceil(self.batch_size * self.units.usual_records), 1)
 
-    def run(self, position: Position, steps: int) -> Run:
+    def chunk(self, position: Position, steps: int) -> Chunk:
         first, count = position.consumed - position.carry, steps * self._stride
         formed = joined([self.units.take(*each) for each in self._stretches(position.epoch, first, count)])
         places, own = first + np.arange(count), np.arange(self.rank, count, self.world_size)
@@ -42,7 +42,7 @@ class UnitPlanner(Planner):
             self.steps_done(position),
         )
         records = formed.records[is_read]
-        return Run(
+        return Chunk(
             records,
             formed.epochs[is_read],
             mask[is_read],
@@ -55,10 +55,10 @@ class UnitPlanner(Planner):
         )
 
     @abstractmethod
-    def _rows_in(self, formed: Formed) -> Numbers:
+    def _rows_in(self, formed: UnitList) -> Numbers:
         """How many of a batch's rows each unit makes."""
 
-    def _is_read(self, formed: Formed, mask: Flags) -> Flags:
+    def _is_read(self, formed: UnitList, mask: Flags) -> Flags:
         """False for a segment that goes on with the record before it, which is read once for both."""
         goes_on = formed.starts > 0
         for array in (formed.records, formed.epochs, mask):
@@ -92,10 +92,10 @@ class UnitPlanner(Planner):
 class BudgetPlanner(UnitPlanner):
     """Its units are batches, so its `batch_size` is 1."""
 
-    def _rows_in(self, formed: Formed) -> Numbers:
+    def _rows_in(self, formed: UnitList) -> Numbers:
         return formed.counts
 
 
 class PackingPlanner(UnitPlanner):
-    def _rows_in(self, formed: Formed) -> Numbers:
+    def _rows_in(self, formed: UnitList) -> Numbers:
         return np.ones_like(formed.counts)

@@ -20,7 +20,7 @@ from workers.orders.shuffle import Ordering, dealt, evened
 _EPOCHS_KEPT = 4
 
 
-class Formed(NamedTuple):
+class UnitList(NamedTuple):
     """Consecutive units.
 
     Each has `counts` of the segments, which are `sizes` items of a record from `starts`.
@@ -32,13 +32,13 @@ class Formed(NamedTuple):
     starts: Numbers
     sizes: Numbers
 
-    def taken(self, units: Numbers) -> "Formed":
+    def taken(self, units: Numbers) -> "UnitList":
         segments = ranges(offsets_of(self.counts)[units], self.counts[units])
-        return Formed(self.counts[units], *(array[segments] for array in self[1:]))
+        return UnitList(self.counts[units], *(array[segments] for array in self[1:]))
 
 
-def joined(parts: Sequence[Formed]) -> Formed:
-    return parts[0] if len(parts) == 1 else Formed(*map(np.concatenate, zip(*parts, strict=True)))
+def joined(parts: Sequence[UnitList]) -> UnitList:
+    return parts[0] if len(parts) == 1 else UnitList(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Units(ABC):
@@ -65,7 +65,7 @@ class Units(ABC):
         return window * self._span, min((window + 1) * self._span, self.order.size)
 
     @abstractmethod
-    def take(self, epoch: int, start: int, stop: int) -> Formed: ...
+    def take(self, epoch: int, start: int, stop: int) -> UnitList: ...
 
     @property
     @abstractmethod
@@ -104,7 +104,7 @@ class Grouped(Units):
         super().__init__(order, lengths, window)
         self._formed = functools.lru_cache(2)(self._form)
 
-    def take(self, epoch: int, start: int, stop: int) -> Formed:
+    def take(self, epoch: int, start: int, stop: int) -> UnitList:
         totals, parts = self._totals(epoch), []
         for window in self._windows_of(epoch, start, stop):
             first, end = totals[window : window + 2]
@@ -127,7 +127,7 @@ class Grouped(Units):
             int(np.searchsorted(totals, start, side="right")) - 1, int(np.searchsorted(totals, stop))
         )
 
-    def _form(self, epoch: int, window: int) -> Formed:
+    def _form(self, epoch: int, window: int) -> UnitList:
         records, epochs = self._draws(epoch, window)
         widths, groups = self.lengths.widths[records], np.empty_like(records)
         by_width = np.argsort(-widths, kind="stable")
@@ -135,7 +135,7 @@ class Grouped(Units):
         counts = np.bincount(groups)
         places = np.argsort(groups.astype(np.min_scalar_type(len(counts))), kind="stable")
         records = records[places]
-        formed = Formed(counts, records, epochs[places], np.zeros_like(places), self.lengths.of(records))
+        formed = UnitList(counts, records, epochs[places], np.zeros_like(places), self.lengths.of(records))
         return formed.taken(dealt(self.order, places[offsets_of(counts)[:-1]], f"units {epoch} {window}"))
 
 
@@ -189,7 +189,7 @@ class CutRows(Units):
     def usual_records(self) -> float:
         return min(self._length / self.lengths.mean_width + 1, self.order.size)
 
-    def take(self, epoch: int, start: int, stop: int) -> Formed:
+    def take(self, epoch: int, start: int, stop: int) -> UnitList:
         windows, length = self._windows_of(epoch, start, stop), self._length
         records, epochs = map(
             np.concatenate, zip(*(self._drawn(epoch, each) for each in windows), strict=True)
@@ -204,7 +204,7 @@ class CutRows(Units):
         )
         begins = np.maximum(ends[places], rows * length)
         sizes = np.minimum(ends[places + 1], (rows + 1) * length) - begins
-        return Formed(
+        return UnitList(
             np.bincount(rows - start), records[places], epochs[places], begins - ends[places], sizes
         )
 

@@ -4,16 +4,16 @@ import itertools
 
 import numpy as np
 
-from loader.plans.planner import Planner, Position, Run, Step
+from loader.plans.planner import Chunk, Planner, Position, Step
 from workers.columns.column import Numbers
 
 
 class PlainPlanner(Planner):
-    def run(self, position: Position, steps: int) -> Run:
+    def chunk(self, position: Position, steps: int) -> Chunk:
         first = position.consumed - position.carry + self.rank
         places = first + self.world_size * np.arange(steps * self.batch_size, dtype=np.int64)
         records, epochs = self._draws(position.epoch, places)
-        return Run(records, epochs, places < self.order.size, self._steps(position, steps, places))
+        return Chunk(records, epochs, places < self.order.size, self._steps(position, steps, places))
 
     def _draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
         """From the start of the order: carried records are below 0, and filler is past its end."""

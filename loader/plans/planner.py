@@ -55,7 +55,7 @@ class Position(NamedTuple):
 
 
 class Step(NamedTuple):
-    start: int  # its records within the run
+    start: int  # its records within the chunk
     stop: int
     number: int
     pad: int
@@ -70,13 +70,13 @@ class Segments(NamedTuple):
     """The stretches of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
 
     bounds: Numbers
-    reads: Numbers  # which of the run's records
+    reads: Numbers  # which of the chunk's records
     starts: Numbers
     sizes: Numbers
 
 
 @dataclass(frozen=True)
-class Run:
+class Chunk:
     """Consecutive steps of one epoch for one rank, as the records to read for them.
 
     `epochs` says whose order each was drawn from, and `lengths` how long the plan takes it to be.
@@ -101,7 +101,7 @@ class Planner(ABC):
     world_size: int
 
     @abstractmethod
-    def run(self, position: Position, steps: int) -> Run:
+    def chunk(self, position: Position, steps: int) -> Chunk:
         """The next `steps` steps, which must be left in the epoch."""
 
     def size(self, epoch: int) -> int:
@@ -158,10 +158,10 @@ class Planner(ABC):
         may_pass_end = position.ended and self.last_batch == "pad"
         return carry <= epoch * self.order.size and (may_pass_end or self._unread(position) >= 0)
 
-    def last_step(self, position: Position) -> Run:
+    def last_step(self, position: Position) -> Chunk:
         """Of the epoch, which must have steps left. Only its filler is sure to be as it will be."""
         before_last = position.consumed + (self.steps_left(position) - 1) * self._stride
-        return self.run(Position(position.epoch, position.carry, before_last), 1)
+        return self.chunk(Position(position.epoch, position.carry, before_last), 1)
 
     def near(self, position: Position, after: Position, margin: int) -> Numbers:
         """The order's spans from `position` to `margin` places past `after`, on into the next epoch."""

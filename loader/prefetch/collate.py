@@ -1,4 +1,4 @@
-"""Turns a run's decoded pieces into batches."""
+"""Turns a chunk's decoded results into batches."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -10,17 +10,17 @@ import numpy as np
 from loader.batch import Batch, Output, converter
 from loader.datasets.base import Source
 from loader.datasets.narrowing import spec_of
-from loader.datasets.scan_cache import census_folder
-from loader.plans.planner import Position, Run
-from loader.prefetch.slicers import cutter, varying_sizes
+from loader.datasets.scan_cache import scan_cache_folder
+from loader.plans.planner import Chunk, Position
+from loader.prefetch.slicers import slicer, varying_sizes
 from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Flags
 from workers.common.errors import DataError
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.schema.schema import GEOMETRY, FieldSpec
 
-# A slice keeps its whole run in memory, so a column this small, or this small a share, is copied out.
+# A slice keeps its whole chunk in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
 
 _PADDED_BLOCKS_PER_FIELD = 64
@@ -34,10 +34,10 @@ class Delivery(NamedTuple):
     padded_items: int  # in the fields that are padded, and how many of them are padding
     padding_items: int
     skipped: Sequence[tuple[int, DataError]] = ()  # by record number; filler rows aren't among them
-    ends_run: bool = False  # so the next may be long in coming
+    ends_chunk: bool = False  # so the next may be long in coming
 
 
-class Assembler:
+class Collator:
     """`measured` is the field and axis whose lengths the plan was made from, if it was."""
 
     def __init__(self, source: Source, output: Output, measured: tuple[str, int] | None = None) -> None:
@@ -51,32 +51,36 @@ class Assembler:
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
         self._convert = converter(output)
 
-    def deliveries(self, run: Run, pieces: list[Piece]) -> Iterator[Delivery]:
+    def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
         """The run's batches, up to the step that holds a bad record, where it raises."""
-        piece = self._checked(run, join(pieces, self._joined.allocate))
-        faults = deque(sorted((row, error) for row, error in piece.skipped.items() if run.mask[row]))
-        batches = self._batches(run, piece, is_shared=len(pieces) == 1)
-        for step in run.steps:
-            if step.stop > piece.rows:
-                assert piece.error is not None
-                raise piece.error
+        result = self._checked(chunk, join(results, self._joined.allocate))
+        faults = deque(sorted((row, error) for row, error in result.skipped.items() if chunk.mask[row]))
+        batches = self._batches(chunk, result, is_shared=len(results) == 1)
+        for step in chunk.steps:
+            if step.stop > result.rows:
+                assert result.error is not None
+                raise result.error
             skipped = []
             while faults and faults[0][0] < step.stop:
                 row, error = faults.popleft()
-                skipped.append((int(run.records[row]), error))
+                skipped.append((int(chunk.records[row]), error))
             delivery = next(batches)
             if self._convert:
                 delivery = delivery._replace(batch=self._convert(delivery.batch))
-            ends_run = step is run.steps[-1]
-            yield delivery._replace(skipped=skipped, ends_run=ends_run) if skipped or ends_run else delivery
+            ends_chunk = step is chunk.steps[-1]
+            yield (
+                delivery._replace(skipped=skipped, ends_chunk=ends_chunk)
+                if skipped or ends_chunk
+                else delivery
+            )
 
-    def _batches(self, run: Run, piece: Piece, is_shared: bool) -> Iterator[Delivery]:
+    def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
         """With a row for each record. `is_shared`: the columns lie in one block of memory."""
-        small, columns = max(_SMALL_BYTES, _SMALL_SHARE * piece.nbytes) * is_shared, piece.columns
-        row_bytes, mask = piece.nbytes // max(piece.rows, 1), run.mask & self._is_sound(run, piece)
-        cutters = {
-            spec.name: cutter(
-                spec, column, run, self._padded[spec.name].allocate, column.values.nbytes <= small
+        small, columns = max(_SMALL_BYTES, _SMALL_SHARE * result.nbytes) * is_shared, result.columns
+        row_bytes, mask = result.nbytes // max(result.rows, 1), chunk.mask & self._is_sound(chunk, result)
+        slicers = {
+            spec.name: slicer(
+                spec, column, chunk, self._padded[spec.name].allocate, column.values.nbytes <= small
             )
             for spec in self._specs
             for column in [columns[spec.name]]
@@ -85,13 +89,13 @@ class Assembler:
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
         padded = {s.name: columns[s.name].offsets for s in self._specs if s.varies and not s.is_string}
-        sources, is_whole = self._source.sources_of(run.records), mask.all()
+        sources, is_whole = self._source.sources_of(chunk.records), mask.all()
 
-        for start, stop, number, pad, carried, global_count, after, global_tokens, width in run.steps:
-            fields = {name: cut(start, stop, width) for name, cut in cutters.items()}
+        for start, stop, number, pad, carried, global_count, after, global_tokens, width in chunk.steps:
+            fields = {name: cut(start, stop, width) for name, cut in slicers.items()}
             batch = Batch(
                 fields,
-                run.records[start:stop],
+                chunk.records[start:stop],
                 mask[start:stop],
                 pad,
                 carried,
@@ -118,37 +122,37 @@ class Assembler:
             records = stop - start if is_whole else int(np.count_nonzero(batch.mask))
             yield Delivery(batch, after, records, nbytes, items, items - used)
 
-    def _checked(self, run: Run, piece: Piece) -> Piece:
+    def _checked(self, chunk: Chunk, result: Result) -> Result:
         if not self._measured:
-            return piece
+            return result
         return self._with_planned_lengths(
-            run,
-            piece,
+            chunk,
+            result,
             *self._measured,
             lambda length: (
                 f"had {length:,} when the lengths were gathered. If a map makes it, give that a new "
-                f"version=, and see that its lengths aren't random. Otherwise delete {census_folder()}."
+                f"version=, and see that its lengths aren't random. Otherwise delete {scan_cache_folder()}."
             ),
         )
 
     def _with_planned_lengths(
-        self, run: Run, piece: Piece, spec: FieldSpec, axis: int, problem: Callable[[int], str]
-    ) -> Piece:
+        self, chunk: Chunk, result: Result, spec: FieldSpec, axis: int, problem: Callable[[int], str]
+    ) -> Result:
         """Up to the first record that has another. That is never skipped, since the record isn't to blame."""
-        assert run.lengths is not None
-        found = piece.columns[spec.name].lengths(spec.shape, axis)[: piece.rows]
-        differs = (found != run.lengths[: piece.rows]) & self._is_sound(run, piece)[: piece.rows]
+        assert chunk.lengths is not None
+        found = result.columns[spec.name].lengths(spec.shape, axis)[: result.rows]
+        differs = (found != chunk.lengths[: result.rows]) & self._is_sound(chunk, result)[: result.rows]
         if not differs.any():
-            return piece
+            return result
         row = int(differs.argmax())
-        error = self._source.blame(
-            int(run.records[row]), f"has {found[row]:,} items, but {problem(run.lengths[row])}"
+        error = self._source.error_at(
+            int(chunk.records[row]), f"has {found[row]:,} items, but {problem(chunk.lengths[row])}"
         )
         error.field = spec.name
-        return replace(piece, rows=row, error=error)
+        return replace(result, rows=row, error=error)
 
     @staticmethod
-    def _is_sound(run: Run, piece: Piece) -> Flags:
-        is_sound = np.ones(len(run.records), bool)
-        is_sound[list(piece.skipped)] = False
+    def _is_sound(chunk: Chunk, result: Result) -> Flags:
+        is_sound = np.ones(len(chunk.records), bool)
+        is_sound[list(result.skipped)] = False
         return is_sound

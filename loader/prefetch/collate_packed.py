@@ -10,14 +10,14 @@ from loader.batch import Output
 from loader.batching import Packed
 from loader.datasets.base import Source
 from loader.datasets.narrowing import spec_of
-from loader.plans.planner import Run, Segments
-from loader.prefetch.collate import Assembler, Delivery
+from loader.plans.planner import Chunk, Segments
+from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.slicers import fill_of
 from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
 from workers.common.errors import ConfigError
 from workers.native import kernels
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 
 _NUMBERINGS_KEPT = 128
@@ -43,7 +43,7 @@ def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
     return specs
 
 
-class PackingAssembler(Assembler):
+class PackedCollator(Collator):
     def __init__(self, source: Source, output: Output, packed: Packed, rows: int) -> None:
         super().__init__(source, output, (packed.field, 0))
         self._length = packed.length
@@ -54,12 +54,12 @@ class PackingAssembler(Assembler):
         self._fills = {s.name: fill_of(s, packed.length * _items_per_place(s)) for s in self._packed}
         self._numberings = Recycler(Block, _NUMBERINGS_KEPT)
 
-    def _checked(self, run: Run, piece: Piece) -> Piece:
-        piece, (lead, *companions) = super()._checked(run, piece), self._packed
+    def _checked(self, chunk: Chunk, result: Result) -> Result:
+        result, (lead, *companions) = super()._checked(chunk, result), self._packed
         for spec in companions:
-            piece = self._with_planned_lengths(
-                run,
-                piece,
+            result = self._with_planned_lengths(
+                chunk,
+                result,
                 spec,
                 0,
                 lambda length: (
@@ -67,15 +67,15 @@ class PackingAssembler(Assembler):
                     "that can in Packed's companions=."
                 ),
             )
-        return piece
+        return result
 
-    def _batches(self, run: Run, piece: Piece, is_shared: bool) -> Iterator[Delivery]:
-        assert run.segments is not None
-        count, rows = self._rows, _Rows(run.segments, self._is_sound(run, piece), self._length)
-        copiers = {spec.name: self._copier(spec, piece.columns[spec.name], rows) for spec in self._packed}
-        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(run, piece, is_shared)):
+    def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
+        assert chunk.segments is not None
+        count, rows = self._rows, _Rows(chunk.segments, self._is_sound(chunk, result), self._length)
+        copiers = {spec.name: self._copier(spec, result.columns[spec.name], rows) for spec in self._packed}
+        for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(chunk, result, is_shared)):
             start, stop = number * count, (number + 1) * count
-            grid, spans = rows.grid(start, stop, run.steps[number].start), rows.spans_of(start, stop)
+            grid, spans = rows.grid(start, stop, chunk.steps[number].start), rows.spans_of(start, stop)
             fields = {
                 spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0) for spec in self._specs
             }
@@ -125,7 +125,7 @@ class _Grid(NamedTuple):
     """
 
     is_used: Flags
-    segments: Numbers  # of the run, for the used slots
+    segments: Numbers  # of the chunk, for the used slots
     records: Numbers  # of the step, likewise
 
     def of_segments(self, values: Numbers) -> Numbers:
@@ -146,7 +146,7 @@ class _Grid(NamedTuple):
 
 
 class _Rows:
-    """A run's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
+    """A chunk's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
 
     def __init__(self, segments: Segments, is_sound: Flags, length: int) -> None:
         self._bounds, self.reads, starts, sizes = segments

@@ -5,33 +5,33 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator
 
-from loader.executors.base import Pending, Pool
+from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
-from loader.plans.planner import Planner, Position, Run
-from loader.prefetch.collate import Assembler, Delivery
+from loader.plans.planner import Chunk, Planner, Position
+from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.queue import Prefetcher
-from loader.prefetch.requests import Fetcher
-from loader.prefetch.sizing import Pacing
+from loader.prefetch.requests import Requester
+from loader.prefetch.sizing import ChunkSizer
 from workers.common.errors import StateError
 
 
-class Feed:
+class Pipeline:
     """Gives the batch at any position. It is quick when that follows the last one given."""
 
     def __init__(
         self,
-        new_fetcher: Callable[[], Fetcher],
+        new_requester: Callable[[], Requester],
         planner: Planner,
-        pool: Pool,
-        assembler: Assembler,
-        pacing: Pacing,
+        executor: Executor,
+        collator: Collator,
+        sizer: ChunkSizer,
         stats: Stats,
     ) -> None:
-        self._new_fetcher = new_fetcher
+        self._new_requester = new_requester
         self._planner = planner
-        self._pool = pool
-        self._assembler = assembler
-        self._pacing = pacing
+        self._executor = executor
+        self._collator = collator
+        self._sizer = sizer
         self._stats = stats
         self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
@@ -59,44 +59,44 @@ class Feed:
         self.close()
         stop = threading.Event()
         deliveries = self._deliveries(position, stop)
-        return Prefetcher(deliveries, stop, self._pacing.run_bytes) if self._pool.size else deliveries
+        return Prefetcher(deliveries, stop, self._sizer.chunk_bytes) if self._executor.size else deliveries
 
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
-        in_flight: deque[tuple[Run, Pending]] = deque()
-        self._pacing.restart()
-        fetcher = self._new_fetcher()
+        in_flight: deque[tuple[Chunk, Pending]] = deque()
+        self._sizer.restart()
+        requester = self._new_requester()
         try:
             while True:
-                position = self._top_up(fetcher, in_flight, position)
-                run, pieces = in_flight[0][0], in_flight[0][1].result(stop)
+                position = self._top_up(requester, in_flight, position)
+                chunk, results = in_flight[0][0], in_flight[0][1].result(stop)
                 in_flight.popleft()
-                self._pacing.observe(pieces)
-                self._stats.count_pieces(pieces)
-                self._stats.workers, self._stats.retries = self._pool.size, self._pool.retries
-                if self._pool.size:  # so that the workers go on while this run is assembled
-                    position = self._top_up(fetcher, in_flight, position)
+                self._sizer.observe(results)
+                self._stats.count_results(results)
+                self._stats.workers, self._stats.retries = self._executor.size, self._executor.retries
+                if self._executor.size:  # so that the workers go on while this chunk is assembled
+                    position = self._top_up(requester, in_flight, position)
                 started = time.perf_counter()
-                for delivery in self._assembler.deliveries(run, pieces):
+                for delivery in self._collator.deliveries(chunk, results):
                     self._stats.assembly_seconds += time.perf_counter() - started
                     yield delivery
                     started = time.perf_counter()
-                del pieces, delivery
+                del results, delivery
         finally:
-            fetcher.close()
+            requester.close()
             for _, pending in in_flight:
                 pending.cancel()
 
     def _top_up(
-        self, fetcher: Fetcher, in_flight: deque[tuple[Run, Pending]], position: Position
+        self, requester: Requester, in_flight: deque[tuple[Chunk, Pending]], position: Position
     ) -> Position:
-        self._pacing.workers = self._pool.size
-        while len(in_flight) < self._pacing.depth:
+        self._sizer.workers = self._executor.size
+        while len(in_flight) < self._sizer.depth:
             if (upcoming := self._planner.next_with_steps(position)) is None:
                 break
             position = upcoming
-            run = self._planner.run(
-                position, min(self._pacing.next_steps(), self._planner.steps_left(position))
+            chunk = self._planner.chunk(
+                position, min(self._sizer.next_steps(), self._planner.steps_left(position))
             )
-            in_flight.append((run, fetcher.submit(position, run)))
-            position = run.steps[-1].after
+            in_flight.append((chunk, requester.submit(position, chunk)))
+            position = chunk.steps[-1].after
         return position

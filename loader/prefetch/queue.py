@@ -19,7 +19,7 @@ _JOIN_SECONDS = 10.0
 class Prefetcher:
     """An iterator over `deliveries`. An error arrives in its place, after the batches before it.
 
-    Waits here need no deadline: the thread ends with an error at the pool's.
+    Waits here need no deadline: the thread ends with an error at the executor's.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Prefetcher:
                     self._ready_bytes += delivery.nbytes
                     # Waking a waiting trainer costs as much as a small batch, so it gets a few at once.
                     is_full, now = self._holds(1.0), time.perf_counter()
-                    if is_full or delivery.ends_run or now > woken_at + _BURST_SECONDS:
+                    if is_full or delivery.ends_chunk or now > woken_at + _BURST_SECONDS:
                         self._changed.notify()
                         woken_at = now
                     while is_full and self._holds(1.0):

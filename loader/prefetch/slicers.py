@@ -1,4 +1,4 @@
-"""Takes one field's value for a step out of a run's column: by slicing, listing or padding."""
+"""Takes one field's value for a step out of a chunk's column: by slicing, listing or padding."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader.plans.planner import Run
+from loader.plans.planner import Chunk
 from workers.columns.buffers import Allocate, Memory
 from workers.columns.column import Array, Column
 from workers.common.errors import DataError
@@ -14,15 +14,15 @@ from workers.common.machine import memory_limit
 from workers.native import kernels
 from workers.schema.schema import FieldSpec
 
-# For records start to stop of a run, given the width that the step has on all ranks, if any.
-Cutter: TypeAlias = Callable[[int, int, int | None], Any]
+# For records start to stop of a chunk, given the width that the step has on all ranks, if any.
+Slicer: TypeAlias = Callable[[int, int, int | None], Any]
 
 
-def cutter(spec: FieldSpec, column: Column, run: Run, allocate: Allocate, is_small: bool) -> Cutter:
+def slicer(spec: FieldSpec, column: Column, chunk: Chunk, allocate: Allocate, is_small: bool) -> Slicer:
     if spec.is_string:
-        return _string_cutter(spec, column)
+        return _string_slicer(spec, column)
     if spec.varies:
-        return _padding_cutter(spec, column, allocate, run)
+        return _padding_slicer(spec, column, allocate, chunk)
     shape: Any = spec.shape
     values = column.values
     if is_small:
@@ -42,7 +42,7 @@ def fill_of(spec: FieldSpec, count: int = 1) -> Memory:
     return np.full(count, spec.field.pad or 0).astype(spec.delivered_type).view(np.uint8)
 
 
-def _string_cutter(spec: FieldSpec, column: Column) -> Cutter:
+def _string_slicer(spec: FieldSpec, column: Column) -> Slicer:
     def cut(start: int, stop: int, _: int | None) -> Any:
         if len(spec.shape) > 1:
             return [column.nested_strings(row, spec.shape, spec.dtype is str) for row in range(start, stop)]
@@ -55,7 +55,7 @@ def _string_cutter(spec: FieldSpec, column: Column) -> Cutter:
     return cut
 
 
-def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Run) -> Cutter:
+def _padding_slicer(spec: FieldSpec, column: Column, allocate: Allocate, chunk: Chunk) -> Slicer:
     shapes, dtype = column.shapes, column.values.dtype
     assert shapes is not None
     values, bounds = column.values.view(np.uint8), column.offsets * dtype.itemsize
@@ -66,13 +66,17 @@ def _padding_cutter(spec: FieldSpec, column: Column, allocate: Allocate, run: Ru
         row_shapes = shapes[start:stop]
         shape = kernels.longest(row_shapes)
         # Labels and the like, which are as long as the field that set the width, must stay in line with it.
-        if width and run.lengths is not None and (row_shapes[:, first.axis] == run.lengths[start:stop]).all():
+        if (
+            width
+            and chunk.lengths is not None
+            and (row_shapes[:, first.axis] == chunk.lengths[start:stop]).all()
+        ):
             shape[first.axis] = min((width, *first.sizes[-1:]))
         for rule in rules:
             shape[rule.axis] = rule.width(shape[rule.axis])
         size = (stop - start) * math.prod(shape) * dtype.itemsize
         if size > limit:
-            largest = run.records[start + row_shapes.max(axis=1).argmax()]
+            largest = chunk.records[start + row_shapes.max(axis=1).argmax()]
             raise DataError(
                 f"padding {stop - start} rows to {tuple(shape)} takes {size:,} bytes, and this machine has "
                 f"{limit:,}. Look at data[{largest}], the longest, or lower batch_size.",

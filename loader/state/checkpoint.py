@@ -122,7 +122,7 @@ def _check_identity(identity: Identity, state: Mapping[str, Any], is_window_chos
         raise StateError(
             f"The state was saved on other data: {difference}. Give the same files in the same order (they "
             "may have moved), or leave the state out and call set_epoch. If it counted all the records of an "
-            "InsightFace file, and not just the pictures, give format='recordio'."
+            "InsightFace file, and not just the images, give format='recordio'."
         )
     names = ["shuffle", "seed", "last_batch", "batching"]
     names += ["shuffle_window"] * (is_window_chosen and identity.shuffle)

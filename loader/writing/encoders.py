@@ -71,7 +71,7 @@ def _singa(decoder: singa.SingaDecoder, record: Mapping[str, Any], number: int) 
         image.pixel = record["image"]
         image.shape.extend(_cast("shape", record.get("shape", ()), "int32").reshape(-1).tolist())
     elif "shape" in record:
-        raise DataError("is only for an encoded picture. Reshape the image instead.", field="shape")
+        raise DataError("is only for an encoded image. Reshape the image instead.", field="shape")
     else:
         values = widened(_array("image", record["image"]))
         image.shape.extend(values.shape)

@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 def _train(loader: Loader, begins_at: float | None) -> Outcome:
     """After an epoch that isn't timed; or, so that trainers compete throughout, from a set time."""
     with loader, Loader(Dataset.from_arrays([0]), 1) as attaching:
-        attaching._engine.try_workers()
+        attaching._session.try_workers()
         started = time.perf_counter()
         len(loader)
         indexing = time.perf_counter() - started
@@ -118,7 +118,7 @@ def ranks(data: Dataset, records: int) -> None:
         )
         loader.load_state_dict(state)
         loaded = time.perf_counter()
-        loader._engine.planner().run(loader._cursor.position, 1)
+        loader._session.planner().chunk(loader._cursor.position, 1)
         seconds.append((loaded - started, time.perf_counter() - loaded))
     resuming, planning = 1e6 * np.median(seconds, axis=0)
     print(
@@ -130,7 +130,7 @@ def ranks(data: Dataset, records: int) -> None:
 def main() -> None:
     argparse.ArgumentParser(prog="scripts/bench scale", description=__doc__).parse_args()
     with scratch_folder() as scratch, Loader(Dataset.from_arrays([0]), 1) as keeps_ray_running:
-        keeps_ray_running._engine.try_workers()
+        keeps_ray_running._session.try_workers()
         sizes(scratch, [(100, 1_000_000), (100, 10_000_000), (1000, 1_000_000), (10_000, 1_000_000)])
         trainers(Dataset(scratch / "100-1000000"))
         for records in (10**6, 10**9):

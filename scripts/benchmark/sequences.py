@@ -80,7 +80,7 @@ def plan_large_epoch(records: int) -> None:
     for name, (batching, batch_size) in list(WAYS.items())[1:]:
         with Loader(data, batch_size, shuffle=True, batching=batching, workers=0) as loader:
             started = time.perf_counter()
-            planner = loader._engine.planner()
+            planner = loader._session.planner()
             gathering, (counting, forming) = time.perf_counter() - started, _plan(planner, 0)
             tracemalloc.start()
             _plan(planner, 1)
@@ -98,7 +98,7 @@ def _plan(planner: Planner, epoch: int) -> tuple[float, float]:
     planner.steps_left(position)
     counted = time.perf_counter()
     while left := planner.steps_left(position):
-        position = planner.run(position, min(left, 64)).steps[-1].after
+        position = planner.chunk(position, min(left, 64)).steps[-1].after
     return counted - started, time.perf_counter() - counted
 
 

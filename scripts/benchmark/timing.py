@@ -61,7 +61,7 @@ def report(job: Job, batches: Iterator[Any]) -> None:
     """Print the `Figures` of whole epochs, for some seconds, after some that are not timed.
 
     `batches` gives each step's real rows as a NumPy array, through all the epochs; or for photos, the
-    pictures and their labels. One may run on from an epoch into the next.
+    images and their labels. One may run on from an epoch into the next.
     """
     waits: list[float] = []
     values = _first_values(job, batches, waits)
@@ -93,7 +93,7 @@ def _first_values(job: Job, batches: Iterator[Any], waits: list[float]) -> Itera
         "uint8",
         _ROW_SHAPES[job.workload],
     ):
-        raise SystemExit(f"Wrong pictures: {rows.dtype} {rows.shape}, for {job}")
+        raise SystemExit(f"Wrong images: {rows.dtype} {rows.shape}, for {job}")
     while True:
         values = batch[1] if job.workload == "photos" else batch
         values = values.reshape(len(values), -1)[:, 0]

@@ -66,7 +66,7 @@ def spdl(root: Path) -> Iterator[Any]:
         return cv2.flip(image, 1) if random.random() < 0.5 else image, int(path.parent.name)
 
     def load_batch(batch: list[Path]) -> Any:
-        """A task for each batch, which is about 40% quicker here than one for each picture."""
+        """A task for each batch, which is about 40% quicker here than one for each image."""
         images, labels = zip(*map(load, batch), strict=True)
         return np.stack(images), np.array(labels)
 

@@ -53,14 +53,14 @@ def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed
         batches = loader.forever()
         while not all(loader.stats()["pieces"][way] for way in ("segment", "object_store")):
             next(batches)
-        dispatcher = loader._engine._hookup.pool._dispatcher
-        (far,) = [peer for peer in dispatcher.roster.peers if not dispatcher.roster.is_near(peer)]
+        dispatcher = loader._session._hookup.executor._dispatcher
+        (far,) = [peer for peer in dispatcher.handles.workers if not dispatcher.handles.is_near(peer)]
         far.actor.__ray_call__.remote(
-            lambda actor: actor._turns.take(Caller("other", "other"), "nap", lambda: time.sleep(2))
+            lambda actor: actor._scheduler.take(Caller("other", "other"), "nap", lambda: time.sleep(2))
         )
 
         def due():
-            return [a for a in list(dispatcher._attempts) if a.peer is far and not a.future.done()]
+            return [a for a in list(dispatcher._attempts) if a.worker is far and not a.future.done()]
 
         while not any(attempt.seconds > 0.2 for attempt in due()):
             next(batches)
@@ -100,14 +100,14 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
     script = f"""{PREAMBLE}
         import ray
-        from loader.executors.inline import LOCAL_INDEXES
+        from loader.executors.inline import LOCAL_INDEXER
 
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
         ways = ("segment", "object_store")
         eventually(lambda: list(loader) and all(loader.stats()["pieces"][way] for way in ways), 90)
-        peers = loader._engine._hookup.pool._dispatcher.roster.peers
+        peers = loader._session._hookup.executor._dispatcher.handles.workers
         scans = ray.get([peer.actor.__ray_call__.remote(lambda a: a._worker.indexes.scans) for peer in peers])
-        print(json.dumps([LOCAL_INDEXES.scans, sum(scans)]))
+        print(json.dumps([LOCAL_INDEXER.scans, sum(scans)]))
     """
     caches = [Path(cluster["RAY_TMPDIR"], f"cache-{node}", "index-v2") for node in (0, 1)]
     before = [len(list(cache.glob("*"))) for cache in caches]

@@ -69,16 +69,16 @@ def test_types_that_arrow_lacks_are_shared_with_their_names_beside_them():
 
 def test_the_arrays_are_put_in_shared_memory_once_and_freed_with_the_dataset():
     data = Dataset.from_arrays(np.arange(100_000))
-    crew = CONNECTION.crew("", 2, 60)
+    cluster = CONNECTION.cluster("", 2, 60)
     gc.collect()
-    others = len(crew._shared)
+    others = len(cluster._shared)
     for loader in Loader(data, 1000, workers=2).split(2):
         with loader:
             assert len(list(loader)) == 50 and loader.stats()["pieces"]["inline"] == 0
-    assert len(crew._shared) == others + 1
+    assert len(cluster._shared) == others + 1
     del data, loader
     gc.collect()
-    assert len(crew._shared) == others
+    assert len(cluster._shared) == others
 
 
 def test_fields_cast_and_pad_and_a_bad_row_is_named_or_skipped():

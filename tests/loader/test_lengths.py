@@ -104,7 +104,7 @@ def test_a_state_at_the_start_needs_no_lengths_and_stays_small(texts, cache):
 
 def test_only_the_field_that_is_measured_is_read(tmp_path):
     path = write_tfrecord(
-        tmp_path / "data", [example(tokens=[1] * n, image=[b"no picture"]) for n in (40, 3, 30)]
+        tmp_path / "data", [example(tokens=[1] * n, image=[b"no image"]) for n in (40, 3, 30)]
     )
     data = Dataset(path, fields={"tokens": "tokens", "image": Image()})
     other = Dataset.from_arrays({"id": [1, 2, 3]}).map(lambda record: record)

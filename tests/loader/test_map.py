@@ -201,7 +201,7 @@ def test_results_a_hundred_times_their_records_stay_within_the_budget(numbered, 
         return {"big": np.zeros(1 << 20, np.uint8)}
 
     with Loader(numbered(2000).map(enlarge), 2, workers=2, prefetch="32MiB") as loader:
-        loader._engine.prepare()
+        loader._session.prepare()
         probed, batches = set(os.listdir(tmp_path)), iter(loader)
         for _ in range(30):
             next(batches)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from loader import ConfigError, Dataset, Loader, StateError
 from tests.kinds import write_kind
-from workers.orders.mix import Ingredient, MixOrder
+from workers.orders.mix import MixOrder, MixSourceOrder
 from workers.orders.shuffle import Order
 
 
@@ -121,7 +121,7 @@ def test_a_state_fits_the_same_proportions_and_no_others():
 def test_a_place_deep_in_a_trillion_records_is_found_directly():
     sizes = [7 * 10**11 + 1, 3 * 10**11]
     order = MixOrder(
-        [Ingredient(Order(n, True, 0), n, k * sizes[0], 0) for k, n in enumerate(sizes)], True, 0
+        [MixSourceOrder(Order(n, True, 0), n, k * sizes[0], 0) for k, n in enumerate(sizes)], True, 0
     )
     records, _ = order.draws(5, order.size - 1000 + np.arange(1000))
     assert len(set(records.tolist())) == 1000

@@ -94,7 +94,7 @@ def test_records_that_begin_like_a_picture_are_records(tmp_path):
     assert write_tfrecord(tmp_path / "in/data", [bytes(0x4D42)] * 2).read_bytes().startswith(b"BM")
     assert "2 records" in pack(tmp_path / "in", tmp_path / "out", "--format=recordio/raw")
     (tmp_path / "in/preview.jpg").write_bytes(JPEG)
-    with pytest.raises(LoaderError, match=r"is a picture, and .* holds records"):
+    with pytest.raises(LoaderError, match=r"is an image, and .* holds records"):
         pack(tmp_path / "in", tmp_path / "again")
 
 

@@ -194,11 +194,11 @@ def test_a_state_saved_at_any_step_gives_the_same_bytes(kind, last_batch):
 
 def test_rows_name_the_epoch_whose_order_they_came_from():
     planner = PlainPlanner(Order(3, False, 0), 8, "roll_over", 0, 1)
-    assert planner.run(Position(2, carry=6), 1).epochs.tolist() == [0, 0, 0, 1, 1, 1, 2, 2]
+    assert planner.chunk(Position(2, carry=6), 1).epochs.tolist() == [0, 0, 0, 1, 1, 1, 2, 2]
 
 
 def test_a_step_deep_in_a_trillion_records_is_planned_directly():
     planner = PlainPlanner(Order(10**12, True, 0), 4, "pad", 1023, 1024)
-    run = planner.run(Position(9, consumed=10**12 - 4096), 1)
+    run = planner.chunk(Position(9, consumed=10**12 - 4096), 1)
     assert len(set(run.records.tolist())) == 4
     assert run.steps[0].after.ended

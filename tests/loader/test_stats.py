@@ -14,7 +14,7 @@ from loader.prefetch import requests
 from tests.kinds import write_kind
 from tests.pictures import encoded
 from tests.stores import Front, files_in
-from workers.protocol.status import Effort
+from workers.protocol.status import Usage
 
 
 def stats_after(loader, steps, pause=0.0):
@@ -53,7 +53,7 @@ def test_a_slow_store_is_named(tmp_path, monkeypatch, workers):
 
 def test_a_slow_trainer_is_told_that_the_loader_keeps_up(numbered):
     with Loader(numbered(120), 4) as loader:
-        loader._engine.try_workers()
+        loader._session.try_workers()
         assert loader.stats()["verdict"] is None
         stats = stats_after(loader, 30, pause=0.05)
     assert (stats["bottleneck"], stats["wait_share"] < 0.05) == ("trainer", True)
@@ -70,21 +70,21 @@ def test_a_starved_trainer_is_warned_once(numbered, monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("effort", "assembly", "is_cramped", "expected"),
     [
-        (Effort(decode_seconds=15, pictures_seconds=4), 1, False, "decode"),
-        (Effort(decode_seconds=1, pictures_seconds=18), 1, False, "pictures"),
-        (Effort(decode_seconds=3), 9, False, "assembly"),
-        (Effort(decode_seconds=3, queued_seconds=15), 1, False, "sharing"),
-        (Effort(decode_seconds=9), 1, True, "prefetch"),
-        (Effort(decode_seconds=1), 1, False, "transport"),
+        (Usage(decode_seconds=15, pictures_seconds=4), 1, False, "decode"),
+        (Usage(decode_seconds=1, pictures_seconds=18), 1, False, "pictures"),
+        (Usage(decode_seconds=3), 9, False, "assembly"),
+        (Usage(decode_seconds=3, queued_seconds=15), 1, False, "sharing"),
+        (Usage(decode_seconds=9), 1, True, "prefetch"),
+        (Usage(decode_seconds=1), 1, False, "transport"),
     ],
 )
 def test_each_other_cause_is_told_by_how_ten_seconds_of_two_workers_were_spent(
-    effort, assembly, is_cramped, expected
+    usage, assembly, is_over_budget, expected
 ):
     watch = bottleneck.Watch(stats := Stats("train", workers=2))
-    watch.is_cramped = lambda: is_cramped
+    watch.is_over_budget = lambda: is_over_budget
     watch.note_batch(100.0)
-    stats.wait_seconds, stats.assembly_seconds, stats.by_worker = 5.0, assembly, {"worker0": effort}
+    stats.wait_seconds, stats.assembly_seconds, stats.by_worker = 5.0, assembly, {"worker0": usage}
     watch.note_batch(110.0)
     assert watch.verdict()[:2] == (0.5, expected)
     stats.retries = 3
@@ -103,5 +103,5 @@ def test_hits_of_the_picture_cache_are_counted():
     data = Dataset.from_arrays(
         {"x": [encoded(np.zeros((8, 8, 3), np.uint8), "PNG")] * 6}, fields={"x": Image()}
     )
-    (effort,) = stats_after(Loader(data, 6, cache="1MiB", workers=0), 3)["by_worker"].values()
-    assert (effort["cache_misses"], effort["cache_hits"], effort["pictures_seconds"] > 0) == (6, 12, True)
+    (usage,) = stats_after(Loader(data, 6, cache="1MiB", workers=0), 3)["by_worker"].values()
+    assert (usage["cache_misses"], usage["cache_hits"], usage["pictures_seconds"] > 0) == (6, 12, True)

@@ -18,8 +18,8 @@ from workers.orders.shuffle import Order, default_window
 shard_counts = st.lists(st.integers(1, 60), min_size=1, max_size=20)
 
 
-def layout_of(counts, record_bytes=1, is_held=True):
-    return Layout.of(np.array([[count, count * record_bytes] for count in counts]), is_held)
+def layout_of(counts, record_bytes=1, is_cached=True):
+    return Layout.of(np.array([[count, count * record_bytes] for count in counts]), is_cached)
 
 
 def order_of(counts, window, seed=0):
@@ -67,7 +67,7 @@ def test_the_order_and_the_shards_never_change():
 
 
 def test_the_default_is_all_records_unless_shards_are_held_and_then_depends_on_the_data_alone():
-    assert default_window(layout_of([SHARD_BYTES // 1024] * 1000, 1024, is_held=False)) == 8192 * 1000
+    assert default_window(layout_of([SHARD_BYTES // 1024] * 1000, 1024, is_cached=False)) == 8192 * 1000
     assert default_window(layout_of([SHARD_BYTES // 1024] * 1000, 1024)) == 2**20  # 1 GiB
     assert default_window(layout_of([2**18] * 1000, 1024)) == 8 * 2**18  # eight large shards
     assert default_window(layout_of([2**21] * 1000, 1024)) == 2**22  # but no more than 4 GiB

@@ -23,7 +23,7 @@ def root(tmp_path):
     )
     (root / "empty").mkdir()
     for name in ("notes.txt", "2/9.txt"):
-        (root / name).write_text("not a picture")
+        (root / name).write_text("not an image")
     return root
 
 
@@ -71,7 +71,7 @@ def test_a_folder_with_no_subfolders_is_one_class(tmp_path):
 
 
 def test_files_of_any_kind_are_read_when_that_is_asked_for(root):
-    assert b"not a picture" in [record["data"] for record in Dataset(root, format="file_folder")]
+    assert b"not an image" in [record["data"] for record in Dataset(root, format="file_folder")]
 
 
 def test_what_is_ambiguous_is_explained(root, tmp_path):

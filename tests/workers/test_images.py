@@ -263,8 +263,8 @@ THUMBNAIL = b"\xff\xe1" + struct.pack(">H", len(KINDS["grey"]) + 2) + KINDS["gre
         (KINDS["progressive"][:-100], "cut off"),
         *((KINDS[kind][:-100], "cut off") for kind in ("png", "WEBP", "GIF", "BMP")),
         (KINDS["png"][:500] + b"?" + KINDS["png"][501:], "damaged"),
-        (b"", "no picture in a known format: it has 0 bytes"),
-        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "no picture in a known format"),
+        (b"", "no image in a known format: it has 0 bytes"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "no image in a known format"),
         (
             JPEG[: FRAME + 5] + b"\xff\x00\xff\x00" + JPEG[FRAME + 9 :],
             "65,280 by 65,280 pixels.*SHARDLOADER_MAX_PIXELS",

@@ -8,7 +8,7 @@ import google_crc32c
 import pytest
 
 from loader import DataError, Dataset, Loader
-from loader.executors.inline import LOCAL_INDEXES
+from loader.executors.inline import LOCAL_INDEXER
 from tests.helpers import python_command, start
 from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.writers import example, tfrecord_frame, write_tfrecord
@@ -29,9 +29,9 @@ def path(tmp_path):
 
 def read(path):
     """The sum of the ids, and how many scans that took."""
-    before = LOCAL_INDEXES.scans
+    before = LOCAL_INDEXER.scans
     total = sum(batch["id"][batch.mask].sum() for batch in Loader(Dataset(path), 4096, workers=0))
-    return total, LOCAL_INDEXES.scans - before
+    return total, LOCAL_INDEXER.scans - before
 
 
 TOTAL = sum(range(10_000))
@@ -126,9 +126,9 @@ def test_ranks_that_start_at_once_leave_one_sound_entry_for_each_file(tmp_path, 
     for rank in ranks:
         print(file=rank.stdin, flush=True)
     assert [rank.communicate() for rank in ranks] == [("600\n", "")] * 4
-    before = LOCAL_INDEXES.scans
+    before = LOCAL_INDEXER.scans
     assert len(list(Dataset(folder))) == 600
-    assert (len(os.listdir(cache)), LOCAL_INDEXES.scans) == (30, before)
+    assert (len(os.listdir(cache)), LOCAL_INDEXER.scans) == (30, before)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl.zst", "npy", "mdb"])

@@ -40,9 +40,7 @@ def test_an_encoded_datum_is_bytes_and_one_of_another_kind_is_named(tmp_path):
         write_lmdb(tmp_path, [(b"a", datum(encoded=JPEG)), (b"b", datum(encoded=JPEG)), (b"c", pixels)])
     )
     assert data[0]["image"] == JPEG
-    with pytest.raises(
-        DataError, match=r"record 2, .*has pixel bytes, but the schema has an encoded picture"
-    ):
+    with pytest.raises(DataError, match=r"record 2, .*has pixel bytes, but the schema has an encoded image"):
         data[2]
 
 

@@ -51,7 +51,7 @@ def test_memory_is_trimmed_only_once_more_than_the_slack_is_unaccounted_for(monk
 @needs_segments
 def test_a_borrowed_segment_is_the_same_memory():
     segment = shared_memory.Segment(4096)
-    shared_memory.BorrowedSegments().open(segment.address)[:3] = [1, 2, 3]
+    shared_memory.BorrowedBuffers().open(segment.address)[:3] = [1, 2, 3]
     assert segment.memory[:3].tolist() == [1, 2, 3]
 
 
@@ -60,7 +60,7 @@ def test_a_recycled_descriptor_is_not_mistaken_for_the_segment(tmp_path):
     stale = shared_memory.Segment(4096).address
     successor = shared_memory.Segment(4096)
     assert successor.address.descriptor == stale.descriptor
-    assert shared_memory.BorrowedSegments().open(stale) is None
+    assert shared_memory.BorrowedBuffers().open(stale) is None
     with open(tmp_path / "mine", "wb") as file:
-        assert shared_memory.BorrowedSegments().open(replace(stale, descriptor=file.fileno())) is None
+        assert shared_memory.BorrowedBuffers().open(replace(stale, descriptor=file.fileno())) is None
     assert os.path.getsize(tmp_path / "mine") == 0

@@ -2,7 +2,7 @@
 
 These differ on purpose:
 - a file that is cut off is refused, where SINGA stops silently;
-- an InsightFace file gives its pictures only, unless format="recordio" asks for every record;
+- an InsightFace file gives its images only, unless format="recordio" asks for every record;
 - a Datum's or SINGA record's pixels and sizes are one field, `image`;
 - a struct's members go by dotted names;
 - ONNX's segment, which onnx refuses, is read.
@@ -146,7 +146,7 @@ def test_columns_read_as_pyarrow_read_them(path, expected):
     assert (len(data), list(data.schema)) == (expected["record_count"], list(types))
     for number, described in enumerate(expected["records"]):
         for name, value in described.items():
-            if types[name].startswith("struct"):  # a picture's own name gives its bytes
+            if types[name].startswith("struct"):  # an image's own name gives its bytes
                 members = Dataset(path, fields={key: f"{name}.{key}" for key in value["fields"]})[number]
                 for key, member in value["fields"].items():
                     assert_value_matches(members[key], member)

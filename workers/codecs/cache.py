@@ -29,7 +29,7 @@ _FILLING = -1
 _TRIES, _PAUSE_SECONDS = 50, 0.002
 
 
-class PixelCache:
+class DecodedCache:
     """It opens with where its free space starts, then has each slot's place, or 0 if that isn't kept."""
 
     def __init__(self, descriptor: int, slots: int) -> None:
@@ -40,7 +40,7 @@ class PixelCache:
         self._used, self._places, self._first = numbers[:1], numbers[1:], numbers.nbytes
 
     @classmethod
-    def open(cls, key: str, slots: int, budget: int) -> "PixelCache | None":
+    def open(cls, key: str, slots: int, budget: int) -> "DecodedCache | None":
         """The node's one for this key, made if there is none. None if it can't be had just now."""
         name, size = (
             f"shardloader-pixels-{os.getuid()}-{key}",

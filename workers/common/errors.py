@@ -59,7 +59,7 @@ class DataError(LoaderError):
 
 
 class UnreadableError(DataError):
-    """The system refused or failed to read a file. Unlike a fault in its bytes, that may pass."""
+    """The system refused or failed to read a file. Unlike an error in its bytes, that may pass."""
 
 
 class RangeError(LoaderError, IndexError):
@@ -77,7 +77,7 @@ class NoSuchAttributeError(LoaderError, AttributeError):
 
 
 class RowError(Exception):
-    """A fault in one row of a request. The reader, which knows the row's place, makes it a DataError."""
+    """An error in one row of a request. The reader, which knows the row's place, makes it a DataError."""
 
     def __init__(self, row: int, problem: str, field: str | None = None) -> None:
         super().__init__(problem)
@@ -87,7 +87,7 @@ class RowError(Exception):
 
 
 class FileError(RowError):
-    """The fault of a whole file that a row needs, which is never skipped."""
+    """The error of a whole file that a row needs, which is never skipped."""
 
     def __init__(self, row: int, cause: DataError) -> None:
         super().__init__(row, str(cause))

@@ -14,7 +14,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 @functools.cache
 def memory_limit() -> int:
-    """In bytes. Segments count against this, not against the size of /dev/shm."""
+    """In bytes. Shared buffers count against this, not against the size of /dev/shm."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     texts = [*_settings("memory.max"), *_settings("memory/memory.limit_in_bytes")]
     return min([physical, *(int(text) for text in texts if text.isdigit())])

@@ -41,7 +41,7 @@ def result_of(outcome: "Future[Result]") -> Result:
     return outcome.result()
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Each item's result, in order. After a failure no more are begun, and the earliest is raised."""
     if len(items) <= 1 or threads <= 1:
         return list(map(function, items))

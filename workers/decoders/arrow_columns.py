@@ -11,7 +11,7 @@ from workers.columns.column import Array, Flags, Numbers, offsets_of
 from workers.common.errors import DataError
 from workers.common.limits import Limits
 from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN
-from workers.schema.take import ABSENT, NOTHING, Lane, Part, constant, lane_of
+from workers.schema.take import ABSENT, NOTHING, Part, RowBytes, constant, row_bytes_of
 
 _FLOATS = {"halffloat": "f2", "float": "f4", "double": "f8"}
 _TENSOR = "arrow.fixed_shape_tensor"
@@ -81,7 +81,7 @@ class Leaves:
         elif _is_list(kind):
             yield from self._below(kind.field(0).type, leaf._replace(lists=leaf.lists + 1), depth + 1)
         elif pa.types.is_struct(kind):
-            # Hugging Face's pictures and sounds, where the column's own name stands for the bytes.
+            # Hugging Face's images and sounds, where the column's own name stands for the bytes.
             is_media = sorted(field.name for field in kind) == ["bytes", "path"]
             for field in kind:
                 member = leaf._replace(
@@ -154,7 +154,7 @@ class _Descent:
             part = self._strings(leaf)
         else:
             numbers = _numbers(leaf)
-            part = Part(numbers.dtype, lane_of(numbers, self._bounds))
+            part = Part(numbers.dtype, row_bytes_of(numbers, self._bounds))
         return self._with_nulls(replace(part, dims=self._dims_lane(), gaps=gaps))
 
     def step_lengths(self) -> Part:
@@ -163,7 +163,7 @@ class _Descent:
         counts = np.diff(self._offsets(bounds))
         if self._valid is not None:
             counts = np.where(self._valid, counts, UNKNOWN)
-        return self._with_nulls(Part(lengths.dtype, lane_of(lengths, bounds), lane_of(counts, 1)))
+        return self._with_nulls(Part(lengths.dtype, row_bytes_of(lengths, bounds), row_bytes_of(counts, 1)))
 
     def _enter_list(self, array: Any) -> Any:
         size = getattr(array.type, "list_size", None)
@@ -215,27 +215,27 @@ class _Descent:
             if len(leaf)
             else np.zeros(1, np.int64)
         )
-        values = Lane(np.frombuffer(data or b"", np.uint8), offsets=offsets[self._offsets(self._bounds)])
-        return Part(item_type, values, string_sizes=lane_of(np.diff(offsets), self._bounds))
+        values = RowBytes(np.frombuffer(data or b"", np.uint8), offsets=offsets[self._offsets(self._bounds)])
+        return Part(item_type, values, string_sizes=row_bytes_of(np.diff(offsets), self._bounds))
 
-    def _gaps(self, items: Numbers) -> Lane:
+    def _gaps(self, items: Numbers) -> RowBytes:
         rows = self._rows_of(items)
         places = np.concatenate(
             [items - self._offsets(self._bounds)[rows], *(np.full(len(r), -1) for r in self._null_lists)]
         )
         rows = np.concatenate([rows, *self._null_lists])
-        return lane_of(
+        return row_bytes_of(
             places[np.argsort(rows, kind="stable")], offsets_of(np.bincount(rows, minlength=self._rows))
         )
 
-    def _dims_lane(self) -> Lane:
+    def _dims_lane(self) -> RowBytes:
         if all(isinstance(size, int) for size in self._dims):
             return constant(np.array(self._dims, np.int64))
         sizes = [np.broadcast_to(np.asarray(size, np.int64), self._rows) for size in self._dims]
-        return lane_of(np.stack(sizes, axis=1), len(sizes))
+        return row_bytes_of(np.stack(sizes, axis=1), len(sizes))
 
     def _with_nulls(self, part: Part) -> Part:
-        return part if self._valid is None else replace(part, valid=lane_of(self._valid, 1))
+        return part if self._valid is None else replace(part, valid=row_bytes_of(self._valid, 1))
 
     def _offsets(self, bounds: int | Numbers) -> Numbers:
         return np.arange(self._rows + 1) * bounds if isinstance(bounds, int) else bounds

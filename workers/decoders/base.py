@@ -89,7 +89,7 @@ def decode_strings(kernel: kernels.Decoder, messages: Column) -> list[Column]:
     assert messages.string_offsets is not None
     try:
         columns = kernels.decode_strings(kernel, messages.values, messages.string_offsets, fresh(0))
-    except kernels.Fault as fault:
+    except kernels.Fault as bad_row:
         problem = "the record holds a message that is not well formed. Write it again."
-        raise RowError(messages.row_of(fault.args[1]), problem) from None
+        raise RowError(messages.row_of(bad_row.args[1]), problem) from None
     return [Column(*arrays) for arrays in columns]

@@ -1,4 +1,4 @@
-"""Caffe's Datum: a label, and pixel bytes, floats or an encoded picture."""
+"""Caffe's Datum: a label, and pixel bytes, floats or an encoded image."""
 
 from collections.abc import Collection, Mapping
 
@@ -15,7 +15,7 @@ from workers.schema.field import ItemType
 
 _INT32, _UINT8, _FLOAT32 = np.dtype("int32"), np.dtype("uint8"), np.dtype("float32")
 _AXES = ("channels", "height", "width")
-_KINDS: dict[str, ItemType] = {"pixel bytes": _UINT8, "floats": _FLOAT32, "an encoded picture": bytes}
+_KINDS: dict[str, ItemType] = {"pixel bytes": _UINT8, "floats": _FLOAT32, "an encoded image": bytes}
 
 
 def is_datum(payload: bytes) -> bool:

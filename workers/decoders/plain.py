@@ -12,7 +12,7 @@ from workers.native import kernels
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
 
-PICTURE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     ".jpg",
     ".jpeg",
     ".png",
@@ -54,7 +54,7 @@ IMAGE_HEADER = PlainDecoder(
 )
 
 
-def is_picture(data: bytes) -> bool:
+def is_image(data: bytes) -> bool:
     return data.startswith(_PICTURE_SIGNATURES)
 
 

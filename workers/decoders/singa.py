@@ -10,7 +10,7 @@ from workers.common.errors import RowError
 from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, shape_sizes, typed
 from workers.decoders.descriptors import message_class, parse_strictly
 from workers.decoders.message_table import MessageTable
-from workers.decoders.plain import is_picture
+from workers.decoders.plain import is_image
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
 
@@ -41,7 +41,7 @@ class SingaDecoder:
         else:
             misfits = np.flatnonzero(pixel.counts != shape_sizes(typed(columns[numbers["shape"]], _INT32)))
             starts = (pixel.values[pixel.offsets[row] : pixel.offsets[row + 1]][:8] for row in misfits)
-            if 2 * sum(is_picture(start.tobytes()) for start in starts) > len(pixel):
+            if 2 * sum(is_image(start.tobytes()) for start in starts) > len(pixel):
                 image_type = bytes
         return {"image": image_type, "label": _INT32, "key": bytes}
 

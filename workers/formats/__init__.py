@@ -4,7 +4,7 @@ import re
 
 from workers.common.errors import ConfigError, DataError, UnreadableError, suggest
 from workers.decoders import PAYLOADS
-from workers.decoders.plain import is_picture
+from workers.decoders.plain import is_image
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
@@ -111,8 +111,8 @@ def check_takes_payloads(container: str) -> None:
 def _unknown(content: Content) -> DataError:
     head, once = content.head, f" once read as {content.compression}" if content.compression else ""
     kinds = [kind for pattern, kind in _LOOKALIKES.items() if re.match(pattern, head)]
-    if is_picture(head):
-        kinds.append("a picture. Pictures are read by naming their folder, with a subfolder for each class")
+    if is_image(head):
+        kinds.append("an image. Images are read by naming their folder, with a subfolder for each class")
     if kinds:
         problem = (
             f"is in no known format{once}. It looks like {kinds[0]}; or leave it out with a narrower pattern."

@@ -17,7 +17,7 @@ from workers.orders.layout import cut_evenly
 from workers.protocol.catalog import Index
 from workers.readers.scanning import too_large
 from workers.readers.tables import Block, Rows, TableContainer
-from workers.schema.take import Lane, Part, constant, lane_of
+from workers.schema.take import Part, RowBytes, constant, row_bytes_of
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -123,16 +123,16 @@ def _part(rows: Array) -> Part:
         strings = [item.encode(errors="surrogatepass") for item in items] if rows.dtype.kind == "U" else items
         sizes = np.array(list(map(len, strings)), np.int64)
         offsets = offsets_of(sizes.reshape(len(rows), per_row).sum(axis=1))
-        values = Lane(np.frombuffer(b"".join(strings), np.uint8), offsets=offsets)
-        return Part(str if rows.dtype.kind == "U" else bytes, values, dims, lane_of(sizes, per_row))
+        values = RowBytes(np.frombuffer(b"".join(strings), np.uint8), offsets=offsets)
+        return Part(str if rows.dtype.kind == "U" else bytes, values, dims, row_bytes_of(sizes, per_row))
     dtype = np.dtype("i8").newbyteorder(rows.dtype.byteorder) if rows.dtype.kind in "Mm" else rows.dtype
     width = per_row * dtype.itemsize
     if len(rows) > 1 and width and rows[:1].flags.c_contiguous and not rows.flags.c_contiguous:
         # A field of a structured array is picked out of each row as it is read.
         first = rows[:1].reshape(-1).view(np.uint8)
         data = np.lib.stride_tricks.as_strided(first, ((len(rows) - 1) * rows.strides[0] + width,), (1,))
-        return Part(dtype, Lane(data, width, rows.strides[0]), dims)
-    return Part(dtype, lane_of(np.ascontiguousarray(rows), per_row), dims)
+        return Part(dtype, RowBytes(data, width, rows.strides[0]), dims)
+    return Part(dtype, row_bytes_of(np.ascontiguousarray(rows), per_row), dims)
 
 
 def _container(

@@ -9,8 +9,8 @@ import numpy as np
 from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of, strings_column
 from workers.common.errors import DataError, FileError, RowError
-from workers.common.threads import side_by_side
-from workers.decoders.plain import PICTURE_SUFFIXES, is_picture
+from workers.common.threads import in_threads
+from workers.decoders.plain import IMAGE_SUFFIXES, is_image
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, open_file, unreadable
@@ -29,12 +29,12 @@ _FETCHED_AT_ONCE = 32
 _MOST_SAMPLED = 64
 
 
-def looks_like_picture(path: str) -> bool:
-    """By its name, or else its bytes. One that is named as a picture and is none is a bad record."""
-    if path.lower().endswith(PICTURE_SUFFIXES):
+def looks_like_image(path: str) -> bool:
+    """By its name, or else its bytes. One that is named as an image and is none is a bad record."""
+    if path.lower().endswith(IMAGE_SUFFIXES):
         return True
     with open_file(path) as file:
-        return is_picture(file.head) and file.head[8:12] != b"WAVE"
+        return is_image(file.head) and file.head[8:12] != b"WAVE"
 
 
 def class_names(catalog: Catalog) -> list[str]:
@@ -45,8 +45,8 @@ def class_names(catalog: Catalog) -> list[str]:
 class ClassFolder(OpenFile):
     """A listing that stands in for an open file. Its version covers the names, and its digest doesn't."""
 
-    def __init__(self, path: str, only_pictures: bool) -> None:
-        self._paths = [each for each in folders.walk(path) if not only_pictures or looks_like_picture(each)]
+    def __init__(self, path: str, only_images: bool) -> None:
+        self._paths = [each for each in folders.walk(path) if not only_images or looks_like_image(each)]
         self.sizes = np.array(list(map(_size_of, self._paths)), np.int64)
         root = folders.below(path, "")
         self.names = [
@@ -56,7 +56,7 @@ class ClassFolder(OpenFile):
             for each in self._paths
         ]
         super().__init__(
-            path, Stamp(int(self.sizes.sum()), version_of(only_pictures, self.names, self.sizes.tobytes(), 1))
+            path, Stamp(int(self.sizes.sum()), version_of(only_images, self.names, self.sizes.tobytes(), 1))
         )
 
     @property
@@ -79,7 +79,7 @@ class FolderContainer:
     """Its index has each file's size and where its name ends in the blob."""
 
     name: str
-    only_pictures: bool
+    only_images: bool
 
     def recognises(self, content: Content) -> bool:
         return False  # that is settled when the files are listed
@@ -94,7 +94,7 @@ class FolderContainer:
         return Index(numbers, cut(offsets_of(folder.sizes)), names.values, largest=largest)
 
     def reader(self, files: CatalogFiles) -> Reader:
-        return _FolderReader(files, "image" if self.only_pictures else "data")
+        return _FolderReader(files, "image" if self.only_images else "data")
 
 
 class _FolderReader(ConformingReader):
@@ -115,15 +115,15 @@ class _FolderReader(ConformingReader):
         records = records[:: -(-len(records) // _MOST_SAMPLED) or 1]
         try:
             sample = self._take({str(field.source) for field in fields.values()}, records, fresh)
-        except RowError as fault:
-            raise self.place(fault, records[fault.row]) from None
+        except RowError as bad_row:
+            raise self.place(bad_row, records[bad_row.row]) from None
         return infer_schema(catalog.container, fields, sample, takes_all=False)
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         return self._take({spec.source for spec in schema.fields}, records, allocate)
 
-    def place(self, fault: RowError, record: int) -> DataError:
-        error = self._files.place(fault, record)
+    def place(self, bad_row: RowError, record: int) -> DataError:
+        error = self._files.place(bad_row, record)
         if error.record is not None:
             number = self._files.file_of(record)
             error.path = str(
@@ -171,7 +171,7 @@ class _FolderReader(ConformingReader):
                 raise FileError(row, error) from None
 
         is_remote = any(isinstance(files[number].path, Url) for number, _, _ in listed)
-        side_by_side(read, range(len(listed)), _FETCHED_AT_ONCE if is_remote else 1)
+        in_threads(read, range(len(listed)), _FETCHED_AT_ONCE if is_remote else 1)
         return replace(Column(out, np.arange(len(listed) + 1)), string_offsets=offsets)
 
     def _listed(self, number: int, within: int) -> tuple[str, int]:
@@ -192,5 +192,5 @@ def _size_of(path: str) -> int:
         raise unreadable(path, error) from None
 
 
-IMAGE_FOLDER = FolderContainer("image_folder", only_pictures=True)
-FILE_FOLDER = FolderContainer("file_folder", only_pictures=False)
+IMAGE_FOLDER = FolderContainer("image_folder", only_images=True)
+FILE_FOLDER = FolderContainer("file_folder", only_images=False)

@@ -18,7 +18,7 @@ from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
 from workers.readers.framed import FramedContainer
-from workers.readers.frames import Stretch
+from workers.readers.frames import ShardBytes
 from workers.readers.scanning import check_record_sizes
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)
@@ -49,10 +49,10 @@ class _Lmdb(FramedContainer):
         largest = check_record_sizes(content, sizes, spans[:, 2])
         return Index(spans.reshape(-1), cut(offsets_of(sizes)), largest=largest)
 
-    def load(self, content: Content, index: Index, records: range, wanted: None) -> Stretch:
+    def load(self, content: Content, index: Index, records: range, wanted: None) -> ShardBytes:
         spans = index.numbers[4 * records.start : 4 * records.stop].reshape(-1, 2).copy()
         data, spans[:, 0] = content.read_spans(spans[:, 0], spans[:, 1])
-        return Stretch(data, spans.reshape(-1))
+        return ShardBytes(data, spans.reshape(-1))
 
     def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
         return int(index.numbers[4 * record + 2]), None

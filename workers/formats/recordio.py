@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workers.columns.column import Numbers
-from workers.decoders.plain import body_after_image_header, is_picture
+from workers.decoders.plain import body_after_image_header, is_image
 from workers.io.content import Content
 from workers.native import kernels
 from workers.protocol.catalog import Index
@@ -15,7 +15,7 @@ from workers.readers.idx_files import IndexedContainer
 
 MAGIC = b"\x0a\x23\xd7\xce"
 
-# InsightFace's bookkeeping: a whole record of an image header with two labels, and no picture.
+# InsightFace's bookkeeping: a whole record of an image header with two labels, and no image.
 _RANGE_SIZE = 40
 _RANGE_START = MAGIC + struct.pack("<II", _RANGE_SIZE - 8, 2)
 
@@ -25,12 +25,12 @@ def _recognises(content: Content) -> bool:
 
 
 def _guess_payloads(payloads: list[bytes]) -> list[str]:
-    # Nothing marks the image header. A picture just after it is proof; room for one is not.
+    # Nothing marks the image header. An image just after it is proof; room for one is not.
     bodies = [body for body in map(body_after_image_header, payloads) if body is not None]
-    pictures = sum(map(is_picture, bodies))
-    if pictures and 2 * (pictures + bodies.count(b"")) >= len(payloads):
+    images = sum(map(is_image, bodies))
+    if images and 2 * (images + bodies.count(b"")) >= len(payloads):
         return ["image_header"]
-    return ["image_header", "raw"] if pictures or 2 * len(bodies) > len(payloads) else ["raw"]
+    return ["image_header", "raw"] if images or 2 * len(bodies) > len(payloads) else ["raw"]
 
 
 def _listed_offsets(rows: Numbers, size: int) -> tuple[Numbers, bool]:
@@ -47,16 +47,16 @@ def _has_ranges(content: Content) -> bool:
 @dataclass(frozen=True)
 class _InsightFace(IndexedContainer):
     def index(self, content: Content) -> Index:
-        """The pictures only, if one of the records around them is key 0's, which says how many they are."""
+        """The images only, if one of the records around them is key 0's, which says how many they are."""
         index = super().index(content)
         offsets = index.numbers
-        pictures = np.flatnonzero(np.diff(offsets) != _RANGE_SIZE)
-        if len(pictures) == 0 or pictures[-1] + 1 - pictures[0] != len(pictures):
+        images = np.flatnonzero(np.diff(offsets) != _RANGE_SIZE)
+        if len(images) == 0 or images[-1] + 1 - images[0] != len(images):
             return index
-        first, stop = int(pictures[0]), int(pictures[-1]) + 1
+        first, stop = int(images[0]), int(images[-1]) + 1
         for record in {0, stop, index.count - 1} - {first, stop - 1, index.count}:
             frame = content.read(int(offsets[record]), int(offsets[record + 1])).tobytes()
-            if frame.startswith(_RANGE_START) and frame[-8:-4] == struct.pack("<f", len(pictures) + 1):
+            if frame.startswith(_RANGE_START) and frame[-8:-4] == struct.pack("<f", len(images) + 1):
                 kept = index_of_frames(offsets[first : stop + 1].copy(), content)
                 return replace(kept, note=index.note, companion=index.companion)
         return index

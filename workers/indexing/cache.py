@@ -66,7 +66,7 @@ def store(entry: Entry) -> bool:
         "container": summary.container,
         "compression": summary.compression,
         "version": summary.version,
-        "is_held": summary.is_held,
+        "is_held": summary.is_cached,
         "shards": index.shards.tolist(),
         "numbers": len(index.numbers),
         "blob": len(index.blob),
@@ -110,5 +110,9 @@ def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
     )
     stamp = Stamp(*header["stamp"])
     summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
-    kept = {key: header[key] for key in ("compression", "version", "is_held")}
+    kept = {
+        "compression": header["compression"],
+        "version": header["version"],
+        "is_cached": header["is_held"],
+    }
     return Entry(stamp, replace(summary, **kept), index)

@@ -20,7 +20,7 @@ from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.readers.framed import index_of_frames
 
 
-class Indexes:
+class Indexer:
     def __init__(self) -> None:
         self._unsaved: dict[str, Entry] = {}  # only used when the cache can't be written
         self.scans = 0
@@ -120,7 +120,7 @@ class Indexes:
 @contextmanager
 def _opened(path: str, container: str | None) -> Iterator[OpenFile]:
     if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
-        yield ClassFolder(path, kind.only_pictures)
+        yield ClassFolder(path, kind.only_images)
     else:
         with open_file(path) as file:
             yield file
@@ -137,7 +137,7 @@ def _new_entry(content: Content, container: str, index: Index) -> Entry:
     summary = replace(
         FileSummary.of(file.path, file.stamp.size, file.digest, container, index),
         compression=content.compression,
-        is_held=not is_folder and not (content.is_mappable and index.is_random),
+        is_cached=not is_folder and not (content.is_mappable and index.is_random),
         version=file.stamp.version if file.is_remote or is_folder else 0,
     )
     return Entry(file.stamp, summary, index)

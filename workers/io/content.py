@@ -84,7 +84,7 @@ class Content:
             return self.file.read(int(lows[0]), int(highs[0])), starts - lows[0]
         places = offsets_of(highs - lows)
         out = fresh(int(places[-1]))
-        threads.side_by_side(
+        threads.in_threads(
             lambda n: self.file.read_into(out[places[n] : places[n + 1]], int(lows[n])),
             range(len(lows)),
             REQUESTS_AT_ONCE if self.file.is_remote else 1,

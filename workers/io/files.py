@@ -13,9 +13,9 @@ import numpy as np
 
 from workers.columns.buffers import Memory, fresh
 from workers.common.errors import DataError, UnreadableError
-from workers.common.threads import side_by_side
+from workers.common.threads import in_threads
 from workers.io.stores.base import Url
-from workers.io.stores.retry import patiently
+from workers.io.stores.retry import with_retries
 from workers.native import kernels
 
 # Saved states identify data by these samples, so their places and size never change.
@@ -74,7 +74,7 @@ class OpenFile(ABC):
 
     def read_into(self, out: Memory, start: int) -> None:
         self.bytes_read += len(out)
-        side_by_side(
+        in_threads(
             lambda at: self._fill(out[at : at + REQUEST_BYTES], start + at),
             range(0, len(out), REQUEST_BYTES),
             REQUESTS_AT_ONCE,
@@ -124,7 +124,7 @@ class DiskFile(OpenFile):
 class RemoteFile(OpenFile):
     def __init__(self, url: Url) -> None:
         self._url = url
-        self._remote = patiently(url, lambda: url.store.open(url.key))
+        self._remote = with_retries(url, lambda: url.store.open(url.key))
         super().__init__(url, Stamp(self._remote.size, self._remote.version))
 
     def read(self, start: int, stop: int) -> Memory:
@@ -149,7 +149,7 @@ class RemoteFile(OpenFile):
                 raise OSError(f"the store sent {len(data):,} bytes where {size:,} were asked for")
             return data
 
-        return np.frombuffer(patiently(self._url, attempt, size), np.uint8)
+        return np.frombuffer(with_retries(self._url, attempt, size), np.uint8)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from workers.common.errors import DataError
 from workers.io.stores.base import Entry, Url
-from workers.io.stores.retry import is_denial, patiently
+from workers.io.stores.retry import is_denial, with_retries
 
 # What writers and file systems leave among data files. Such a file is read only if named outright.
 _SIDECAR = re.compile(
@@ -61,7 +61,7 @@ def look(path: str, may_be_denied: bool = False) -> Child | None:
                     return None
                 raise
 
-        entry = patiently(url, request)
+        entry = with_retries(url, request)
         return entry and Child(
             name_of(url), url.at(url.key, entry.size) if entry.size else url, entry.size is None
         )
@@ -94,7 +94,7 @@ def natural_key(path: str) -> tuple[list[list[int | str]], str]:
 
 def _all_children(folder: str) -> list[Child]:
     if isinstance(url := folder, Url):
-        entries = patiently(url, lambda: url.store.entries(url.key), allowance=_LISTING_SECONDS)
+        entries = with_retries(url, lambda: url.store.entries(url.key), allowance=_LISTING_SECONDS)
         return [
             Child(name_of(key), url.at(key, size), size is None)
             for key, size in entries

@@ -8,8 +8,8 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
-from workers.protocol.messages import Piece
-from workers.protocol.results import up_to_fault
+from workers.protocol.messages import Result
+from workers.protocol.results import up_to_error
 from workers.readers.base import Reader
 from workers.readers.shard_cache import Claim
 from workers.schema.schema import Schema
@@ -21,13 +21,13 @@ class Stage(Protocol):
     def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
         """As `Reader.claim`, for every reader below it."""
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
         """Up to the first bad record."""
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         """With None for a value that is missing and has no default."""
 
-    def blame(self, record: int, problem: str) -> DataError: ...
+    def error_at(self, record: int, problem: str) -> DataError: ...
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class Reading:
     def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
         return [claim] if (claim := self.reader.claim(self.schema, records, near)) else []
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
         return self.reader.read(self.schema, rows.records, allocate)
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         return self.reader.read_one(self.schema, int(row.records[0]))
 
-    def blame(self, record: int, problem: str) -> DataError:
-        return self.reader.blame(record, problem)
+    def error_at(self, record: int, problem: str) -> DataError:
+        return self.reader.error_at(record, problem)
 
 
 class Transforming:
@@ -57,15 +57,15 @@ class Transforming:
     def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
         return self._inner.claims(records, near)
 
-    def blame(self, record: int, problem: str) -> DataError:
-        return self._inner.blame(record, problem)
+    def error_at(self, record: int, problem: str) -> DataError:
+        return self._inner.error_at(record, problem)
 
-    def _placed(self, fault: RowError, rows: Rows) -> DataError:
-        error = self.blame(int(rows.records[fault.row]), fault.problem)
-        error.field = fault.field
+    def _placed(self, bad_row: RowError, rows: Rows) -> DataError:
+        error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem)
+        error.field = bad_row.field
         return error
 
-    def _up_to_fault(
+    def _up_to_error(
         self, make: Callable[[int], dict[str, Column]], rows: Rows, error: DataError | None
-    ) -> Piece:
-        return up_to_fault(make, len(rows), lambda fault: self._placed(fault, rows), error)
+    ) -> Result:
+        return up_to_error(make, len(rows), lambda bad_row: self._placed(bad_row, rows), error)

@@ -10,7 +10,7 @@ from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.ops.base import Stage
 from workers.ops.recipes import Joined
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.readers.shard_cache import Claim
 from workers.schema.schema import FieldSpec, Schema
@@ -32,18 +32,18 @@ class Joining:
             claims += self._members[number].claims(own, spans[spans[:, 0] < spans[:, 1]])
         return claims
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
-        homes, pieces = located(self._bounds, rows.records), []
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
+        homes, results = located(self._bounds, rows.records), []
         numbers = np.unique(homes).tolist() or [0]
         for number in numbers:
             places = np.flatnonzero(homes == number)
             own = Rows(rows.records[places] - self._bounds[number], rows.epochs[places], rows.seed)
-            piece = self._members[number].read(own, allocate if len(numbers) == 1 else self._scratch)
+            result = self._members[number].read(own, allocate if len(numbers) == 1 else self._scratch)
             columns = {
-                spec.name: self._as_common(piece.columns[spec.name], spec, number) for spec in self._specs
+                spec.name: self._as_common(result.columns[spec.name], spec, number) for spec in self._specs
             }
-            pieces.append(replace(piece, columns=columns, positions=None if len(numbers) == 1 else places))
-        return join(pieces, allocate)
+            results.append(replace(result, columns=columns, positions=None if len(numbers) == 1 else places))
+        return join(results, allocate)
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         number = int(located(self._bounds, row.records)[0])
@@ -53,9 +53,9 @@ class Joining:
                 columns[spec.name] = self._as_common(column, spec, number)
         return columns
 
-    def blame(self, record: int, problem: str) -> DataError:
+    def error_at(self, record: int, problem: str) -> DataError:
         number = int(located(self._bounds, np.array([record]))[0])
-        return self._members[number].blame(record - int(self._bounds[number]), problem)
+        return self._members[number].error_at(record - int(self._bounds[number]), problem)
 
     def _as_common(self, column: Column, spec: FieldSpec, member: int) -> Column:
         """With the shapes and flags that it lacks if only another member's field varies or has a default."""

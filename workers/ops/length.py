@@ -7,7 +7,7 @@ from workers.columns.column import Column
 from workers.columns.random import Rows
 from workers.ops.base import Stage, Transforming
 from workers.ops.recipes import Measured
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 
 
 class Measuring(Transforming):
@@ -17,10 +17,12 @@ class Measuring(Transforming):
         self._axis = recipe.axis
         self._scratch = scratch
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
-        piece = self._inner.read(rows, self._scratch)
-        lengths = piece.columns[self._spec.name].lengths(self._spec.shape, self._axis)
-        return Piece({self._spec.name: Column(lengths, np.arange(piece.rows + 1))}, piece.rows, piece.error)
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
+        result = self._inner.read(rows, self._scratch)
+        lengths = result.columns[self._spec.name].lengths(self._spec.shape, self._axis)
+        return Result(
+            {self._spec.name: Column(lengths, np.arange(result.rows + 1))}, result.rows, result.error
+        )
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         return dict(self.read(row, fresh).columns)

@@ -13,7 +13,7 @@ from workers.common.errors import DataError, RowError, UnreadableError
 from workers.ops.base import Stage, Transforming
 from workers.ops.recipes import Mapped
 from workers.ops.user_code import UserFunction, has_torch, kept_generators, told
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 from workers.schema.conform import Stored, conform_all, conform_one
 from workers.schema.python_values import as_array, stored_of, value_of
 from workers.schema.schema import GEOMETRY, FieldSpec, Schema
@@ -21,13 +21,13 @@ from workers.schema.schema import GEOMETRY, FieldSpec, Schema
 PROBED = "result"
 
 # Each value as an array, and whether it was given as a list.
-Result: TypeAlias = dict[str, tuple[Array | None, bool]]
+Returned: TypeAlias = dict[str, tuple[Array | None, bool]]
 
 _MOST_ROWS_PER_CALL = 1024
 
 
 class _PassingError(RowError):
-    """The machine's fault rather than the record's."""
+    """The machine's bad_row rather than the record's."""
 
 
 class Applying(Transforming):
@@ -45,15 +45,15 @@ class Applying(Transforming):
         self._get_function = function
         self._scratch = scratch
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
-        piece, results = self._inner.read(rows, self._scratch), list[Result]()
-        error = piece.error
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
+        read, results = self._inner.read(rows, self._scratch), list[Returned]()
+        error = read.error
         try:
             with kept_generators():
-                for result in self._results(piece.columns, rows[: piece.rows]):
+                for result in self._results(read.columns, rows[: read.rows]):
                     results.append(result)
-        except RowError as fault:
-            error = self._placed(fault, rows)
+        except RowError as bad_row:
+            error = self._placed(bad_row, rows)
 
         def make(count: int) -> dict[str, Column]:
             if self._recipe.is_probe:
@@ -61,10 +61,10 @@ class Applying(Transforming):
             columns = conform_all(self._stored(results[:count], allocate), self._schema.fields, allocate)
             passed = (name + GEOMETRY for name in self._schema.pictures)
             return columns | {
-                name: gather([piece.columns[name]], np.arange(count), allocate) for name in passed
+                name: gather([read.columns[name]], np.arange(count), allocate) for name in passed
             }
 
-        return self._up_to_fault(make, rows[: len(results)], error)
+        return self._up_to_error(make, rows[: len(results)], error)
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         columns = self._inner.read_one(row)
@@ -72,14 +72,14 @@ class Applying(Transforming):
             with kept_generators():
                 results = list(self._results(columns, row))
             return conform_one(self._stored(results, fresh), self._schema.fields)
-        except RowError as fault:
-            raise self._placed(fault, row) from None
+        except RowError as bad_row:
+            raise self._placed(bad_row, row) from None
 
-    def _placed(self, fault: RowError, rows: Rows) -> DataError:
-        error = super()._placed(fault, rows)
-        return UnreadableError(str(error)) if isinstance(fault, _PassingError) else error
+    def _placed(self, bad_row: RowError, rows: Rows) -> DataError:
+        error = super()._placed(bad_row, rows)
+        return UnreadableError(str(error)) if isinstance(bad_row, _PassingError) else error
 
-    def _results(self, columns: Mapping[str, Column | None], rows: Rows) -> Iterator[Result]:
+    def _results(self, columns: Mapping[str, Column | None], rows: Rows) -> Iterator[Returned]:
         function, keys = self._get_function(), rows.keys(f"map {self._recipe.depth}").tolist()
         size = _MOST_ROWS_PER_CALL if self._recipe.is_batched else 1
         for start in range(0, len(keys), size):
@@ -87,7 +87,7 @@ class Applying(Transforming):
 
     def _called(
         self, function: UserFunction, columns: Mapping[str, Column | None], keys: list[int], span: range
-    ) -> Iterator[Result]:
+    ) -> Iterator[Returned]:
         """Rows are halved until a failure is one row's, or until their draws can't depend on each other."""
         if len(span) == 1:
             yield from self._attempt(function, columns, keys, span)
@@ -106,7 +106,7 @@ class Applying(Transforming):
 
     def _attempt(
         self, function: UserFunction, columns: Mapping[str, Column | None], keys: list[int], span: range
-    ) -> list[Result]:
+    ) -> list[Returned]:
         is_batched, had_torch = self._recipe.is_batched, has_torch()
         argument = {
             spec.name: _values(columns[spec.name], spec, span)
@@ -127,7 +127,7 @@ class Applying(Transforming):
             raise RowError(
                 span.start, f"{function.name} gave {returned!r:.80}. Return a dict of the record's fields."
             )
-        results: list[Result] = [{} for _ in span]
+        results: list[Returned] = [{} for _ in span]
         for name, given in returned.items():
             values = given if is_batched else [given]
             try:
@@ -143,7 +143,7 @@ class Applying(Transforming):
                 raise RowError(span.start, f"from {function.name}, it {error}", name) from None
         return results
 
-    def _stored(self, results: list[Result], allocate: Allocate) -> dict[str, Stored]:
+    def _stored(self, results: list[Returned], allocate: Allocate) -> dict[str, Stored]:
         names, stored = {spec.name for spec in self._schema.fields}, {}
         for row, result in enumerate(results):
             for name in result.keys() - names:
@@ -156,8 +156,8 @@ class Applying(Transforming):
             arrays = [result.get(spec.name, (None, False))[0] for result in results]
             try:
                 stored[spec.name] = stored_of(arrays, spec.stored, len(spec.shape), allocate)
-            except RowError as fault:
-                fault.field = spec.name
+            except RowError as bad_row:
+                bad_row.field = spec.name
                 raise
         return stored
 

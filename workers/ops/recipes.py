@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from workers.codecs.images.image import Image
-from workers.codecs.images.ops import Op
+from workers.codecs.images.ops import ImageOp
 from workers.codecs.images.probe import Form
 from workers.columns.column import Numbers
 from workers.common.limits import Limits
@@ -57,7 +57,7 @@ class Measured:
 
 class Picture(NamedTuple):
     image: Image
-    ops: tuple[Op, ...]  # its own, or those of the one that it is like
+    ops: tuple[ImageOp, ...]  # its own, or those of the one that it is like
     draws_of: str
     form: Form
 

@@ -7,7 +7,7 @@ from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.ops.base import Stage
-from workers.protocol.messages import NO_SPANS, Piece
+from workers.protocol.messages import NO_SPANS, Result
 from workers.readers.shard_cache import Claim
 
 
@@ -23,14 +23,14 @@ class Zipping:
             for claim in stage.claims(records, near if self.lead in (None, *names.values()) else NO_SPANS)
         ]
 
-    def read(self, rows: Rows, allocate: Allocate) -> Piece:
+    def read(self, rows: Rows, allocate: Allocate) -> Result:
         columns: dict[str, Column] = {}
         error = None
         for stage, names in self.members:
-            piece = stage.read(rows, allocate)
-            rows, error = rows[: piece.rows], piece.error or error
-            columns |= {names[name]: column for name, column in piece.columns.items()}
-        return Piece({name: column.head(len(rows)) for name, column in columns.items()}, len(rows), error)
+            result = stage.read(rows, allocate)
+            rows, error = rows[: result.rows], result.error or error
+            columns |= {names[name]: column for name, column in result.columns.items()}
+        return Result({name: column.head(len(rows)) for name, column in columns.items()}, len(rows), error)
 
     def read_one(self, row: Rows) -> dict[str, Column | None]:
         return {
@@ -39,5 +39,5 @@ class Zipping:
             for name, column in stage.read_one(row).items()
         }
 
-    def blame(self, record: int, problem: str) -> DataError:
-        return self.members[0][0].blame(record, problem)
+    def error_at(self, record: int, problem: str) -> DataError:
+        return self.members[0][0].error_at(record, problem)

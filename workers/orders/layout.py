@@ -57,21 +57,24 @@ def distinct(shards: Numbers) -> Numbers:
 class Layout:
     """A dataset's shards in order: the record that each starts at, then the count; and their bytes.
 
-    `is_held`: they must be fetched or decompressed, so each has an owner that holds it while it is needed.
+    `is_cached`: they must be fetched or decompressed, so each has an owner that holds it while it is needed.
     """
 
     bounds: Numbers
     sizes: Numbers
-    is_held: bool
+    is_cached: bool
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})
 
     @classmethod
-    def of(cls, shards: Numbers, is_held: bool = False) -> Self:
-        return cls(offsets_of(shards[:, 0]), shards[:, 1].copy(), is_held)
+    def of(cls, shards: Numbers, is_cached: bool = False) -> Self:
+        return cls(offsets_of(shards[:, 0]), shards[:, 1].copy(), is_cached)
 
     @classmethod
     def of_files(cls, files: Sequence[FileSummary]) -> Self:
         shards = np.frombuffer(b"".join(file.shards for file in files), "<i8").reshape(-1, 2)
-        return cls.of(shards, any(file.is_held for file in files if file.count))
+        return cls.of(shards, any(file.is_cached for file in files if file.count))
 
     @property
     def count(self) -> int:

@@ -30,7 +30,7 @@ _WINDOW_BYTES, _WINDOW_SHARDS, _MOST_WINDOW_BYTES = 1 << 30, 8, 4 << 30
 
 def default_window(layout: Layout) -> int:
     """In records. It depends on the data alone, never on the machines that read it."""
-    if not layout.is_held or not layout.nbytes:
+    if not layout.is_cached or not layout.nbytes:
         return layout.count
     size = min(max(_WINDOW_BYTES, _WINDOW_SHARDS * layout.nbytes // len(layout.sizes)), _MOST_WINDOW_BYTES)
     return min(max(size * layout.count // layout.nbytes, 1), layout.count)

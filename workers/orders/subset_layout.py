@@ -55,15 +55,15 @@ def subset_layout(whole: Layout, records: Numbers) -> SubsetLayout:
     if (shards[1:] < shards[:-1]).any():
         line, homes = np.argsort(shards, kind="stable"), np.searchsorted(kept, shards)
     bounds, extents = offsets_of(counts[kept]), whole.spans_of(kept)
-    return SubsetLayout(bounds, whole.sizes[kept], whole.is_held, extents, whole.stored_count, line, homes)
+    return SubsetLayout(bounds, whole.sizes[kept], whole.is_cached, extents, whole.stored_count, line, homes)
 
 
 def joined_layout(parts: Sequence[Layout]) -> Layout:
     bounds = offsets_of(np.concatenate([np.diff(part.bounds) for part in parts]))
-    sizes, is_held = np.concatenate([part.sizes for part in parts]), any(part.is_held for part in parts)
+    sizes, is_cached = np.concatenate([part.sizes for part in parts]), any(part.is_cached for part in parts)
     subsets = [part for part in parts if isinstance(part, SubsetLayout)]
     if not subsets:
-        return Layout(bounds, sizes, is_held)
+        return Layout(bounds, sizes, is_cached)
 
     def joined(arrays: list[Numbers], steps: list[int]) -> Numbers:
         starts = offsets_of(np.array(steps))
@@ -76,4 +76,4 @@ def joined_layout(parts: Sequence[Layout]) -> Layout:
         homes = joined(
             [part.shards_of(np.arange(part.count)) for part in parts], [len(p.sizes) for p in parts]
         )
-    return SubsetLayout(bounds, sizes, is_held, extents, sum(stored), line, homes)
+    return SubsetLayout(bounds, sizes, is_cached, extents, sum(stored), line, homes)

@@ -46,9 +46,12 @@ class FileSummary:
     container: str
     shards: bytes = b""  # as the index has them
     compression: str = ""
-    is_held: bool = False  # see `Layout`
+    is_cached: bool = False  # see `Layout`
     version: int = field(default=0, compare=False)
     note: str = field(default="", compare=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})
 
     @classmethod
     def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:
@@ -65,4 +68,7 @@ class Catalog:
     fingerprint: str
     key: str
     limits: Limits
-    is_held: bool
+    is_cached: bool
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})

@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.columns.column import Array, Column, Numbers
 from workers.common.errors import DataError
-from workers.protocol.status import Effort, Whereabouts
+from workers.protocol.status import Location, Usage
 from workers.schema.schema import Schema
 
 NO_SPANS: Numbers = np.zeros((0, 2), np.int64)
@@ -54,11 +54,11 @@ class Request:
 
 
 @dataclass
-class Piece:
-    """Decoded rows of a run.
+class Result:
+    """Decoded rows of a chunk.
 
     `error` is the first record that could not be read, and the rows end just before it. `positions`
-    are the places in the run of the rows asked for; None stands for the whole run, in order.
+    are the places in the chunk of the rows asked for; None stands for the whole chunk, in order.
     `skipped` has the rows that are blank in place of a bad record. `crashers` are those newly found.
     """
 
@@ -71,7 +71,7 @@ class Piece:
     seconds: float = 0.0
     transport: str = "inline"
     worker: str = "trainer"
-    effort: Effort = field(default_factory=Effort)
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def nbytes(self) -> int:
@@ -92,7 +92,7 @@ class Greeting:
     `unindexed` numbers each one's files whose index it lacks.
     """
 
-    where: Whereabouts
+    where: Location
     unindexed: list[list[int]]
 
 

@@ -1,6 +1,6 @@
 """Shared memory that a trainer owns and lends to the workers on its node.
 
-A segment is a memfd, so it has no name to clean up and vanishes with its last user.
+A shared buffer is a memfd, so it has no name to clean up and vanishes with its last user.
 """
 
 import os
@@ -15,8 +15,8 @@ SUPPORTED = hasattr(os, "memfd_create")
 
 
 @dataclass(frozen=True)
-class SegmentAddress:
-    """How another process finds a segment. The name is a nonce: pids and descriptors get recycled."""
+class BufferAddress:
+    """How another process finds a shared buffer. The name is a nonce: pids and descriptors get recycled."""
 
     pid: int
     descriptor: int
@@ -34,23 +34,23 @@ class SegmentAddress:
             return False
 
 
-class Segment(Block):
+class SharedBuffer(Block):
     def __init__(self, size: int) -> None:
         name = f"shardloader-{secrets.token_hex(12)}"
         descriptor = os.memfd_create(name)
         weakref.finalize(self, os.close, descriptor)
         os.ftruncate(descriptor, size)
         self.memory = kernels.map_writable(descriptor, size)
-        self.address = SegmentAddress(os.getpid(), descriptor, name, size)
+        self.address = BufferAddress(os.getpid(), descriptor, name, size)
 
 
-class BorrowedSegments:
-    """A worker's mappings of trainers' segments, kept because mapping pages anew is slow."""
+class BorrowedBuffers:
+    """A worker's mappings of trainers' shared buffers, kept because mapping pages anew is slow."""
 
     def __init__(self) -> None:
-        self._mapped: dict[SegmentAddress, Memory] = {}
+        self._mapped: dict[BufferAddress, Memory] = {}
 
-    def open(self, address: SegmentAddress) -> Memory | None:
+    def open(self, address: BufferAddress) -> Memory | None:
         """None if it can't be reached from here, as from another container or user."""
         memory = self._mapped.get(address)
         if memory is None and (memory := _map(address)) is not None:
@@ -64,7 +64,7 @@ class BorrowedSegments:
                 del self._mapped[address]
 
 
-def _map(address: SegmentAddress) -> Memory | None:
+def _map(address: BufferAddress) -> Memory | None:
     # Checked before, so as never to open a stranger's file, and after, in case the number was just reused.
     if not address.is_at(address.path):
         return None

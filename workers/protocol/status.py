@@ -4,12 +4,12 @@ import resource
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
-# In which a worker is occupied with a request, as `Effort` names them.
+# In which a worker is occupied with a request, as `Usage` names them.
 PHASES = ("read", "decode", "pictures", "transform", "transport")
 
 
 @dataclass(slots=True)
-class Effort:
+class Usage:
     """Of one request, or many. docs/tuning.md says what each means."""
 
     read_seconds: float = 0.0
@@ -23,7 +23,7 @@ class Effort:
     shard_hits: int = 0
     shard_misses: int = 0
 
-    def add(self, other: "Effort") -> None:
+    def add(self, other: "Usage") -> None:
         for name in _NAMES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
@@ -39,7 +39,7 @@ class Effort:
         return sum(map(self.seconds, PHASES))
 
 
-_NAMES = [each.name for each in fields(Effort)]
+_NAMES = [each.name for each in fields(Usage)]
 
 
 def storage_reads() -> int:
@@ -48,7 +48,7 @@ def storage_reads() -> int:
     return usage.ru_inblock + usage.ru_majflt
 
 
-class Whereabouts(NamedTuple):
+class Location(NamedTuple):
     node_id: str
     host: str
     pid: int
@@ -68,11 +68,11 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Status:
     """A worker's sign of life, which it gives even in the middle of a call."""
 
-    where: Whereabouts
+    where: Location
     calls_finished: int
     calls_waiting: int
     activity: Activity | None
-    effort: Effort = field(default_factory=Effort)
+    usage: Usage = field(default_factory=Usage)

@@ -1,4 +1,4 @@
-"""A piece in transit from a worker to a trainer."""
+"""A result in transit from a worker to a trainer."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -7,12 +7,12 @@ import numpy as np
 
 from workers.columns.buffers import Arena, Memory
 from workers.columns.column import Array, Column, even_offsets
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 
 
 @dataclass(frozen=True)
 class Extent:
-    """Stands in for an array that lies in the segment lent with the request."""
+    """Stands in for an array that lies in the shared buffer lent with the request."""
 
     offset: int
     nbytes: int
@@ -28,26 +28,26 @@ class Even(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """A piece in transit: the piece less its columns, and each column's arrays."""
+class SentResult:
+    """A result in transit: the result less its columns, and each column's arrays."""
 
-    piece: Piece
+    result: Result
     arrays: dict[str, list[Extent | Even | Array | None]]
 
     @classmethod
-    def of(cls, piece: Piece, segment: Arena | None) -> Self:
-        """Ray carries the arrays if there is no segment, and any that don't fit in it."""
+    def of(cls, result: Result, segment: Arena | None) -> Self:
+        """Ray carries the arrays if there is no shared buffer, and any that don't fit in it."""
         placed: dict[str, list[Extent | Even | Array | None]] = {}
-        for name, column in piece.columns.items():
+        for name, column in result.columns.items():
             step = column.step
             arrays = column.arrays()[: 1 if step else None]
             placed[name] = [array if segment is None else _placed(array, segment) for array in arrays]
             placed[name] += [Even(len(column), step)] if step else []
         transport = "object_store" if segment is None else "segment"
-        return cls(replace(piece, columns={}, transport=transport), placed)
+        return cls(replace(result, columns={}, transport=transport), placed)
 
-    def opened(self, lent: Memory) -> Piece:
-        """The piece, in the memory that was lent with its request."""
+    def opened(self, lent: Memory) -> Result:
+        """The result, in the memory that was lent with its request."""
         extents = [array for arrays in self.arrays.values() for array in arrays if isinstance(array, Extent)]
         unused = Arena(lent[max((extent.offset + extent.nbytes for extent in extents), default=0) :])
 
@@ -60,7 +60,7 @@ class Parcel:
             return None if array is None else _copied(array, unused)
 
         return replace(
-            self.piece, columns={n: Column(*map(own, arrays)) for n, arrays in self.arrays.items()}
+            self.result, columns={n: Column(*map(own, arrays)) for n, arrays in self.arrays.items()}
         )
 
 

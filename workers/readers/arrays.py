@@ -17,7 +17,7 @@ from workers.schema.schema import Schema, Selection
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredArray:
     """One array as plain bytes, which Ray shares without a copy whatever the type.
 
     shape: of a row, with None for an axis that varies; `shapes` then has each row's.
@@ -63,7 +63,7 @@ class ArrayTable(ConformingReader):
     """A `Reader` of its own rows."""
 
     count: int
-    arrays: dict[str, Held]
+    arrays: dict[str, StoredArray]
 
     @property
     def nbytes(self) -> int:
@@ -82,8 +82,8 @@ class ArrayTable(ConformingReader):
         sources = {spec.source for spec in schema.fields}
         return {source: self.arrays[source].take(records, allocate) for source in sources}
 
-    def place(self, fault: RowError, record: int) -> DataError:
-        return DataError(fault.problem, record=record, field=fault.field)
+    def place(self, bad_row: RowError, record: int) -> DataError:
+        return DataError(bad_row.problem, record=record, field=bad_row.field)
 
     def _shaped(self, field: Field) -> Field:
         """The shape is known from all the rows, so no sample need tell it."""

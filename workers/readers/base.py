@@ -11,8 +11,8 @@ from workers.columns.column import Column, Numbers
 from workers.common.errors import DataError, RowError
 from workers.io.content import Content
 from workers.protocol.catalog import Index
-from workers.protocol.messages import Piece
-from workers.protocol.results import up_to_fault
+from workers.protocol.messages import Result
+from workers.protocol.results import up_to_error
 from workers.readers.files import CatalogFiles
 from workers.readers.shard_cache import Claim
 from workers.schema.conform import Stored, conform_all, conform_one
@@ -28,13 +28,13 @@ class Reader(Protocol):
     def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
         """On the records' shards, and those of the spans `near`. None if it holds no shards."""
 
-    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Result:
         """Decode records in the order given, up to the first bad one, into memory from `allocate`."""
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         """Decode one record, with None for a value that is missing and has no default."""
 
-    def blame(self, record: int, problem: str) -> DataError:
+    def error_at(self, record: int, problem: str) -> DataError:
         """An error that gives a record's place, made without reading the record."""
 
 
@@ -46,25 +46,25 @@ class ConformingReader(ABC):
         """By source name. Raises a RowError for a bad row."""
 
     @abstractmethod
-    def place(self, fault: RowError, record: int) -> DataError:
+    def place(self, bad_row: RowError, record: int) -> DataError:
         """The error as users see it, given the number of the record in its row."""
 
     def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
         return None
 
-    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Piece:
+    def read(self, schema: Schema, records: Numbers, allocate: Allocate) -> Result:
         def make(count: int) -> dict[str, Column]:
             return conform_all(self.stored(schema, records[:count], allocate), schema.fields, allocate)
 
-        return up_to_fault(make, len(records), lambda fault: self.place(fault, int(records[fault.row])))
+        return up_to_error(make, len(records), lambda bad_row: self.place(bad_row, int(records[bad_row.row])))
 
     def read_one(self, schema: Schema, record: int) -> dict[str, Column | None]:
         try:
             return conform_one(self.stored(schema, np.array([record], np.int64), fresh), schema.fields)
-        except RowError as fault:
-            raise self.place(fault, record) from None
+        except RowError as bad_row:
+            raise self.place(bad_row, record) from None
 
-    def blame(self, record: int, problem: str) -> DataError:
+    def error_at(self, record: int, problem: str) -> DataError:
         return self.place(RowError(0, problem), record)
 
 

@@ -17,10 +17,10 @@ from workers.orders.layout import cut
 from workers.protocol.catalog import Index
 from workers.readers.base import ConformingReader, Reader
 from workers.readers.files import CatalogFiles
-from workers.readers.frames import Frames, HeldFrames, MappedFrames, Stretch
+from workers.readers.frames import CachedFrames, Frames, MappedFrames, ShardBytes
 from workers.readers.sampling import describe
 from workers.readers.scanning import check_record_sizes, scan
-from workers.readers.shard_cache import Claim, HeldShards
+from workers.readers.shard_cache import Claim, ShardCache
 from workers.schema.conform import Stored
 from workers.schema.infer import spread
 from workers.schema.schema import Schema, Selection
@@ -43,11 +43,13 @@ class FramedContainer:
     def index(self, content: Content) -> Index:
         return index_of_frames(scan(content, self.framing, self.name), content)
 
-    def load(self, content: Content, index: Index, records: range, wanted: None) -> Stretch:
+    def load(self, content: Content, index: Index, records: range, wanted: None) -> ShardBytes:
         offsets = index.numbers[records.start : records.stop + 1]
         start, stop = int(offsets[0]), int(offsets[-1])
         is_all = content.compression and len(records) == index.count
-        return Stretch(content.whole()[start:stop] if is_all else content.read(start, stop), offsets - start)
+        return ShardBytes(
+            content.whole()[start:stop] if is_all else content.read(start, stop), offsets - start
+        )
 
     def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
         return int(index.numbers[record]), None
@@ -66,9 +68,9 @@ class FramedReader(ConformingReader):
         self._files = files
         self._catalog = files.catalog
         self._decodings: LRUCache[str, _Decoding] = LRUCache(_MOST_SCHEMAS)
-        self._shards = shards = HeldShards(files, container.load) if files.catalog.is_held else None
+        self._shards = shards = ShardCache(files, container.load) if files.catalog.is_cached else None
         self._frames = (
-            self._held_frames(shards, lambda records: shards.get(records, None))
+            self._cached_frames(shards, lambda records: shards.get(records, None))
             if shards
             else MappedFrames(files, container.framing, container.locate)
         )
@@ -77,7 +79,7 @@ class FramedReader(ConformingReader):
         catalog, frames = self._catalog, self._frames
         if self._shards:
             records, sampled = self._shards.sample(None)
-            frames = self._held_frames(self._shards, lambda _: sampled)
+            frames = self._cached_frames(self._shards, lambda _: sampled)
         else:
             records = spread(catalog.count, sum(file.size for file in catalog.files))
         return describe(catalog, frames, records, selection, self._container.guess_payloads)
@@ -90,13 +92,13 @@ class FramedReader(ConformingReader):
             self._decodings[schema.key] = _Decoding(schema)
         return self._decodings[schema.key].run(self._frames, records, allocate)
 
-    def place(self, fault: RowError, record: int) -> DataError:
-        return self._frames.place(fault, record)
+    def place(self, bad_row: RowError, record: int) -> DataError:
+        return self._frames.place(bad_row, record)
 
-    def _held_frames(
-        self, shards: HeldShards[Stretch], get: Callable[[Numbers], dict[int, Stretch]]
+    def _cached_frames(
+        self, shards: ShardCache[ShardBytes], get: Callable[[Numbers], dict[int, ShardBytes]]
     ) -> Frames:
-        return HeldFrames(self._files, self._container.framing, self._container.locate, shards.layout, get)
+        return CachedFrames(self._files, self._container.framing, self._container.locate, shards.layout, get)
 
 
 class _Decoding:

@@ -1,4 +1,4 @@
-"""Runs a native decoder over records, whether their files are mapped or their shards are held."""
+"""Runs a native decoder over records, whether their files are mapped or their shards are cached."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from workers.readers.files import CatalogFiles, Locate, MappedFiles
 from workers.readers.scanning import row_error
 
 
-class Stretch(NamedTuple):
+class ShardBytes(NamedTuple):
     """Some records' bytes, and an index of them as `FileTable.attach` takes it."""
 
     data: Memory
@@ -38,8 +38,8 @@ class Frames(ABC):
         """The kernel's columns, then the keys. Raises a RowError for the first damaged record."""
         try:
             return self._decode(kernel, records, lent)
-        except kernels.Fault as fault:
-            raise row_error(fault, self._files.catalog.container) from None
+        except kernels.Fault as bad_row:
+            raise row_error(bad_row, self._files.catalog.container) from None
 
     def folder_of(self, record: int) -> str:
         return sibling(self._files.path_of(record), "")
@@ -72,7 +72,7 @@ class MappedFrames(Frames):
         return [Column(*arrays) for arrays in columns]
 
 
-class HeldFrames(Frames):
+class CachedFrames(Frames):
     """`get` gives the shards of some records, by number."""
 
     def __init__(
@@ -81,7 +81,7 @@ class HeldFrames(Frames):
         framing: kernels.Framing,
         locate: Locate,
         layout: Layout,
-        get: Callable[[Numbers], dict[int, Stretch]],
+        get: Callable[[Numbers], dict[int, ShardBytes]],
     ) -> None:
         super().__init__(files, framing, locate)
         self._layout = layout

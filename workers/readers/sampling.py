@@ -75,13 +75,13 @@ class _Sample:
         while True:
             try:
                 return read()
-            except RowError as fault:
-                error = self._files.place(fault, self._records[fault.row])
-                # An unreadable file may be a passing fault, and must not sway the schema.
+            except RowError as bad_row:
+                error = self._files.place(bad_row, self._records[bad_row.row])
+                # An unreadable file may be a passing error, and must not sway the schema.
                 if error.record is None:
                     raise error from None
                 self._first_error = self._first_error or error
-                self._records = np.delete(self._records, fault.row)
+                self._records = np.delete(self._records, bad_row.row)
                 if len(self._records) == 0:
                     raise self._first_error from None
 

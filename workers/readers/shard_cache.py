@@ -79,7 +79,7 @@ class Claim:
         self._load_ahead(self.near)
 
 
-class HeldShards(Generic[Value]):
+class ShardCache(Generic[Value]):
     """For any number of threads. `load` is given a file, records within it, and what is wanted of them."""
 
     def __init__(self, files: CatalogFiles, load: Callable[[Content, Index, range, Any], Value]) -> None:
@@ -130,7 +130,7 @@ class HeldShards(Generic[Value]):
 
         if total <= budget and layout.nbytes <= _MOST_SAMPLE_BYTES:
             records = spread(layout.count, layout.nbytes)
-            threads.side_by_side(cost_of_taking, self._distinct(records), _LOADS_AT_ONCE)
+            threads.in_threads(cost_of_taking, self._distinct(records), _LOADS_AT_ONCE)
         else:
             shards, taken, spent = golden_places(len(layout.sizes), _SAMPLED_SHARDS), [], 0
             for shard in shards:
@@ -166,7 +166,7 @@ class HeldShards(Generic[Value]):
         with self._lock:
             slot = self._slots.get((shard, wanted))
             if slot is None or (renews and (slot.has_failed or slot.stamp != self._stamp(shard))):
-                slot = Slot(functools.partial(self._read_to_hold, shard, wanted), self._stamp(shard))
+                slot = Slot(functools.partial(self._read_to_cache, shard, wanted), self._stamp(shard))
                 self._slots[shard, wanted] = slot
             return slot
 
@@ -174,8 +174,8 @@ class HeldShards(Generic[Value]):
         path = self._files.path_of(self.layout.bounds[shard])
         return None if isinstance(path, Url) else current_stamp(path)
 
-    def _read_to_hold(self, shard: int, wanted: Hashable) -> Value:
-        if (held := self._held_bytes()) > memory_limit() // 2:
+    def _read_to_cache(self, shard: int, wanted: Hashable) -> Value:
+        if (held := self._cached_bytes()) > memory_limit() // 2:
             raise DataError(
                 f"A worker on host {os.uname().nodename} holds {held:,} bytes of shards for the shuffle, "
                 "over half the memory there, and needs more. Lower shuffle_window, or spread the workers "
@@ -183,10 +183,10 @@ class HeldShards(Generic[Value]):
             )
         value = self._read(shard, wanted)[0]
         if value.nbytes > _SMALL_BYTES:
-            self._trimmer.trim(self._held_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
+            self._trimmer.trim(self._cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
         return value
 
-    def _held_bytes(self) -> int:
+    def _cached_bytes(self) -> int:
         with self._lock:
             return sum(slot.nbytes for slot in self._slots.values())
 
@@ -236,4 +236,4 @@ def _finish(slots: list[Slot]) -> None:
         threads.result_of(slot.outcome)
 
     with suppress(Exception):  # it stays in its slot
-        threads.side_by_side(load, due, _LOADS_AT_ONCE)
+        threads.in_threads(load, due, _LOADS_AT_ONCE)

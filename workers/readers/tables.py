@@ -13,7 +13,7 @@ from workers.io.content import Content
 from workers.protocol.catalog import Index
 from workers.readers.base import ConformingReader, Reader
 from workers.readers.files import CatalogFiles, MappedFiles
-from workers.readers.shard_cache import Claim, HeldShards
+from workers.readers.shard_cache import Claim, ShardCache
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.infer import check_sources, infer_schema, spread, with_step_lengths
@@ -59,7 +59,7 @@ class TableContainer:
     index: Callable[[Content], Index]
     load: Callable[[Content, Index, range, frozenset[str]], Rows]
 
-    def load_to_hold(self, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+    def load_to_cache(self, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
         rows = self.load(content, index, records, wanted)
         return rows._replace(blocks=[Block(block.first, *row_major(block.parts)) for block in rows.blocks])
 
@@ -71,7 +71,7 @@ class TableReader(ConformingReader):
     def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
-        self._shards = HeldShards(files, container.load_to_hold) if files.catalog.is_held else None
+        self._shards = ShardCache(files, container.load_to_cache) if files.catalog.is_cached else None
         whole_files: dict[int, Rows] = {}
 
         def attach(number: int, content: Content, index: Index) -> None:
@@ -99,8 +99,8 @@ class TableReader(ConformingReader):
         }
         try:
             sample = _taken(loaded, records, types, types.keys(), fresh)
-        except RowError as fault:
-            raise self.place(fault, records[fault.row]) from None
+        except RowError as bad_row:
+            raise self.place(bad_row, records[bad_row.row]) from None
         if selection.fields is None:
             fields = with_step_lengths(fields, sample)
         return infer_schema(self._container.name, fields, sample, takes_all=selection.fields is None)
@@ -117,8 +117,8 @@ class TableReader(ConformingReader):
             loaded, records, types, {s.source for s in schema.fields if s.uses_stored_shape}, allocate
         )
 
-    def place(self, fault: RowError, record: int) -> DataError:
-        return self._files.place(fault, record)
+    def place(self, bad_row: RowError, record: int) -> DataError:
+        return self._files.place(bad_row, record)
 
     def _sample(self, wanted: frozenset[str]) -> tuple[Numbers, list[tuple[int, Rows]]]:
         catalog = self._files.catalog
@@ -129,8 +129,8 @@ class TableReader(ConformingReader):
         if len(records):
             try:
                 return records, self._loaded(records, wanted)
-            except RowError as fault:
-                raise self.place(fault, records[fault.row]) from None
+            except RowError as bad_row:
+                raise self.place(bad_row, records[bad_row.row]) from None
         loaded = []
         for number in [number for number, file in enumerate(catalog.files) if file.container][:1]:
             with self._files.opened(number) as (content, index):

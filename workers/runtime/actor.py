@@ -19,28 +19,28 @@ from workers.columns.buffers import Arena, Block, Recycler
 from workers.common.errors import DataError, LoaderError, WorkerError
 from workers.common.limits import Limits
 from workers.common.version import require_version
-from workers.indexing.indexer import Indexes
+from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
 from workers.protocol.catalog import Catalog, FileSummary, Index, Opening
 from workers.protocol.messages import Greeting, Request, UnknownCatalogError
-from workers.protocol.shared_memory import BorrowedSegments, SegmentAddress
-from workers.protocol.status import Effort, Pulse, Whereabouts
-from workers.protocol.transfer import Parcel
-from workers.runtime.isolate import read_apart
+from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
+from workers.protocol.status import Location, Status, Usage
+from workers.protocol.transfer import SentResult
+from workers.runtime.isolate import read_isolated
 from workers.runtime.metrics import Exporter
-from workers.runtime.scheduler import Turns, long_activity
+from workers.runtime.scheduler import Scheduler, long_activity
 from workers.runtime.worker import Prepared, Worker
 from workers.schema.schema import Schema, Selection
 
 # Workers reserve no CPUs unless a service says so, and so start even where trainers hold them all. Only
-# the pool retries a call, since only it knows that the lent segment must not be used again.
+# the executor retries a call, since only it knows that the lent shared buffer must not be used again.
 OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
     "max_restarts": -1,
     "max_task_retries": 0,
     "enable_task_events": False,
     "max_concurrency": 64,  # the calls among which turns are fair; more wait their turn to be one of them
-    "concurrency_groups": {"pulse": 1},
+    "concurrency_groups": {"status": 1},
 }
 
 _MOST_SCHEMAS = 16
@@ -49,16 +49,16 @@ _IDLE_CATALOG_SECONDS = 600.0
 
 
 class Actor:
-    """Ray's threads only wait here. The work is done in one thread, in the order that `Turns` chooses."""
+    """Ray's threads only wait here. The work is done in one thread, in the order that `Scheduler` chooses."""
 
     def __init__(self) -> None:
-        self._worker = Worker(Indexes())
-        self._segments = BorrowedSegments()
+        self._worker = Worker(Indexer())
+        self._segments = BorrowedBuffers()
         self._scratch = Recycler(Block, keep=4)
-        self._turns = Turns()
+        self._scheduler = Scheduler()
         self._schemas: LRUCache[tuple[str, bytes], Schema] = LRUCache(_MOST_SCHEMAS)
-        self._where = Whereabouts(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
-        self._effort = Effort()
+        self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self._usage = Usage()
         self._exporter = Exporter(
             Counter, "worker", worker=ray.get_runtime_context().get_actor_name() or str(self._where)
         )
@@ -82,7 +82,7 @@ class Actor:
                 if method == "read":
                     arguments = (max(sending, 0.0), *self._prepared(shared, *arguments))
                 work = functools.partial(getattr(self, f"_{method}"), *arguments)
-                return self._turns.take(
+                return self._scheduler.take(
                     caller, method, functools.partial(contextvars.copy_context().run, work)
                 )
         except (LoaderError, UnknownCatalogError) as error:
@@ -92,15 +92,17 @@ class Actor:
         finally:
             self._returned.at = time.thread_time()
 
-    @ray.method(concurrency_group="pulse")
-    def pulse(self, version: str) -> Pulse | WorkerError:
+    @ray.method(concurrency_group="status")
+    def status(self, version: str) -> Status | WorkerError:
         try:
             require_version(version)
         except WorkerError as error:
             return error
-        turns = self._turns
-        self._exporter.export(asdict(self._effort) | {"calls": turns.finished})
-        return Pulse(self._where, turns.finished, turns.waiting, long_activity(turns), self._effort)
+        scheduler = self._scheduler
+        self._exporter.export(asdict(self._usage) | {"calls": scheduler.finished})
+        return Status(
+            self._where, scheduler.finished, scheduler.waiting, long_activity(scheduler), self._usage
+        )
 
     def _greet(self, catalogs: tuple[Catalog, ...], may_scan: bool) -> Greeting:
         unindexed = [[] if may_scan else self._worker.unindexed(catalog) for catalog in catalogs]
@@ -137,21 +139,23 @@ class Actor:
         request: Request,
         prepared: Prepared | None,
         capacity: int,
-        address: SegmentAddress | None,
-    ) -> Parcel:
+        address: BufferAddress | None,
+    ) -> SentResult:
         """A request that workers have died on comes unprepared, and is read in a child process."""
         segment = self._segments.open(address) if address else None
         arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
         if prepared is None:
-            piece = read_apart(self._worker.catalogs_of(request), request)
+            result = read_isolated(self._worker.catalogs_of(request), request)
         else:
-            piece = self._worker.read(request, arena.allocate, prepared)
+            result = self._worker.read(request, arena.allocate, prepared)
         started = time.perf_counter()
-        parcel = Parcel.of(piece, None if segment is None else arena)
-        piece.effort.transport_seconds = sending + time.perf_counter() - started
-        piece.effort.queued_seconds = self._turns.current.behind_others if self._turns.current else 0.0
-        self._effort.add(piece.effort)
-        return parcel
+        sent = SentResult.of(result, None if segment is None else arena)
+        result.usage.transport_seconds = sending + time.perf_counter() - started
+        result.usage.queued_seconds = (
+            self._scheduler.current.behind_others if self._scheduler.current else 0.0
+        )
+        self._usage.add(result.usage)
+        return sent
 
     def _tidy(self) -> None:
         while True:

@@ -18,9 +18,9 @@ import numpy as np
 from workers.columns.buffers import fresh
 from workers.columns.column import Array
 from workers.common.errors import WorkerError
-from workers.indexing.indexer import Indexes
+from workers.indexing.indexer import Indexer
 from workers.protocol.catalog import Catalog
-from workers.protocol.messages import Piece, Request
+from workers.protocol.messages import Request, Result
 from workers.runtime.worker import Worker
 
 # A crash costs a new process and a clean read next to nothing, so suspects are split many ways at once.
@@ -31,8 +31,8 @@ class _Crash(NamedTuple):
     cause: str
 
 
-def read_apart(catalogs: list[Catalog], request: Request) -> Piece:
-    """As `Worker.read`. The piece's `crashers` are the records that crash when read alone, twice over."""
+def read_isolated(catalogs: list[Catalog], request: Request) -> Result:
+    """As `Worker.read`. The result's `crashers` are the records that crash when read alone, twice over."""
     started = time.perf_counter()
     child, request = _Child(catalogs), replace(request, lease=None, cache_bytes=0)
     try:
@@ -79,11 +79,11 @@ class _Child:
         self._catalogs = catalogs
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def read(self, request: Request) -> Piece | _Crash:
+    def read(self, request: Request) -> Result | _Crash:
         process, pipe = self._running = self._running or _start()
         try:
             pipe.send((self._catalogs, request))
-            outcome: Piece | Exception = pipe.recv()
+            outcome: Result | Exception = pipe.recv()
         except (EOFError, ConnectionError):
             crash = _Crash(_cause(process.wait()))
             self.end()
@@ -125,7 +125,7 @@ def _serve(pipe: Connection, parent: int) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    worker = Worker(Indexes())
+    worker = Worker(Indexer())
     with suppress(EOFError):
         while True:
             catalogs, request = pipe.recv()
@@ -133,7 +133,7 @@ def _serve(pipe: Connection, parent: int) -> None:
                 for catalog in catalogs:
                     worker.open(catalog)
                 pipe.send(worker.read(request, fresh))
-            except Exception as error:  # a fault of ours, which must not pass for a crash
+            except Exception as error:  # an error of ours, which must not pass for a crash
                 pipe.send(error)
 
 

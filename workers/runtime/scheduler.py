@@ -21,7 +21,7 @@ _FORGOTTEN_SECONDS = 1e-4
 
 
 @dataclass(eq=False)
-class Turn:
+class Task:
     caller: Caller
     method: str
     work: Callable[[], Any]
@@ -31,7 +31,7 @@ class Turn:
     behind_others: float = 0.0  # seconds that it has waited for other callers' work
 
 
-class Turns:
+class Scheduler:
     """Runs calls one at a time, all in one thread.
 
     Next is the job that has had the least time lately, and within it the loader that has. Taking calls
@@ -39,9 +39,9 @@ class Turns:
     """
 
     def __init__(self) -> None:
-        self.current: Turn | None = None
+        self.current: Task | None = None
         self.finished = 0
-        self._waiting: list[Turn] = []
+        self._waiting: list[Task] = []
         self._used: dict[str | Caller, float] = {}  # seconds, by job and by caller
         self._used_at = time.monotonic()
         self._arrived = threading.Condition()
@@ -54,57 +54,57 @@ class Turns:
 
     def take(self, caller: Caller, method: str, work: Callable[[], Any]) -> Any:
         """The result of `work`, once its turn has come."""
-        turn = Turn(caller, method, work)
+        task = Task(caller, method, work)
         with self._arrived:
-            self._waiting.append(turn)
+            self._waiting.append(task)
             self._arrived.notify()
-        return turn.outcome.result()
+        return task.outcome.result()
 
     def _serve(self) -> None:
         while True:
             self._run(self._next())
 
-    def _next(self) -> Turn:
+    def _next(self) -> Task:
         used = self._used
         with self._arrived:
             self._arrived.wait_for(lambda: self._waiting)
-            turn = min(self._waiting, key=lambda t: (used.get(t.caller.job, 0), used.get(t.caller, 0)))
-            self._waiting.remove(turn)
-        return turn
+            task = min(self._waiting, key=lambda t: (used.get(t.caller.job, 0), used.get(t.caller, 0)))
+            self._waiting.remove(task)
+        return task
 
-    def _run(self, turn: Turn) -> None:
-        turn.started = time.monotonic()
-        self.current = turn
+    def _run(self, task: Task) -> None:
+        task.started = time.monotonic()
+        self.current = task
         try:
-            turn.outcome.set_result(turn.work())
+            task.outcome.set_result(task.work())
         except BaseException as error:
-            turn.outcome.set_exception(error)
+            task.outcome.set_exception(error)
         self.current = None
         self.finished += 1
-        self._charge(turn)
+        self._charge(task)
 
-    def _charge(self, turn: Turn) -> None:
+    def _charge(self, task: Task) -> None:
         now = time.monotonic()
         kept = 0.5 ** ((now - self._used_at) / _HALF_LIFE_SECONDS)
         self._used = {key: used * kept for key, used in self._used.items() if used > _FORGOTTEN_SECONDS}
         self._used_at = now
         for other in self._waiting.copy():
-            other.behind_others += (now - max(turn.started, other.arrived)) * (other.caller != turn.caller)
-        for key in (turn.caller.job, turn.caller):
-            self._used[key] = self._used.get(key, 0) + now - turn.started
+            other.behind_others += (now - max(task.started, other.arrived)) * (other.caller != task.caller)
+        for key in (task.caller.job, task.caller):
+            self._used[key] = self._used.get(key, 0) + now - task.started
 
 
 _BRIEF_SECONDS = 0.5
 _FRAMES_SHOWN = 6
 
 
-def long_activity(turns: Turns) -> Activity | None:
+def long_activity(scheduler: Scheduler) -> Activity | None:
     """None unless a call has been running for a while."""
-    turn, thread = turns.current, turns.thread.ident
-    if turn is None or thread is None or time.monotonic() < turn.started + _BRIEF_SECONDS:
+    task, thread = scheduler.current, scheduler.thread.ident
+    if task is None or thread is None or time.monotonic() < task.started + _BRIEF_SECONDS:
         return None
     stack = traceback.format_stack(sys._current_frames()[thread], limit=_FRAMES_SHOWN)
-    return Activity(turn.method, files.path_open_in(thread), "".join(stack), _cpu_seconds(thread))
+    return Activity(task.method, files.path_open_in(thread), "".join(stack), _cpu_seconds(thread))
 
 
 def _cpu_seconds(thread: int) -> float:

@@ -11,32 +11,32 @@ from workers.columns.column import Column, gather
 from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.ops.base import Stage
-from workers.protocol.messages import Piece
+from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 
-Read: TypeAlias = Callable[[Rows, Allocate], Piece]
+Read: TypeAlias = Callable[[Rows, Allocate], Result]
 
-# Finding a fault can cost a decode of all the rows asked for, so after one, few are asked for.
-_ROWS_AFTER_FAULT = 32
+# Finding an error can cost a decode of all the rows asked for, so after one, few are asked for.
+_ROWS_AFTER_ERROR = 32
 
 
 def avoiding(crashers: dict[int, str], stage: Stage) -> Read:
     """The stage's `read`, which takes these records for bad without touching them."""
 
-    def read(rows: Rows, allocate: Allocate) -> Piece:
+    def read(rows: Rows, allocate: Allocate) -> Result:
         found = np.flatnonzero(np.isin(rows.records, list(crashers)))
-        piece = stage.read(rows[: found[0]] if len(found) else rows, allocate)
-        if len(found) and piece.error is None:
+        result = stage.read(rows[: found[0]] if len(found) else rows, allocate)
+        if len(found) and result.error is None:
             record = int(rows.records[found[0]])
-            piece.error = stage.blame(record, crashers[record])
-        return piece
+            result.error = stage.error_at(record, crashers[record])
+        return result
 
     return read if crashers else stage.read
 
 
-def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate) -> Piece:
-    """Only a record's own fault is skipped. That of a whole file may pass, and still ends the piece."""
-    parts: list[Piece] = []
+def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate) -> Result:
+    """Only a record's own error is skipped. That of a whole file may pass, and still ends the result."""
+    parts: list[Result] = []
     skipped: dict[int, DataError] = {}
     done, window, error = 0, len(records), None
     while done < len(records) and error is None:
@@ -51,7 +51,7 @@ def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate)
             error = part.error
         else:
             skipped[done] = part.error
-            done, window = done + 1, _ROWS_AFTER_FAULT
+            done, window = done + 1, _ROWS_AFTER_ERROR
 
     is_good = np.ones(done, bool)
     is_good[list(skipped)] = False
@@ -60,7 +60,7 @@ def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate)
     for spec in schema.columns:
         good = [part.columns[spec.name] for part in parts]
         columns[spec.name] = gather([*good, _blank_row(spec, good[0])], rows, allocate)
-    return Piece(columns, done, error, skipped=skipped)
+    return Result(columns, done, error, skipped=skipped)
 
 
 def _blank_row(spec: FieldSpec, like: Column) -> Column:

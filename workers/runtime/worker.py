@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from workers.codecs.cache import PixelCache
+from workers.codecs.cache import DecodedCache
 from workers.columns.buffers import Allocate, Block, Recycler
 from workers.columns.column import Column
 from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.common.limits import Limits
-from workers.common.threads import side_by_side
+from workers.common.threads import in_threads
 from workers.formats import CONTAINERS
-from workers.indexing.indexer import Indexes
+from workers.indexing.indexer import Indexer
 from workers.io.files import REQUESTS_AT_ONCE
 from workers.io.stores.base import Url
 from workers.ops.base import Reading, Stage
@@ -42,8 +42,8 @@ from workers.ops.timing import Timed
 from workers.ops.user_code import Code, UserFunction
 from workers.ops.zip import Zipping
 from workers.protocol.catalog import Catalog, FileSummary, Index, Opening
-from workers.protocol.messages import NO_SPANS, Piece, Request, UnknownCatalogError
-from workers.protocol.status import Effort
+from workers.protocol.messages import NO_SPANS, Request, Result, UnknownCatalogError
+from workers.protocol.status import Usage
 from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles
 from workers.readers.shard_cache import Claim
@@ -57,20 +57,20 @@ _MOST_FUNCTIONS = 8
 class Prepared(NamedTuple):
     stage: Stage
     claims: list[Claim]
-    effort: Effort
+    usage: Usage
 
 
 class Worker:
     """For one thread at a time, except `index`, `prepare` and `drop_idle`."""
 
-    def __init__(self, indexes: Indexes) -> None:
+    def __init__(self, indexes: Indexer) -> None:
         self.indexes = indexes
         self._readers: dict[str, Reader] = {}
         self._catalogs: dict[str, Catalog] = {}
         self._used_at: dict[str, float] = {}
         self._leases = Leases()
         self._functions: LRUCache[str, UserFunction] = LRUCache(_MOST_FUNCTIONS)
-        self._caches: weakref.WeakValueDictionary[str, PixelCache] = weakref.WeakValueDictionary()
+        self._caches: weakref.WeakValueDictionary[str, DecodedCache] = weakref.WeakValueDictionary()
         self._opening_cache = threading.Lock()
         self._scratch = Recycler(Block, keep=8)
 
@@ -81,7 +81,7 @@ class Worker:
             except DataError as error:
                 return error
 
-        return side_by_side(summary, paths, REQUESTS_AT_ONCE if any(isinstance(p, Url) for p in paths) else 1)
+        return in_threads(summary, paths, REQUESTS_AT_ONCE if any(isinstance(p, Url) for p in paths) else 1)
 
     def export_indexes(self, files: list[FileSummary], limits: Limits) -> list[Index]:
         return [self.indexes.find(summary, limits) for summary in files]
@@ -109,9 +109,9 @@ class Worker:
 
     def prepare(self, request: Request) -> Prepared:
         """Fetch any shards that a request needs. They stay for as long as the result or a lease does."""
-        caches: list[PixelCache] = []
-        effort, lease, started = Effort(), request.lease, time.perf_counter()
-        stage = self._stage(Origin(request.catalog_key, request.schema), request, caches, effort)
+        caches: list[DecodedCache] = []
+        usage, lease, started = Usage(), request.lease, time.perf_counter()
+        stage = self._stage(Origin(request.catalog_key, request.schema), request, caches, usage)
         near = NO_SPANS if lease is None or lease.spans is None else lease.spans
         claims = stage.claims(request.records.astype(np.int64, copy=False), near)
         if lease and not self._leases.grant(lease, (claims, caches)):
@@ -120,22 +120,22 @@ class Worker:
         elif caches and not lease:
             self._leases.keep_briefly(caches)
         are_ready = [slot.outcome.done() for claim in claims for slot in claim.needed]
-        effort.shard_hits, effort.shard_misses = are_ready.count(True), are_ready.count(False)
+        usage.shard_hits, usage.shard_misses = are_ready.count(True), are_ready.count(False)
         for claim in claims:
             claim.fulfil()
         if claims and not lease:
             self._leases.keep_recent(claims)
-        effort.charge("read" if effort.shard_misses else "decode", time.perf_counter() - started)
-        return Prepared(stage, claims, effort)
+        usage.charge("read" if usage.shard_misses else "decode", time.perf_counter() - started)
+        return Prepared(stage, claims, usage)
 
-    def read(self, request: Request, allocate: Allocate, prepared: Prepared | None = None) -> Piece:
+    def read(self, request: Request, allocate: Allocate, prepared: Prepared | None = None) -> Result:
         started, prepared = time.perf_counter(), prepared or self.prepare(request)
         read, rows = avoiding(request.crashers, prepared.stage), _rows_of(request)
-        piece = (
+        result = (
             read_skipping(read, request.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
         )
-        piece.seconds, piece.effort = time.perf_counter() - started, prepared.effort
-        return piece
+        result.seconds, result.usage = time.perf_counter() - started, prepared.usage
+        return result
 
     def read_one(self, request: Request) -> dict[str, Column | None]:
         prepared = self.prepare(request)
@@ -160,9 +160,9 @@ class Worker:
                 self._catalogs.pop(key, None)
                 del self._used_at[key]
 
-    def _stage(self, origin: Origin, request: Request, caches: list[PixelCache], effort: Effort) -> Stage:
+    def _stage(self, origin: Origin, request: Request, caches: list[DecodedCache], usage: Usage) -> Stage:
         (key, schema), scratch = origin, self._scratch.allocate
-        inners = [self._stage(each, request, caches, effort) for each in origins_below(origin)]
+        inners = [self._stage(each, request, caches, usage) for each in origins_below(origin)]
         match recipe := schema.recipe:
             case Zipped():
                 return Zipping(
@@ -171,22 +171,24 @@ class Worker:
             case Selected():
                 return Selecting(inners[0], request.attachments[recipe.picks_key].records)
             case Joined():
-                return Timed(Joining(inners, recipe, schema, scratch), "decode", effort)
+                return Timed(Joining(inners, recipe, schema, scratch), "decode", usage)
             case Measured():
                 return Measuring(inners[0], recipe, scratch)
             case Pictured():
                 cache = self._cache(recipe, request.cache_bytes) if request.cache_bytes else None
                 caches += [cache] if cache else []
-                return Timed(Picturing(inners[0], recipe, schema, cache, scratch, effort), "pictures", effort)
+                return Timed(Picturing(inners[0], recipe, schema, cache, scratch, usage), "pictures", usage)
             case Mapped():
                 function = functools.partial(self._function, request.attachments[recipe.code_key])
-                return Timed(Applying(inners[0], recipe, schema, function, scratch), "transform", effort)
-        return Timed(Reading(request.attachments.get(key) or self._reader(key), schema), "decode", effort)
+                return Timed(Applying(inners[0], recipe, schema, function, scratch), "transform", usage)
+        return Timed(Reading(request.attachments.get(key) or self._reader(key), schema), "decode", usage)
 
-    def _cache(self, recipe: Pictured, budget: int) -> PixelCache | None:
+    def _cache(self, recipe: Pictured, budget: int) -> DecodedCache | None:
         key = f"{recipe.cache_key}-{budget}"
         with self._opening_cache:
-            cache = self._caches.get(key) or PixelCache.open(key, recipe.count * len(recipe.pictures), budget)
+            cache = self._caches.get(key) or DecodedCache.open(
+                key, recipe.count * len(recipe.pictures), budget
+            )
             if cache:
                 self._caches[key] = cache
             return cache

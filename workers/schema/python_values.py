@@ -93,5 +93,5 @@ def _cast(values: Array, dtype: np.dtype[Any], row: int) -> Array:
         return values
     try:
         return convert(Column(values, np.array([0, len(values)])), dtype, fresh).values
-    except RowError as fault:
-        raise RowError(row, fault.problem) from None
+    except RowError as bad_row:
+        raise RowError(row, bad_row.problem) from None

@@ -11,7 +11,7 @@ from workers.columns.column import Column, Numbers, even_offsets
 from workers.native import kernels
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
-from workers.schema.take import Lane, Part
+from workers.schema.take import Part, RowBytes
 
 _FEWEST_COLUMNS, _WIDEST_COLUMN = 4, 64
 
@@ -42,7 +42,7 @@ def row_major(parts: dict[str, Part]) -> tuple[dict[str, Part], RowMajor | None]
     parts, places, offset = dict(parts), {}, 0
     for name, lane in zip(names, lanes, strict=True):
         places[name] = Place(offset, lane.width, np.dtype(parts[name].item_type))
-        parts[name] = replace(parts[name], values=Lane(data[offset:], lane.width, stride))
+        parts[name] = replace(parts[name], values=RowBytes(data[offset:], lane.width, stride))
         offset += lane.width
     return parts, RowMajor(data, stride, places)
 

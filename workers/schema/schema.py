@@ -11,7 +11,7 @@ from workers.common.limits import Limits
 from workers.schema.field import Field, ItemType, Shape, length_options
 from workers.schema.padding import AxisRule, axis_rules
 
-# After a picture's name, it is that of the column with each row's crop, scale and flip.
+# After an image's name, it is that of the column with each row's crop, scale and flip.
 GEOMETRY = "\0geometry"
 
 

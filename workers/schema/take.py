@@ -15,7 +15,7 @@ from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, type_name
 
 
-class Lane(NamedTuple):
+class RowBytes(NamedTuple):
     """Some bytes for each row i: between two `offsets` if it has those, else `width` at `i * stride`."""
 
     data: Memory
@@ -24,19 +24,19 @@ class Lane(NamedTuple):
     offsets: Numbers | None = None
 
 
-def lane_of(items: Array, per_row: int | Numbers) -> Lane:
+def row_bytes_of(items: Array, per_row: int | Numbers) -> RowBytes:
     """`per_row` is each row's count of items, or where each row's start."""
     data = items.reshape(-1).view(np.uint8)
     if isinstance(per_row, int):
-        return Lane(data, per_row * items.itemsize, per_row * items.itemsize)
-    return Lane(data, offsets=per_row * items.itemsize)
+        return RowBytes(data, per_row * items.itemsize, per_row * items.itemsize)
+    return RowBytes(data, offsets=per_row * items.itemsize)
 
 
-def constant(items: Array) -> Lane:
-    return Lane(items.view(np.uint8), items.nbytes)
+def constant(items: Array) -> RowBytes:
+    return RowBytes(items.view(np.uint8), items.nbytes)
 
 
-NOTHING = Lane(fresh(0))
+NOTHING = RowBytes(fresh(0))
 _ALL_VALID = constant(np.ones(1, bool))
 
 
@@ -45,11 +45,11 @@ class Part:
     """One column of some rows. The lanes after `values` are as `Stored` has them; no type is no values."""
 
     item_type: ItemType | None
-    values: Lane
-    dims: Lane = NOTHING
-    string_sizes: Lane = NOTHING
-    valid: Lane = _ALL_VALID
-    gaps: Lane = NOTHING
+    values: RowBytes
+    dims: RowBytes = NOTHING
+    string_sizes: RowBytes = NOTHING
+    valid: RowBytes = _ALL_VALID
+    gaps: RowBytes = NOTHING
 
     @property
     def is_dense(self) -> bool:
@@ -93,7 +93,7 @@ def take(
 ) -> Stored:
     """Row `rows[i]` of `parts[sources[i]]` for each i, as `item_type`."""
 
-    def numbers(lanes: list[Lane], dtype: Any = np.int64) -> Column:
+    def numbers(lanes: list[RowBytes], dtype: Any = np.int64) -> Column:
         values, sizes = _picked(lanes, sources, rows, fresh)
         return Column(values.view(dtype), offsets_of(sizes // np.dtype(dtype).itemsize))
 
@@ -155,7 +155,9 @@ def _kind(item_type: ItemType) -> _Kind:
     return _Kind(item_type.str, item_type) if isinstance(item_type, np.dtype) else _Kind("strings", bytes)
 
 
-def _picked(lanes: list[Lane], sources: Numbers, rows: Numbers, allocate: Allocate) -> tuple[Memory, Numbers]:
+def _picked(
+    lanes: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate
+) -> tuple[Memory, Numbers]:
     """The rows' bytes, and how many each has."""
     widths, strides = np.array([lane[1:3] for lane in lanes], np.int64).reshape(-1, 2).T
     starts, sizes = rows * strides[sources], widths[sources]

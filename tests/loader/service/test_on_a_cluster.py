@@ -159,7 +159,7 @@ def test_resuming_on_a_node_with_no_index_scans_nothing_there(service, tmp_path,
     trainer.do("loader = Loader(Dataset(path), 10, service='main')", path=path)
     trainer.do("loader.load_state_dict(state)", state=before.state_dict())
     assert trainer.get("[int(batch['id'][0]) for batch in loader]") == [10, 20]
-    assert trainer.get("__import__('loader.executors.inline').executors.inline.LOCAL_INDEXES.scans") == 0
+    assert trainer.get("__import__('loader.executors.inline').executors.inline.LOCAL_INDEXER.scans") == 0
 
 
 def test_arrays_in_memory_reach_workers_on_another_node(service, cleanup):

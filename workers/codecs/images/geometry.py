@@ -1,6 +1,6 @@
-"""Plans crops, resizes and flips for many pictures at once, and folds them into as few passes as it can.
+"""Plans crops, resizes and flips for many images at once, and folds them into as few passes as it can.
 
-Sizes and corners have a row for each picture, as (y, x).
+Sizes and corners have a row for each image, as (y, x).
 """
 
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Pass:
         return cls(whole, sizes, whole)
 
 
-class Shot:
+class Geometry:
     """Flips wait for the last pass, so the pixels don't depend on where passes divide."""
 
     def __init__(self, sizes: Numbers, limits: Limits) -> None:
@@ -80,5 +80,5 @@ class Shot:
         if (is_wrong := is_over | (sizes < 1).any(axis=1)).any():
             row = int(is_wrong.argmax())
             advice = f", {self._limits.exceeded('pixels')}" if is_over[row] else ". Remove the record."
-            raise RowError(row, f"is a picture of {sizes[row, 0]:,} by {sizes[row, 1]:,} pixels{advice}")
+            raise RowError(row, f"is an image of {sizes[row, 0]:,} by {sizes[row, 1]:,} pixels{advice}")
         return sizes

@@ -1,4 +1,4 @@
-"""`Image`, which says how to read a picture."""
+"""`Image`, which says how to read an image."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workers.codecs.images.ops import OPS, Normalize, Op, RandomCrop
+from workers.codecs.images.ops import IMAGE_OPS, ImageOp, Normalize, RandomCrop
 from workers.common.arguments import check_choice, explains_misspelling
 from workers.common.errors import ConfigError
 from workers.schema.field import Field, number_type
@@ -17,7 +17,7 @@ ChannelLayout: TypeAlias = Literal["HWC", "CHW"]
 
 @dataclass(frozen=True, init=False)
 class Image:
-    """A picture, decoded from its bytes or taken from an array of uint8, and put through `ops` in order.
+    """An image, decoded from its bytes or taken from an array of uint8, and put through `ops` in order.
 
     source: its name in the records; or a `Field`, to give raw bytes a shape.
     mode: "RGB", "L" (one grey channel) or "RGBA"; or "P" for a mask: its stored numbers, with no channel
@@ -27,11 +27,11 @@ class Image:
     like: the name of another `Image` among the fields, whose random draws this one shares. With no ops of its
         own it takes that one's crops, sizes and flips, and a mask takes them without blending its numbers.
 
-    Pictures whose sizes differ are padded to the batch's largest, with their sizes in `Batch.lengths`.
+    Images whose sizes differ are padded to the batch's largest, with their sizes in `Batch.lengths`.
     """
 
     source: str | Field | None
-    ops: tuple[Op, ...]
+    ops: tuple[ImageOp, ...]
     mode: Mode
     layout: ChannelLayout
     dtype: np.dtype[Any]
@@ -41,7 +41,7 @@ class Image:
     def __init__(
         self,
         source: str | Field | None = None,
-        *ops: Op,
+        *ops: ImageOp,
         mode: Mode | None = None,
         layout: ChannelLayout = "HWC",
         dtype: DTypeLike | None = None,
@@ -50,9 +50,10 @@ class Image:
         if not isinstance(source, str | Field | None):
             raise ConfigError(f"An Image's source is {source!r}. Give its name in the records, then the ops.")
         for op in ops:
-            if not isinstance(op, Op):
+            if not isinstance(op, ImageOp):
                 raise ConfigError(
-                    f"An Image has the op {op!r}. Give {', '.join(OPS)}, each called; for others, use map."
+                    f"An Image has the op {op!r}. Give {', '.join(IMAGE_OPS)}, each called; for others, "
+                    "use map."
                 )
         mode = mode or ("P" if like else "RGB")
         check_choice("mode", mode, Mode)

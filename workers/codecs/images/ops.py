@@ -1,4 +1,4 @@
-"""What `Image` can do to a picture. Each means what torchvision's of that name means.
+"""What `Image` can do to an image. Each means what torchvision's of that name means.
 
 A size is (height, width), or one number for both.
 """
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from workers.codecs.images.geometry import Shot
+from workers.codecs.images.geometry import Geometry
 from workers.columns.random import Draws
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError, RowError, suggest
@@ -23,10 +23,10 @@ _TRIES = 10
 
 
 @dataclass(frozen=True)
-class Op:
+class ImageOp:
     is_random: ClassVar[bool] = False
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
         """Add it to the shot."""
 
     @property
@@ -73,7 +73,7 @@ def _pair(size: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Resize(Op):
+class Resize(ImageOp):
     """To (height, width). One number is for the shorter side, and `max_size` then bounds the longer."""
 
     size: Size
@@ -94,20 +94,20 @@ class Resize(Op):
     def fixed_size(self) -> tuple[int, ...] | None:
         return _pair(self.size) if np.size(self.size) == 2 else None
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
         sizes = np.array(self.size)
         if not self.fixed_size:
-            sizes = sizes * shot.sizes // shot.sizes.min(axis=1, keepdims=True)
+            sizes = sizes * geometry.sizes // geometry.sizes.min(axis=1, keepdims=True)
             longest = sizes.max(axis=1, keepdims=True)
             if self.max_size:
                 sizes = np.where(
                     longest > self.max_size, np.maximum(self.max_size * sizes // longest, 1), sizes
                 )
-        shot.resize(sizes, self.interpolation, self.antialias)
+        geometry.resize(sizes, self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class _ToSize(Op):
+class _ToSize(ImageOp):
     size: Size
 
     def __post_init__(self) -> None:
@@ -120,12 +120,12 @@ class _ToSize(Op):
 
 @dataclass(frozen=True)
 class CenterCrop(_ToSize):
-    """The middle, as (height, width) or one number for both. A smaller picture is padded with zeros."""
+    """The middle, as (height, width) or one number for both. A smaller image is padded with zeros."""
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
-        spare = shot.sizes - self.fixed_size
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
+        spare = geometry.sizes - self.fixed_size
         corners = np.where(spare < 0, -(-spare // 2), np.round(spare / 2))
-        shot.crop(corners.astype(np.int64), np.array(self.fixed_size))
+        geometry.crop(corners.astype(np.int64), np.array(self.fixed_size))
 
 
 @dataclass(frozen=True)
@@ -146,18 +146,18 @@ class RandomCrop(_ToSize):
         self._set("padding", (1, 2, 4), 0)
         self._set("fill", (1, 3, 4), 0, 255)
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
         left, top, right, bottom = np.resize(self.padding, 4)
-        spare = shot.sizes + np.array([top + bottom, left + right]) - self.fixed_size
+        spare = geometry.sizes + np.array([top + bottom, left + right]) - self.fixed_size
         if not self.pad_if_needed and (is_small := (spare < 0).any(axis=1)).any():
             row = int(is_small.argmax())
             raise RowError(
                 row,
-                f"is {tuple(shot.sizes[row].tolist())}, too small for RandomCrop({self.fixed_size}). Resize "
-                "it first, or give pad_if_needed=True.",
+                f"is {tuple(geometry.sizes[row].tolist())}, too small for RandomCrop({self.fixed_size}). "
+                "Resize it first, or give pad_if_needed=True.",
             )
         corners = (draws.uniform(2) * (abs(spare) + 1)).astype(np.int64) + np.minimum(spare, 0) - (top, left)
-        shot.crop(corners, np.array(self.fixed_size), tuple(np.ravel(self.fill).tolist()))
+        geometry.crop(corners, np.array(self.fixed_size), tuple(np.ravel(self.fill).tolist()))
 
 
 @dataclass(frozen=True)
@@ -176,8 +176,8 @@ class RandomResizedCrop(_ToSize):
         self._set("ratio", (2,), 0.001, 1000, kind=numbers.Real)
         self._set_interpolation()
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
-        whole, (least, most) = shot.sizes, self.scale
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
+        whole, (least, most) = geometry.sizes, self.scale
         areas = whole.prod(axis=1, keepdims=True) * (least + (most - least) * draws.uniform(_TRIES))
         low, high = map(math.log, self.ratio)
         ratios = np.exp(low + (high - low) * draws.uniform(_TRIES))
@@ -189,12 +189,12 @@ class RandomResizedCrop(_ToSize):
         has_fit = fits.any(axis=1, keepdims=True)
         sizes = np.where(has_fit, tried[np.arange(len(whole)), fits.argmax(axis=1)], central)
         corners = np.where(has_fit, draws.uniform(2) * (whole - sizes + 1), (whole - sizes) // 2)
-        shot.crop(corners.astype(np.int64), sizes)
-        shot.resize(np.array(self.fixed_size), self.interpolation, self.antialias)
+        geometry.crop(corners.astype(np.int64), sizes)
+        geometry.resize(np.array(self.fixed_size), self.interpolation, self.antialias)
 
 
 @dataclass(frozen=True)
-class RandomFlip(Op):
+class RandomFlip(ImageOp):
     """Left to right, or with `vertical` top to bottom, with probability `p`."""
 
     p: float = 0.5
@@ -205,12 +205,12 @@ class RandomFlip(Op):
         if not isinstance(self.p, numbers.Real) or not 0 <= self.p <= 1:
             raise ConfigError(f"RandomFlip's p is {self.p!r}. Give a probability from 0 to 1.")
 
-    def plan(self, shot: Shot, draws: Draws) -> None:
-        shot.flips[:, 0 if self.vertical else 1] ^= draws.uniform(1)[:, 0] < self.p
+    def plan(self, geometry: Geometry, draws: Draws) -> None:
+        geometry.flips[:, 0 if self.vertical else 1] ^= draws.uniform(1)[:, 0] < self.p
 
 
 @dataclass(frozen=True)
-class Normalize(Op):
+class Normalize(ImageOp):
     """(value / 255 - mean) / std, with one number for all channels or one for each. It comes last."""
 
     mean: float | Sequence[float]
@@ -221,4 +221,6 @@ class Normalize(Op):
         self._set("std", (1, 3, 4), 1e-9, kind=numbers.Real)
 
 
-OPS = {op.__name__: op for op in (Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomFlip, Normalize)}
+IMAGE_OPS = {
+    op.__name__: op for op in (Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomFlip, Normalize)
+}

@@ -1,4 +1,4 @@
-"""The pictures that the native decoder doesn't read."""
+"""The images that the native decoder doesn't read."""
 
 import io
 import threading
@@ -19,39 +19,39 @@ _settings = threading.Lock()
 
 
 def size_of(data: bytes, row: int) -> tuple[int, int]:
-    with _opened(data, row) as picture:
-        return picture.height, picture.width
+    with _opened(data, row) as image:
+        return image.height, image.width
 
 
 def decode(data: bytes, mode: str, row: int) -> Array:
     """As (height, width, channels)."""
-    with _opened(data, row) as picture:
-        if picture.format == "PNG":
-            picture.verify()  # loading checks no chunk's CRC
-    with _opened(data, row) as picture:
-        size = (picture.height, picture.width)
-        pixels = _as_numbers(picture, row) if mode == "P" else _converted(picture, mode, row)
+    with _opened(data, row) as image:
+        if image.format == "PNG":
+            image.verify()  # loading checks no chunk's CRC
+    with _opened(data, row) as image:
+        size = (image.height, image.width)
+        pixels = _as_numbers(image, row) if mode == "P" else _converted(image, mode, row)
         return np.ascontiguousarray(pixels, np.uint8).reshape(*size, len(mode))
 
 
-def _converted(picture: Any, mode: str, row: int) -> Array:
+def _converted(image: Any, mode: str, row: int) -> Array:
     from PIL import Image
 
-    if picture.mode.startswith(("I", "F")):  # which Pillow would clip to white
-        if picture.mode == "F" or not 0 <= (values := np.asarray(picture)).min() <= values.max() < 2**16:
+    if image.mode.startswith(("I", "F")):  # which Pillow would clip to white
+        if image.mode == "F" or not 0 <= (values := np.asarray(image)).min() <= values.max() < 2**16:
             raise RowError(
                 row, "has floats or more than 16 bits, which have no set brightness. Decode it in map."
             )
-        picture = Image.fromarray((values >> 8).astype(np.uint8))
-    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+        image = Image.fromarray((values >> 8).astype(np.uint8))
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _as_numbers(picture: Any, row: int) -> Array:
-    values = np.asarray(picture)
+def _as_numbers(image: Any, row: int) -> Array:
+    values = np.asarray(image)
     if values.ndim > 2 or values.dtype.kind == "f" or not 0 <= values.min() <= values.max() <= 255:
         raise RowError(
             row,
-            f"is a picture of mode {picture.mode}, and a mask (mode 'P') has one number up to 255 for each "
+            f"is an image of mode {image.mode}, and a mask (mode 'P') has one number up to 255 for each "
             "pixel. Give its Image another mode, or decode it in map.",
         )
     return values != 0 if values.dtype == bool else values
@@ -64,20 +64,20 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
     Image.init()
     with _settings, warnings.catch_warnings(action="ignore"):
         # The process may have set these for its own ends. We have our own limit, and no use for half a
-        # picture.
+        # image.
         kept = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
         try:
             with Image.open(
                 io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN]
-            ) as picture:
-                yield picture
+            ) as image:
+                yield image
         except (RowError, MemoryError):
             raise
         except UnidentifiedImageError:
             raise RowError(
                 row,
-                f"is no picture in a known format: it has {len(data):,} bytes, from {data[:12]!r}. Mend the "
+                f"is no image in a known format: it has {len(data):,} bytes, from {data[:12]!r}. Mend the "
                 "record; or for raw pixels, give the Image a Field with dtype='uint8' and their shape.",
             ) from None
         except Exception as error:  # each of its decoders has its own
@@ -87,4 +87,4 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
 
 
 def damaged(row: int, cause: str) -> RowError:
-    return RowError(row, f"is a picture that is cut off or damaged: {cause}. Mend or remove the record.")
+    return RowError(row, f"is an image that is cut off or damaged: {cause}. Mend or remove the record.")

@@ -1,4 +1,4 @@
-"""Finds each picture's size and form in a column, without decoding it."""
+"""Finds each image's size and form in a column, without decoding it."""
 
 import enum
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.field import Shape
 
-_MOST_SCANS = 500  # each is a pass over the whole picture, and no encoder writes a tenth as many
+_MOST_SCANS = 500  # each is a pass over the whole image, and no encoder writes a tenth as many
 
 
 class Form(enum.IntEnum):

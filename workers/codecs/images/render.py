@@ -16,7 +16,7 @@ from workers.native import kernels
 
 @dataclass(frozen=True)
 class Target:
-    """Where each picture goes, and how.
+    """Where each image goes, and how.
 
     `table` is empty, or each channel's 256 values to write for its bytes.
     """
@@ -28,27 +28,27 @@ class Target:
     table: Memory = field(default_factory=lambda: fresh(0))
 
 
-def draw(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, target: Target) -> None:
+def render(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, target: Target) -> None:
     """Only these rows, of all that the other arguments cover. Raises a RowError for one that is damaged."""
     for each in passes[:-1]:
         lengths = np.zeros(len(sources.table), np.int64)
         lengths[rows] = each.window[rows, 2:].prod(axis=1) * len(mode)
         between = Target(fresh(int(lengths.sum())), offsets_of(lengths)[:-1])
-        draw(sources, [each], rows, mode, between)
+        render(sources, [each], rows, mode, between)
         sources = Sources.of(
             between.memory, between.starts, lengths, each.window[:, 2:], len(mode), Form.INTERLEAVED
         )
     is_native = sources.table[rows, 5] != Form.OTHER_FILE
-    _render(sources.data, sources.table[rows[is_native]], passes[-1], rows[is_native], mode, target)
+    _render_pass(sources.data, sources.table[rows[is_native]], passes[-1], rows[is_native], mode, target)
     for row in rows[~is_native].tolist():
         if sources.table[row, 4] == 4 and kernels.has_jpeg_decoder():
             _check_cmyk(sources, row)
         pixels = pillow.decode(sources.bytes_of(row), mode, row)
         table = np.array([[0, pixels.size, *pixels.shape, Form.INTERLEAVED]], np.int64)
-        _render(pixels.reshape(-1), table, passes[-1], np.array([row]), mode, target)
+        _render_pass(pixels.reshape(-1), table, passes[-1], np.array([row]), mode, target)
 
 
-def _render(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: str, target: Target) -> None:
+def _render_pass(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: str, target: Target) -> None:
     flips = np.zeros((len(rows), 2), bool) if target.flips is None else target.flips[rows]
     # A mask's numbers are names, which blending would turn into others.
     interpolation = "nearest" if mode == "P" else step.interpolation or "nearest"
@@ -74,6 +74,8 @@ def _check_cmyk(sources: Sources, row: int) -> None:
     table, corner = sources.table[[row]], Pass.of_all(np.ones((1, 2), np.int64))
     table[:, 5] = Form.JPEG
     try:
-        _render(sources.data, table, corner, np.arange(1), "CMYK", Target(fresh(4), np.zeros(1, np.int64)))
-    except RowError as fault:
-        raise RowError(row, fault.problem) from None
+        _render_pass(
+            sources.data, table, corner, np.arange(1), "CMYK", Target(fresh(4), np.zeros(1, np.int64))
+        )
+    except RowError as bad_row:
+        raise RowError(row, bad_row.problem) from None

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
 
 class Store(Protocol):
-    """Picklable. Each method makes one attempt; `retrying.patiently` makes more."""
+    """Picklable. Each method makes one attempt; `retrying.with_retries` makes more."""
 
     @property
     def secrets(self) -> Iterable[str]:

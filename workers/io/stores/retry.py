@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 
 DEFAULT_TIMEOUT = 300.0
 
-# Shares of the loader's timeout. The pool may repeat a request, and must hear of the second failure in time.
+# Shares of the loader's timeout. The executor may repeat a request, and must hear the outcome in time.
 _DEADLINE_SHARE = 1 / 3
 _FAILING_SHARE = 1 / 30
 
@@ -42,7 +42,7 @@ def within(timeout: float) -> Iterator[None]:
         _timeout.reset(token)
 
 
-def patiently(url: Url, request: Callable[[], Answer], size: int = 0, allowance: float = 0.0) -> Answer:
+def with_retries(url: Url, request: Callable[[], Answer], size: int = 0, allowance: float = 0.0) -> Answer:
     """Failures are tried again after growing pauses. A slow attempt goes on, and another joins it.
 
     `size` is the bytes to come, and `allowance` is further seconds for a long job.

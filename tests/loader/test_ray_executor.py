@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from loader import DataError, Dataset, Field, Loader, WorkerError
-from loader.executors.handles import Peer
-from loader.executors.inline import LOCAL_INDEXES
+from loader.executors.handles import WorkerHandle
+from loader.executors.inline import LOCAL_INDEXER
 from loader.executors.remote import _by_owner
 from tests.helpers import assert_is_mixed, digest, digests, eventually, frozen, segments_mapped_by
 from tests.writers import example, write_tfrecord
@@ -27,7 +27,7 @@ OPTIONS = {"batch_size": 37, "shuffle": True, "last_batch": "roll_over"}
 def worker_pids(loader):
     def all_greeted():
         next(batches)
-        peers = loader._engine._hookup.pool._dispatcher.roster.peers
+        peers = loader._session._hookup.executor._dispatcher.handles.workers
         return all(peer.greeting for peer in peers) and [peer.greeting.where.pid for peer in peers]
 
     state, batches = loader.state_dict(), loader.forever()
@@ -80,16 +80,16 @@ def test_records_far_larger_than_the_sample_foretold_arrive_whole(tmp_path):
 def test_the_actors_do_the_indexing(tmp_path):
     for i in range(20):
         write_tfrecord(tmp_path / f"{i}", [example(id=[i])])
-    scans = LOCAL_INDEXES.scans
+    scans = LOCAL_INDEXER.scans
     with Loader(Dataset(tmp_path), 20, workers=3) as loader:
         assert next(iter(loader))["id"].tolist() == list(range(20))
         assert loader.dataset[19] == {"id": 19}
-    assert LOCAL_INDEXES.scans == scans
+    assert LOCAL_INDEXER.scans == scans
 
 
 def test_ownership_is_even_and_a_new_worker_only_takes_files():
     def owners(workers):
-        paths, peers = [f"/data/{i}" for i in range(4000)], [Peer(n, "") for n in range(workers)]
+        paths, peers = [f"/data/{i}" for i in range(4000)], [WorkerHandle(n, "") for n in range(workers)]
         groups = _by_owner(paths, str, peers, len, 1 << 30)
         found = {path: owner.number for owner, group in groups for path in group}
         return [found[path] for path in paths]

@@ -7,32 +7,32 @@ import pytest
 from tests.helpers import eventually
 from workers.io.files import open_file
 from workers.protocol.messages import Caller
-from workers.runtime.scheduler import Turns, long_activity
+from workers.runtime.scheduler import Scheduler, long_activity
 
 
 def order_of(callers, first):
     """In which waiting calls are served, after `first` has had a long turn."""
-    turns, served, all_wait = Turns(), [], threading.Event()
+    scheduler, served, all_wait = Scheduler(), [], threading.Event()
     with ThreadPoolExecutor(len(callers) + 1) as threads:
-        threads.submit(turns.take, first, "read", lambda: (all_wait.wait(), time.sleep(0.2)))
-        eventually(lambda: turns.current)
+        threads.submit(scheduler.take, first, "read", lambda: (all_wait.wait(), time.sleep(0.2)))
+        eventually(lambda: scheduler.current)
         for count, caller in enumerate(callers, start=1):
-            threads.submit(turns.take, caller, "read", lambda caller=caller: served.append(caller))
-            eventually(lambda count=count: turns.waiting == count)
+            threads.submit(scheduler.take, caller, "read", lambda caller=caller: served.append(caller))
+            eventually(lambda count=count: scheduler.waiting == count)
         all_wait.set()
     return served
 
 
 def test_a_call_knows_how_long_it_waited_for_other_callers_and_not_for_its_own():
-    turns, all_wait, first = Turns(), threading.Event(), Caller("job", "first")
+    scheduler, all_wait, first = Scheduler(), threading.Event(), Caller("job", "first")
     with ThreadPoolExecutor(3) as threads:
-        threads.submit(turns.take, first, "read", lambda: (all_wait.wait(), time.sleep(0.2)))
-        eventually(lambda: turns.current)
+        threads.submit(scheduler.take, first, "read", lambda: (all_wait.wait(), time.sleep(0.2)))
+        eventually(lambda: scheduler.current)
         own, other = (
-            threads.submit(turns.take, caller, "read", lambda: turns.current.behind_others)
+            threads.submit(scheduler.take, caller, "read", lambda: scheduler.current.behind_others)
             for caller in (first, Caller("job", "second"))
         )
-        eventually(lambda: turns.waiting == 2)
+        eventually(lambda: scheduler.waiting == 2)
         all_wait.set()
     assert own.result() < 0.2 <= other.result()
 
@@ -48,10 +48,10 @@ def test_within_a_job_the_loader_that_has_had_less_goes_first():
 
 
 def test_an_error_reaches_its_caller_and_the_next_call_is_served():
-    turns, caller = Turns(), Caller("job", "loader")
+    scheduler, caller = Scheduler(), Caller("job", "loader")
     with pytest.raises(ZeroDivisionError):
-        turns.take(caller, "read", lambda: 1 / 0)
-    assert turns.take(caller, "read", lambda: 7) == 7
+        scheduler.take(caller, "read", lambda: 1 / 0)
+    assert scheduler.take(caller, "read", lambda: 7) == 7
 
 
 def test_a_blocked_call_shows_its_file_and_its_line():
@@ -59,10 +59,10 @@ def test_a_blocked_call_shows_its_file_and_its_line():
         with open_file(__file__):
             released.wait()
 
-    turns, released = Turns(), threading.Event()
+    scheduler, released = Scheduler(), threading.Event()
     with ThreadPoolExecutor() as threads:
-        threads.submit(turns.take, Caller("job", "loader"), "index", blocked)
-        activity = eventually(lambda: long_activity(turns))
+        threads.submit(scheduler.take, Caller("job", "loader"), "index", blocked)
+        activity = eventually(lambda: long_activity(scheduler))
         released.set()
     assert (activity.method, activity.path) == ("index", __file__) and "released.wait()" in activity.stack
-    eventually(lambda: long_activity(turns) is None)
+    eventually(lambda: long_activity(scheduler) is None)

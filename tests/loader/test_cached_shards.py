@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
-from loader.datasets.scan_cache import census_folder
+from loader.datasets.scan_cache import scan_cache_folder
 from loader.executors import pins
-from loader.executors.handles import Peer
+from loader.executors.handles import WorkerHandle
 from loader.prefetch import requests
 from tests.helpers import digest, digests, eventually, frozen
 from tests.kinds import write_kind
@@ -41,7 +41,7 @@ def data(web):
     data = Dataset(f"http://{web.address}/part-{{0..{FILES - 1}}}.tfrecord.gz")
     assert data.schema
     with Loader(data, 1, workers=2) as probe:  # a worker that is still restarting would have a stand-in
-        probe._engine.try_workers()
+        probe._session.try_workers()
     web.sent.clear()
     return data
 
@@ -58,7 +58,7 @@ def shards_held(loader):
     import ray
 
     key = loader.dataset._source.catalog().key
-    peers = loader._engine._hookup.pool._dispatcher.roster.peers
+    peers = loader._session._hookup.executor._dispatcher.handles.workers
     counts = (
         peer.actor.__ray_call__.remote(lambda a: len(a._worker._readers[key]._shards._slots))
         for peer in peers
@@ -80,14 +80,14 @@ def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(dat
     # What is fetched twice is the start of the next epoch.
     assert FILES <= fetches(web, folder).total() <= FILES + 2 * WINDOW // EACH
     with Loader(data, 1, workers=2) as probe:
-        probe._engine.try_workers()
+        probe._session.try_workers()
         for rank in ranks:
             rank.close()
         eventually(lambda: shards_held(probe) == 0)
 
 
 def test_a_call_that_was_overtaken_fetches_nothing_ahead(data, web, folder, monkeypatch):
-    monkeypatch.setattr(shard_cache.HeldShards, "_load_ahead", lambda _, slots: shard_cache._finish(slots))
+    monkeypatch.setattr(shard_cache.ShardCache, "_load_ahead", lambda _, slots: shard_cache._finish(slots))
     source = data._source
     source.open_on(source._local)
     for serial, near in ((2, [1, 2]), (1, [0, 2])):
@@ -111,12 +111,12 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
     halves = (Dataset(f"http://{web.address}/part-{{{n}..{n + 19}}}.tfrecord.gz") for n in (0, 20))
     mix = Dataset.mix([half.select(np.arange(20 * EACH)[::-2]) for half in halves])
     assert mix.schema
-    shutil.rmtree(census_folder(), ignore_errors=True)
+    shutil.rmtree(scan_cache_folder(), ignore_errors=True)
     options = {"shuffle": True, "shuffle_window": WINDOW // 2, "batching": batching, "workers": 2}
     first, second = Loader(mix, 41, **options).split(2)
     with first, second:
         web.sent.clear()
-        first._engine.try_workers()
+        first._session.try_workers()
         assert len(first) == len(second)
         assert list(fetches(web, folder).values()) == [1] * FILES * bool(batching)
         web.sent.clear()
@@ -162,7 +162,7 @@ def test_a_lease_is_renewed_while_the_trainer_is_busy(data, monkeypatch):
         import ray
 
         next(iter(loader))
-        (peer,) = loader._engine._hookup.pool._dispatcher.roster.peers
+        (peer,) = loader._session._hookup.executor._dispatcher.handles.workers
 
         def last_granted():
             return ray.get(
@@ -181,7 +181,7 @@ def test_the_stream_outlasts_an_owner(data, folder, fault):
     with Loader(data, 100, workers=2, **options) as loader:
         batches = iter(loader)
         seen = [digest(next(batches)) for _ in range(20)]
-        pid = loader._engine._hookup.pool._dispatcher.roster.peers[0].greeting.where.pid
+        pid = loader._session._hookup.executor._dispatcher.handles.workers[0].greeting.where.pid
         if fault == "killed":
             os.kill(pid, signal.SIGKILL)
         with frozen(*[pid] * (fault == "frozen")):
@@ -191,7 +191,7 @@ def test_the_stream_outlasts_an_owner(data, folder, fault):
 
 
 def test_a_worker_that_joins_takes_its_share_and_moves_no_other_shards():
-    peers, shards = [Peer(number, "") for number in (0, 1, 5, 6)], np.arange(4000)
+    peers, shards = [WorkerHandle(number, "") for number in (0, 1, 5, 6)], np.arange(4000)
     before, after = pins.owners_of(shards, peers[:3]), pins.owners_of(shards, peers)
     assert set(after[before != after]) == {3}
     assert 900 < min(np.bincount(after)) <= max(np.bincount(after)) < 1100
