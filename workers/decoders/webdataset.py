@@ -3,6 +3,7 @@
 They stay bytes unless a Field asks for what their extension says they hold.
 """
 
+import codecs
 import gzip
 import io
 import zlib
@@ -28,7 +29,6 @@ from workers.schema.schema import Members
 
 _KEY = "__key__"
 _DECIMALS = ("cls", "cls2", "index", "inx", "id")
-_BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 def members(sample: Sampler, fields: list[Field], limits: Limits) -> Members:
@@ -204,7 +204,7 @@ def _unzipped(item: bytes, name: str, limits: Limits) -> bytes:
 
 
 def _trimmed(text: bytes) -> bytes:
-    return text.removeprefix(_BYTE_ORDER_MARK).strip()
+    return text.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def _decimals(items: list[bytes], dtype: np.dtype[Any], column: Column, name: str) -> Array:

@@ -8,7 +8,7 @@ from workers.decoders.plain import is_image
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
-from workers.formats.json_lines import JSON_LINES
+from workers.formats.json_lines import BLANKS, JSON_LINES
 from workers.formats.lmdb import LMDB
 from workers.formats.onnx import ONNX, ONNX_SEQUENCE
 from workers.formats.parquet import PARQUET
@@ -36,9 +36,7 @@ _LOOKALIKES = {
     rb"PK\x03\x04": "a zip or .npz archive. Unpack it",
     rb"version https://git-lfs": "a Git LFS pointer in place of the data. Run `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, as a failed download leaves. Download it again",
-    rb"(\xef\xbb\xbf)?\s*\[": (
-        "a JSON array. Write each record as an object on its own line, as `jq -c '.[]'` does"
-    ),
+    BLANKS + rb"\[": "a JSON array. Write each record as an object on its own line, as `jq -c '.[]'` does",
     rb"\x80[\x02-\x05]": (
         "a pickle, which could run code and is never loaded. Save the data in another format"
     ),

@@ -12,11 +12,11 @@ from workers.protocol.catalog import Index
 from workers.readers.framed import FramedContainer, index_of_frames
 from workers.readers.scanning import too_large
 
-_BLANKS = rb"(?:\xef\xbb\xbf|[ \t\r\n])*"
+BLANKS = rb"(?:\xef\xbb\xbf|[ \t\r\n])*"  # what the native scanner skips before a record
 
 
 def _recognises(content: Content) -> bool:
-    return re.match(_BLANKS + rb"(\{\s*[\"'}]|\Z)", content.head) is not None
+    return re.match(BLANKS + rb"(\{\s*[\"'}]|\Z)", content.head) is not None
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _Lines(FramedContainer):
     """Its index's blob has a row for each run of adjacent lines: the first one's record, and its number."""
 
     def index(self, content: Content) -> Index:
-        if re.match(_BLANKS + rb"\{[ \t]*[\r\n]", content.head):
+        if re.match(BLANKS + rb"\{[ \t]*[\r\n]", content.head):
             raise DataError(
                 "is JSON spread over several lines, and JSON Lines has each object on one. If it is not "
                 "data, leave it out with a narrower pattern. If it is, `jq -c .` rewrites it.",

@@ -30,7 +30,7 @@ _CODECS = {
     "lz4": _Codec(rb"\x04\x22\x4d\x18", _arrows("lz4")),
     "bzip2": _Codec(rb"BZh[1-9]", _standard("bz2")),
     "xz": _Codec(rb"\xfd7zXZ\x00", _standard("lzma")),
-    # As Windows PowerShell and Notepad's "Unicode" save text.
+    # As PowerShell saves text. Like a compression, it is read from the start, and indexes store this name.
     "UTF-16": _Codec(rb"\xff\xfe|\xfe\xff", lambda raw: codecs.EncodedFile(raw, "utf-8", "utf-16")),
 }
 

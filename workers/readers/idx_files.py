@@ -4,6 +4,7 @@ One that is sound saves scanning a large file. It never changes which records ar
 """
 
 import io
+import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -84,8 +85,7 @@ def _beside(path: str) -> str | None:
 
 def _rows(data: bytes) -> Numbers | None:
     """Two numbers for each line, with 0 for a key that is text. None if it is no index."""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = data.decode(encoding, "replace").translate(str.maketrans(',;"\r\x1a', "   \n "))
+    text = data.decode(json.detect_encoding(data), "replace").translate(str.maketrans(',;"\r\x1a', "   \n "))
     for columns in ((-2, -1), (-1,)):
         try:
             with warnings.catch_warnings(action="ignore"):  # of an empty file
