@@ -13,6 +13,7 @@ from loader.cluster.manager import Manager, ServiceActor
 from loader.cluster.placement import GroupPlacement, TrainerPlacement
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec, default_local_workers
 from workers.common.errors import ConfigError, LoaderError, WorkerError, suggest
+from workers.common.retry import polling
 from workers.common.version import __version__
 
 _HEAD = "node:__internal_head__"
@@ -38,13 +39,11 @@ class UnansweredError(WorkerError):
 def ask_with_retries(manager: ManagerClient, method: str, *arguments: Any, seconds: float) -> Any:
     """As `ask`, waiting out a restart of the manager."""
     deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return manager.ask(method, *arguments, seconds=max(deadline - time.monotonic(), 1.0))
-        except UnansweredError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
+
+    def ask() -> Any:
+        return manager.ask(method, *arguments, seconds=max(deadline - time.monotonic(), 1.0))
+
+    return polling(ask, seconds, 0.1, UnansweredError)
 
 
 def start_service(spec: ServiceSpec) -> Any:

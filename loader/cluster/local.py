@@ -13,12 +13,12 @@ import stat
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from workers.common.cache_dir import CACHE_VARIABLE, cache_folder
 from workers.common.errors import WorkerError
+from workers.common.retry import polling
 from workers.common.version import __version__
 
 SOCKET_NAME, LOCK_NAME, LOG_NAME = "supervisor.sock", "supervisor.lock", "supervisor.log"
@@ -77,34 +77,31 @@ class LocalRay:
             if connection := _connect(self.folder):
                 return connection
             raise WorkerError("The local service has just ended. `loader serve` starts it again.")
-        deadline = time.monotonic() + _JOIN_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                _make_private(self.folder)
-                if connection := _connect(self.folder) or self._start_supervisor():
-                    return connection
-            except FileNotFoundError:  # a supervisor that was leaving has just removed the folder
-                pass
-            except OSError as error:
-                raise WorkerError(
-                    f"Local mode can't use {self.folder}: {error}. Set TMPDIR to a short, writable path."
-                ) from None
-            time.sleep(0.02)
-        raise WorkerError(f"The holder of {self.folder / LOCK_NAME} does not answer. End that process.")
+        try:
+            # A supervisor that is leaving holds the lock, and then removes the folder.
+            return polling(self._connect_or_start, _JOIN_SECONDS, 0.02, BlockingIOError, FileNotFoundError)
+        except (BlockingIOError, FileNotFoundError):
+            problem = f"The holder of {self.folder / LOCK_NAME} does not answer. End that process."
+        except OSError as error:
+            problem = f"Local mode can't use {self.folder}: {error}. Set TMPDIR to a short, writable path."
+        raise WorkerError(problem)
 
-    def _start_supervisor(self) -> socket.socket | None:
+    def _connect_or_start(self) -> socket.socket:
+        _make_private(self.folder)
+        if connection := _connect(self.folder):
+            return connection
         lock_path = self.folder / LOCK_NAME
         with open(lock_path, "a") as lock, socket.socket(socket.AF_UNIX) as listener:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return None
+            # Not filelock, whose release would also unlock the copy that the supervisor inherits.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(lock.fileno()), lock_path.stat()):
-                return None
+                raise FileNotFoundError(lock_path)
             (self.folder / SOCKET_NAME).unlink(missing_ok=True)
             listener.bind(str(self.folder / SOCKET_NAME))
             listener.listen(1024)
             connection = _connect(self.folder)  # first, so that it sees us leave even if we die now
+            if connection is None:
+                raise FileNotFoundError(self.folder / SOCKET_NAME)
             descriptors = (listener.fileno(), lock.fileno())
             command = [sys.executable, "-P", "-c", _LAUNCH]
             with open(self.folder / LOG_NAME, "wb") as log:

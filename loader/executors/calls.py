@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loader.executors.handles import WorkerHandle
-from loader.executors.retry import Backoff
 from loader.executors.transport import Loan
+from workers.common.retry import Backoff
 
 
 @dataclass(eq=False)

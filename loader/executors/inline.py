@@ -1,17 +1,16 @@
 """The executor that is the trainer itself."""
 
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
 from loader.executors.base import Holding, Outcomes, Pending
-from loader.executors.retry import Backoff, is_unreadable
+from loader.executors.retry import is_unreadable
 from workers.columns.buffers import Arena, Block, Recycler
-from workers.common.errors import UnreadableError
 from workers.common.machine import core_count
+from workers.common.retry import retrying
 from workers.indexing.indexer import Indexer
 from workers.io.stores.base import Url
 from workers.io.stores.retry import within
@@ -68,19 +67,11 @@ class InlineExecutor:
         return _Deferred(lambda: self._retrying(read))
 
     def _retrying(self, work: Callable[[], Answer]) -> Answer:
-        backoff = Backoff(self._timeout)
-        while True:
-            pause = backoff.next_pause()
-            try:
-                with within(self._timeout):
-                    answer = work()
-                if not (pause and is_unreadable(answer)):
-                    return answer
-            except UnreadableError:
-                if not pause:
-                    raise
-            self.retries += 1
-            time.sleep(pause)
+        with within(self._timeout):
+            return retrying(work, self._timeout, is_unreadable, self._count_retry)
+
+    def _count_retry(self) -> None:
+        self.retries += 1
 
 
 class _Deferred:

@@ -8,9 +8,7 @@ import fcntl
 import glob
 import os
 import socket
-import time
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -18,6 +16,7 @@ import numpy as np
 from workers.columns.buffers import ALIGNMENT
 from workers.columns.column import Numbers
 from workers.common.machine import memory_limit
+from workers.common.retry import polling
 from workers.native import kernels
 from workers.protocol import shared_memory
 
@@ -26,7 +25,7 @@ _BUDGET_PER_SLOT = 256
 _FILLING = -1
 
 # Past this wait a lock's holder may be frozen, and going without costs only misses.
-_TRIES, _PAUSE_SECONDS = 50, 0.002
+_LOCK_SECONDS, _PAUSE_SECONDS = 0.1, 0.002
 
 
 class DecodedCache:
@@ -50,11 +49,11 @@ class DecodedCache:
             return None
         with suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
             # An abstract address is a lock that leaves nothing behind.
-            if _soon(lambda: lock.bind(f"\0{name}")):
-                if (descriptor := _find(name)) is None:
-                    descriptor = os.memfd_create(name)
-                    os.ftruncate(descriptor, size)
-                return cls(descriptor, slots)
+            polling(lambda: lock.bind(f"\0{name}"), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
+            if (descriptor := _find(name)) is None:
+                descriptor = os.memfd_create(name)
+                os.ftruncate(descriptor, size)
+            return cls(descriptor, slots)
         return None
 
     def find(self, slots: Numbers) -> Numbers:
@@ -67,7 +66,10 @@ class DecodedCache:
     def reserve(self, slots: Numbers, sizes: Numbers) -> Numbers:
         """Room for each that nobody has taken on and that fits, or 0. `publish` it once it is filled."""
         places = np.zeros(len(slots), np.int64)
-        if not _soon(lambda: fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)):
+        mode = fcntl.LOCK_EX | fcntl.LOCK_NB
+        try:
+            polling(lambda: fcntl.flock(self._descriptor, mode), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
+        except OSError:
             return places
         try:
             rows = np.unique(slots, return_index=True)[1]
@@ -86,15 +88,6 @@ class DecodedCache:
     def publish(self, slots: Numbers, places: Numbers) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # as any lock, it orders the pixels' writes before these
         self._places[slots] = places
-
-
-def _soon(attempt: Callable[[], object]) -> bool:
-    for _ in range(_TRIES):
-        with suppress(OSError):
-            attempt()
-            return True
-        time.sleep(_PAUSE_SECONDS)
-    return False
 
 
 def _find(name: str) -> int | None:

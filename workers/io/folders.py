@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from workers.common.errors import DataError
 from workers.io.stores.base import Entry, Url
-from workers.io.stores.retry import is_denial, with_retries
+from workers.io.stores.retry import with_retries
 
 # What writers and file systems leave among data files. Such a file is read only if named outright.
 _SIDECAR = re.compile(
@@ -56,8 +56,8 @@ def look(path: str, may_be_denied: bool = False) -> Child | None:
         def request() -> Entry | None:
             try:
                 return url.store.look(url.key)
-            except OSError as error:
-                if may_be_denied and is_denial(error):
+            except PermissionError:
+                if may_be_denied:
                     return None
                 raise
 

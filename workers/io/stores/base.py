@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
 
 class Store(Protocol):
-    """Picklable. Each method makes one attempt; `retrying.with_retries` makes more."""
+    """Picklable. Each method makes one attempt, and `with_retries` goes by the type of its error."""
 
     @property
     def secrets(self) -> Iterable[str]:

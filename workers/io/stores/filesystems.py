@@ -15,8 +15,22 @@ from workers.io.stores.base import Entry, Remote, version_of
 _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|sas|connection_string", re.IGNORECASE)
 _VERSION_MARKS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "updated")
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_DENIED = re.compile(
+    r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|SIGNATURE_DOES_NOT|INVALID_ACCESS_KEY|status 40[13]"
+)
 
 _making = threading.Lock()
+
+
+@contextmanager
+def _typed_errors() -> Iterator[None]:
+    """pyarrow raises a plain OSError when access is denied, and only its text says so."""
+    try:
+        yield
+    except Exception as error:
+        if _DENIED.search(str(error)) and not isinstance(error, FileNotFoundError):
+            raise PermissionError(str(error)) from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -35,15 +49,18 @@ class _Filesystem:
 
 
 class ArrowStore(_Filesystem):
+    @_typed_errors()
     def open(self, key: str) -> Remote:
         file = self.filesystem.open_input_file(key)
         version = _version_in(file.metadata()) or version_of(self.filesystem.get_file_info(key).mtime_ns)
-        return Remote(file.size(), version, lambda start, size: file.read_at(size, start))
+        return Remote(file.size(), version, _typed_errors()(lambda start, size: file.read_at(size, start)))
 
+    @_typed_errors()
     def look(self, key: str) -> Entry | None:
         info = self.filesystem.get_file_info(key)
         return None if info.type.name == "NotFound" else Entry(key, info.size if info.is_file else None)
 
+    @_typed_errors()
     def entries(self, folder: str) -> list[Entry]:
         from pyarrow.fs import FileSelector
 
@@ -52,6 +69,7 @@ class ArrowStore(_Filesystem):
 
 
 class FsspecStore(_Filesystem):
+    @_typed_errors()
     def open(self, key: str) -> Remote:
         filesystem = self.filesystem
         info = self._info(key)
@@ -60,15 +78,17 @@ class FsspecStore(_Filesystem):
         return Remote(
             info["size"],
             _version_in(info),
-            lambda start, size: filesystem.cat_file(key, start=start, end=start + size),
+            _typed_errors()(lambda start, size: filesystem.cat_file(key, start=start, end=start + size)),
         )
 
+    @_typed_errors()
     def look(self, key: str) -> Entry | None:
         try:
             return _entry(self._info(key))._replace(key=key)
         except FileNotFoundError:
             return None
 
+    @_typed_errors()
     def entries(self, folder: str) -> list[Entry]:
         self.filesystem.invalidate_cache(folder)
         try:

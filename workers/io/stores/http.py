@@ -17,6 +17,7 @@ from workers.io.stores.base import Entry, Remote, version_of
 _CONNECT_SECONDS, _SILENT_SECONDS = 5.0, 60.0
 _CONNECTIONS = 64
 _PIECE_BYTES = 1 << 20
+_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
 
 _sessions: dict[int, requests.Session] = {}  # by process, since a fork must not share connections
 _making_session = threading.Lock()
@@ -79,8 +80,7 @@ class HttpStore:
             stream=True,
         ) as response:
             if (status := response.status_code) not in (200, 206, 416):
-                kind = FileNotFoundError if status in (404, 410) else OSError
-                raise kind(f"the server answered with status {status}")
+                raise _ERRORS.get(status, OSError)(f"the server answered with status {status}")
             yield response
 
 

@@ -1,8 +1,6 @@
 """Makes a request to a store until it succeeds or its deadline passes. Errors never show credentials."""
 
 import os
-import random
-import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -12,6 +10,7 @@ from typing import TypeVar
 
 from workers.common import threads
 from workers.common.errors import LoaderError, UnreadableError
+from workers.common.retry import Backoff
 from workers.io.stores.base import Url
 from workers.io.stores.urls import without_credentials
 
@@ -19,15 +18,10 @@ Answer = TypeVar("Answer")
 
 DEFAULT_TIMEOUT = 300.0
 
-# Shares of the loader's timeout. The executor may repeat a request, and must hear the outcome in time.
+# Of the loader's timeout. The executor may repeat a request, and must hear the outcome in time.
 _DEADLINE_SHARE = 1 / 3
-_FAILING_SHARE = 1 / 30
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _USUAL_SECONDS, _SLOWEST_BYTES_PER_SECOND = 4.0, 1e6
-_DENIED = re.compile(
-    r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|SIGNATURE_DOES_NOT|INVALID_ACCESS_KEY|status 40[13]"
-)
+_LASTING_ERRORS = (FileNotFoundError, IsADirectoryError, PermissionError, ImportError)
 
 _timeout: ContextVar[float] = ContextVar("timeout", default=DEFAULT_TIMEOUT)
 
@@ -51,7 +45,7 @@ def with_retries(url: Url, request: Callable[[], Answer], size: int = 0, allowan
     deadline = _DEADLINE_SHARE * timeout + allowance
     patience = min(_USUAL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND + allowance / 20, deadline / 4)
     attempts: set[Future[Answer]] = set()
-    next_at, pause, paused, count = started, _FIRST_PAUSE, 0.0, 0
+    next_at, count, backoff = started, 0, Backoff(timeout, counts_attempts=False)
     while (now := time.monotonic()) < started + deadline and not threads.EXITING.is_set():
         if now >= next_at:
             attempts.add(threads.start(request))
@@ -63,27 +57,17 @@ def with_retries(url: Url, request: Callable[[], Answer], size: int = 0, allowan
         for attempt in sorted(ended, key=lambda attempt: attempt.exception() is not None):
             if (error := attempt.exception()) is None or isinstance(error, LoaderError):
                 return attempt.result()
-            if _is_refusal(error) or paused >= _FAILING_SHARE * timeout:
+            if isinstance(error, _LASTING_ERRORS) or not (pause := backoff.next_pause()):
                 raise _failure(url, error, count)
-            # Jitter keeps the workers of a cluster from all coming back at once.
-            next_at = time.monotonic() + pause * random.SystemRandom().uniform(0.5, 1.0)
-            paused, pause = paused + pause, min(2 * pause, _LONGEST_PAUSE)
+            next_at = time.monotonic() + pause
     raise _failure(url, TimeoutError(f"no answer in {deadline:.0f} s"), count)
-
-
-def is_denial(error: BaseException) -> bool:
-    return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
-
-
-def _is_refusal(error: BaseException) -> bool:
-    return isinstance(error, FileNotFoundError | IsADirectoryError | ImportError) or is_denial(error)
 
 
 def _failure(url: Url, error: BaseException, attempts: int) -> UnreadableError:
     cause = without_credentials(str(error) or type(error).__name__, url.store.secrets).rstrip(". \n")
     if isinstance(error, FileNotFoundError):
         cause, remedy = "no such file", "Check the name, and leave files in place while they are read."
-    elif is_denial(error):
+    elif isinstance(error, PermissionError):
         remedy = url.store.advice
     else:
         remedy = "Check the store's address and the network. If they are just slow, raise timeout=."
