@@ -1,12 +1,10 @@
 """Lengths and filters' verdicts on disk, beside the indexes. docs/sequences.md has the layout."""
 
-import fcntl
 import os
 import struct
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -23,21 +21,14 @@ def scan_cache_folder() -> Path:
     return cache_folder() / "lengths-v1"
 
 
-class Entry:
+class Entry(ExitStack):
     """The values of some records. With no key, or no folder to write in, nothing is kept."""
 
     def __init__(self, key: str | None, records: Numbers) -> None:
+        super().__init__()
         name = f"{records[0]}-{len(records)}-{kernels.crc32c(records.view(np.uint8)):08x}"
         self._path = None if key is None else scan_cache_folder() / key / name
         self._count = len(records)
-        self._lock: int | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
 
     def load(self) -> Array | None:
         """None if it is absent or damaged."""
@@ -56,21 +47,22 @@ class Entry:
             replace_file(self._path, _HEADER.pack(_MAGIC, values.itemsize, kernels.crc32c(body)), body.data)
 
     def claim(self) -> bool:
-        """False while another process is making progress on it."""
+        """False while another process is making progress on it. The lock is kept until the `with` ends."""
         if self._path is None:
             return True
+        import filelock
+
+        lock = self._path.with_suffix(".lock")
         with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if abs(time.time() - os.fstat(self._lock).st_mtime) < _STALLED_SECONDS:
+                self.enter_context(filelock.FileLock(lock, blocking=False, fallback_to_soft=False))
+            except filelock.Timeout:
+                if abs(time.time() - lock.stat().st_mtime) < _STALLED_SECONDS:
                     return False
-            self.show_progress()
+        self.show_progress()
         return True
 
     def show_progress(self) -> None:
-        if self._lock is not None:
+        if self._path:
             with suppress(OSError):
-                os.utime(self._lock)
+                os.utime(self._path.with_suffix(".lock"))

@@ -4,16 +4,18 @@ They are written in a hidden folder beside their target, and renamed when comple
 writer leaves there is cleared by the next one to the same target.
 """
 
-import fcntl
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, TYPE_CHECKING, Self
 
 from workers.common.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 # Stands in for a file's first bytes until all are written, so that no reader takes a part for the whole.
 _UNFINISHED = b"\0PARTIAL"
@@ -68,7 +70,7 @@ class Staging:
         self._files: dict[str, StagedFile] = {}
         self._pid = os.getpid()
         with self.explaining():
-            self._lock: IO[bytes] | None = self._take_over()
+            self._lock: BaseFileLock | None = self._take_over()
 
     def open(self, name: str) -> StagedFile:
         """`name` is relative to the target if that is a folder, and else to the target's folder."""
@@ -118,13 +120,11 @@ class Staging:
         if self._lock is None or os.getpid() != self._pid:
             return
         for file in self._files.values():
-            try:
+            with suppress(OSError):  # the disk is full, and these bytes aren't wanted
                 file.close()
-            except OSError:  # the disk is full, and these bytes aren't wanted
-                continue
         self._restore_old()
         shutil.rmtree(self._root, ignore_errors=True)
-        self._lock.close()
+        self._lock.release()
         self._lock = None
 
     def __enter__(self) -> Self:
@@ -136,18 +136,20 @@ class Staging:
             with self.explaining():
                 raise error
 
-    def _take_over(self) -> IO[bytes]:
+    def _take_over(self) -> "BaseFileLock":
+        import filelock
+
         self._root.mkdir(parents=True, exist_ok=True)
-        lock = (self._root / "lock").open("ab")
+        lock = filelock.FileLock(self._root / "lock", thread_local=False, fallback_to_soft=False)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
             raise ConfigError(
                 f"{self.target} is being written by another writer. Give each its own path."
             ) from None
-        except OSError:  # a file system without locks, as some of clusters' are
-            pass
+        except OSError as error:  # some clusters' file systems have no locks
+            if error.filename:  # the lock's file can't even be opened
+                raise
         self._restore_old()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
