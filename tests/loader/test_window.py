@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from loader import ConfigError, Dataset, Loader, StateError
 from tests.helpers import digest, digests, indices
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, write_kind
+from workers.orders import shuffle
 from workers.orders.layout import SHARD_BYTES, Layout, cut, cut_evenly
 from workers.orders.shuffle import Order, default_window
 
@@ -131,3 +132,14 @@ def test_arrays_take_a_window_too():
     batches = indices(loader)
     assert sorted(np.concatenate(batches)) == list(range(1600))
     assert all(len({record // 10 for record in batch}) == 8 for batch in batches)
+
+
+def test_many_windowed_orders_each_shuffle_their_shards_once_an_epoch(monkeypatch):
+    shuffled, shuffle_shards = [], shuffle._shuffle_shards
+    monkeypatch.setattr(shuffle, "_shuffle_shards", lambda *key: shuffled.append(key) or shuffle_shards(*key))
+    layout = Layout.of(np.full((10, 2), 10))
+    orders = [Order(100, True, seed, 20, layout) for seed in range(200)]
+    for position in range(3):
+        for order in orders:
+            order.records(0, np.array([position]))
+    assert len(shuffled) == 200

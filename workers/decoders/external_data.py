@@ -63,7 +63,7 @@ def _number(row: int, entries: Mapping[str, str], key: str, default: int) -> int
     return int(text) if text else default
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1 << 16)  # of about 500 bytes each, and a miss hashes a whole file
 def _sha1(path: str, stamp: Stamp) -> str:
     with open_file(path) as file:
         return hashlib.sha1(file.map().data, usedforsecurity=False).hexdigest()

@@ -1,11 +1,12 @@
 """Parquet. A shard is one or more row groups, of which only the wanted columns are fetched."""
 
-import functools
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from workers.columns.column import offsets_of
 from workers.common.errors import DataError
@@ -22,7 +23,7 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # and 8 for the rest, as for a
 # would only have to be joined again.
 _BATCH_BYTES, _BATCH_ROWS, _NUMBERS_BATCH_ROWS = 32 << 20, 1 << 16, 1 << 20
 _GLIMPSE_BYTES = 32 << 10
-_LARGEST_FOOTER_KEPT = 8 << 20
+_FOOTER_CACHE_BYTES = 32 << 20
 
 
 def _recognises(content: Content) -> bool:
@@ -92,8 +93,7 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
     import pyarrow.parquet as pq
 
     with reporting_damage(content, "Parquet", records):
-        footer, file = index.blob.tobytes(), SeekableContent(content)
-        metadata = (_kept_metadata if len(footer) <= _LARGEST_FOOTER_KEPT else _metadata)(footer)
+        metadata, file = _kept_metadata(index.blob.tobytes()), SeekableContent(content)
         first = int(np.searchsorted(index.numbers, records.start, side="right")) - 1
         groups = list(range(first, int(np.searchsorted(index.numbers, records.stop)))) if records else []
         is_whole = not groups or records.stop == index.numbers[groups[-1] + 1]
@@ -142,6 +142,7 @@ def _metadata(footer: bytes) -> Any:
     return pq.read_metadata(pa.BufferReader(_MAGIC + footer))
 
 
-_kept_metadata = functools.lru_cache(maxsize=16)(_metadata)
+_footers: LRUCache[Any, Any] = LRUCache(_FOOTER_CACHE_BYTES, lambda metadata: metadata.serialized_size)
+_kept_metadata = cached(_footers, lock=threading.Lock())(_metadata)
 
 PARQUET = TableContainer("parquet", _recognises, _index, _load)

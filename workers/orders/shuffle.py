@@ -11,7 +11,7 @@ is permuted within itself. With shards of two records and a window of four:
 import functools
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -90,7 +90,7 @@ class Order:
         assert self.layout is not None
         if not (self.shuffle and self._is_windowed):
             return self.layout.spans_between(*((0, self.size) if self.shuffle else (start, stop)))
-        span, (shards, line) = self.window_size, _line(self.layout, self.seed, epoch)
+        span, (shards, line) = self.window_size, self._shuffled_shards(epoch)
         first = np.searchsorted(line, start // span * span, side="right") - 1
         chosen = shards[first : np.searchsorted(line, -(-stop // span) * span)]
         return self.layout.spans_of(chosen)
@@ -106,7 +106,7 @@ class Order:
 
     def _records_on_line(self, epoch: int, places: Numbers) -> Numbers:
         assert self.layout is not None
-        span, (shards, line) = self.window_size, _line(self.layout, self.seed, epoch)
+        span, (shards, line) = self.window_size, self._shuffled_shards(epoch)
         slots = located(line, places)
         within, counts = places - line[slots], line[slots + 1] - line[slots]
         block = max(span // _BLOCKS_PER_WINDOW, 1)
@@ -119,9 +119,14 @@ class Order:
             )
         return self.layout.records_at(self.layout.bounds[shards[slots]] + within)
 
+    @functools.cached_property
+    def _shuffled_shards(self) -> Callable[[int], tuple[Numbers, Numbers]]:
+        """Each order keeps its own last few epochs, so a mix may have any number of sources."""
+        assert self.layout is not None
+        return functools.lru_cache(4)(functools.partial(_shuffle_shards, self.layout, self.seed))
 
-@functools.lru_cache(maxsize=64)
-def _line(layout: Layout, seed: int | str, epoch: int) -> tuple[Numbers, Numbers]:
+
+def _shuffle_shards(layout: Layout, seed: int | str, epoch: int) -> tuple[Numbers, Numbers]:
     """The shards in an epoch's order, and the place at which each starts."""
     shards = permuted(np.arange(len(layout.sizes)), len(layout.sizes), f"shards {seed} {epoch}")
     return shards, offsets_of(np.diff(layout.bounds)[shards])

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -19,7 +20,12 @@ from workers.protocol.catalog import Catalog, FileSummary, Index
 # A record's byte offset and line, if it has them, given its number within its file.
 Locate: TypeAlias = Callable[[Index, int], tuple[int | None, int | None]]
 
-_MOST_INDEXES = 256
+_INDEX_CACHE_BYTES = 64 << 20
+
+
+def _cost(kept: tuple[Stamp | None, Index]) -> int:
+    """In bytes, with its objects. A large index is mapped from its file, so it counts for only so much."""
+    return min(2048 + kept[1].numbers.nbytes + kept[1].blob.nbytes, _INDEX_CACHE_BYTES // 256)
 
 
 class FindIndex(Protocol):
@@ -34,7 +40,7 @@ class CatalogFiles:
         self.catalog = catalog
         self.starts = offsets_of(np.array([file.count for file in catalog.files], np.int64))
         self._find_index = find_index
-        self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_MOST_INDEXES)
+        self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_INDEX_CACHE_BYTES, _cost)
         self._lock = threading.Lock()
 
     def files_of(self, records: Numbers) -> Numbers:
@@ -76,8 +82,10 @@ class CatalogFiles:
         return DataError(error.problem, path=path, record=within, line=line, offset=offset, field=error.field)
 
 
-# Linux allows a process 65,530 mappings, and a file may take two.
+# Linux allows a process 65,530 mappings unless it is set otherwise, and a file may take two.
 _MOST_MAPPED = 12_000
+with suppress(OSError):
+    _MOST_MAPPED = _MOST_MAPPED * int(Path("/proc/sys/vm/max_map_count").read_text()) // 65_530
 
 # Reading a mapped file that has shrunk ends the process, so each read first looks for changes.
 # When it spans many files that would cost more than the read, and each is looked at less often.

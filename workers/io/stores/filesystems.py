@@ -123,7 +123,7 @@ def _version_in(details: Mapping[str, Any]) -> int:
     )
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=64)  # counted, since each keeps sockets open
 def _made(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
     with _metadata_service(may_ask_metadata):
         return pickle.loads(recipe)()

@@ -1,8 +1,8 @@
 """Files on a web server, read by byte ranges."""
 
+import functools
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,9 +18,6 @@ _CONNECT_SECONDS, _SILENT_SECONDS = 5.0, 60.0
 _CONNECTIONS = 64
 _PIECE_BYTES = 1 << 20
 _ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
-
-_sessions: dict[int, requests.Session] = {}  # by process, since a fork must not share connections
-_making_session = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class HttpStore:
     @contextmanager
     def _get(self, key: str, start: int, size: int) -> Iterator[Any]:
         name, _, password = self.user.partition(":")
-        with _session().get(
+        with _session(os.getpid()).get(
             f"{self.scheme}://{key}" + (f"?{self.query}" if self.query else ""),
             headers={"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"},
             auth=(unquote(name), unquote(password)) if self.user else None,
@@ -84,10 +81,10 @@ class HttpStore:
             yield response
 
 
-def _session() -> requests.Session:
-    with _making_session:
-        if os.getpid() not in _sessions:
-            session = _sessions[os.getpid()] = requests.Session()
-            for prefix in ("http://", "https://"):
-                session.mount(prefix, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
-        return _sessions[os.getpid()]
+@functools.cache
+def _session(process: int) -> requests.Session:
+    """One for each process, since a fork must not share connections."""
+    session = requests.Session()
+    for prefix in ("http://", "https://"):
+        session.mount(prefix, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    return session
