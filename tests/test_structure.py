@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 
 from tests.helpers import ROOT
 
@@ -76,3 +77,14 @@ def test_only_the_cluster_package_and_the_actor_know_ray():
 def test_only_its_adapter_imports_torch():
     assert importers_of("torch") == {"loader.interop.torch"}
     assert not importers_of("lightning") | importers_of("accelerate") | importers_of("jax")
+
+
+def test_only_one_module_uses_rays_private_names():
+    """By text, since a name may also be given as a string or a keyword."""
+    private = re.compile(r"\bray(\.\w+)*(\.| import )_(?!_)|\b_temp_dir\b|__internal_|owner has died")
+    users = {name for name, path in MODULES.items() if private.search(path.read_text())}
+    assert users == {"loader.cluster.ray_private"}
+
+
+def test_the_product_does_not_import_unittest():
+    assert not importers_of("unittest")

@@ -11,12 +11,12 @@ from loader import import_check
 from loader.cluster import names
 from loader.cluster.manager import Manager, ServiceActor
 from loader.cluster.placement import GroupPlacement, TrainerPlacement
+from loader.cluster.ray_private import HEAD_RESOURCE
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec, default_local_workers
 from workers.common.errors import ConfigError, LoaderError, WorkerError, suggest
 from workers.common.retry import polling
 from workers.common.version import __version__
 
-_HEAD = "node:__internal_head__"
 _FROZEN_SECONDS = 30.0
 
 
@@ -49,7 +49,7 @@ def ask_with_retries(manager: ManagerClient, method: str, *arguments: Any, secon
 def start_service(spec: ServiceSpec) -> Any:
     """The service's actor, started if there is none."""
     # On the head, it shares the fate of the table of names, and is never cut off from it.
-    resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
+    resources = {HEAD_RESOURCE: 0.001} if HEAD_RESOURCE in ray.cluster_resources() else {}
     service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
     return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
 

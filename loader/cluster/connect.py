@@ -1,19 +1,16 @@
 """Finds this process its Ray: the one it is connected to, else RAY_ADDRESS, else a private local one."""
 
 import atexit
-import faulthandler
 import importlib
-import logging
 import os
 import sys
 import threading
 import weakref
 from concurrent.futures import Future
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from loader.cluster import local_services
+from loader.cluster import local_services, ray_private
 from loader.cluster.local import LocalRay
 from loader.cluster.spec import UNNAMED, RankGroup, default_local_workers
 from workers.common.errors import ConfigError, StateError, WorkerError
@@ -129,7 +126,7 @@ class _Connection:
 
         def attach() -> None:
             try:
-                _init_quietly(address, is_local)
+                ray_private.init_quietly(address, is_local)
                 outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
@@ -173,29 +170,6 @@ def cluster_address(given: str | None = None) -> str:
 def uses_ray() -> bool:
     is_initialised = getattr(sys.modules.get("ray"), "is_initialized", None)
     return bool(is_initialised and is_initialised())
-
-
-def _init_quietly(address: str, is_local: bool) -> None:
-    """`ray.init`, leaving the process as it was found. Ray offers these switches only before its import."""
-    from unittest import mock
-
-    import ray
-    from ray._private import ray_constants
-
-    switches = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
-    if is_local:
-        switches["ENABLE_RAY_CLUSTER"] = False  # or Ray swaps 127.0.0.1 for the outward address
-    debugger = os.environ.get("PYTHONBREAKPOINT")
-    with ExitStack() as undo:
-        for name, value in switches.items():
-            undo.enter_context(mock.patch.object(ray_constants, name, value))
-        if not faulthandler.is_enabled():
-            undo.callback(faulthandler.disable)
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    if debugger is None:
-        os.environ.pop("PYTHONBREAKPOINT", None)
-    else:
-        os.environ["PYTHONBREAKPOINT"] = debugger
 
 
 CONNECTION = _Connection()

@@ -16,6 +16,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from loader.cluster.ray_private import LOCAL_ENVIRONMENT
 from workers.common.cache_dir import CACHE_VARIABLE, cache_folder
 from workers.common.errors import WorkerError
 from workers.common.retry import polling
@@ -194,14 +195,6 @@ def _quiet_environment() -> dict[str, str]:
     return inherited | {
         "PYTHONPATH": os.pathsep.join(map(str, paths)),
         CACHE_VARIABLE: str(cache_folder()),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray bind to loopback
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-        "RAY_enable_metrics_collection": "0",
-        "RAY_task_events_report_interval_ms": "0",
-        "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
-        "RAY_worker_niceness": "0",
-        # Or replies pile up for a second, and each new one has to error in fresh pages of the store.
-        "RAY_free_objects_period_milliseconds": "0",
+        **LOCAL_ENVIRONMENT,
         "OMP_NUM_THREADS": "1",
     }

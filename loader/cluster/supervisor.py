@@ -20,12 +20,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
-from unittest import mock
 
 import psutil
 
 from loader.cluster.local import LOCK_NAME, LOG_NAME, SOCKET_NAME
+from loader.cluster.ray_private import start_head
 from loader.cluster.spec import UNNAMED, ServiceSpec
+from workers.common.errors import WorkerError
 from workers.common.machine import memory_limit
 from workers.common.version import __version__
 
@@ -105,10 +106,17 @@ def _adopt_orphans() -> None:
 def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
     try:
         welcome = _ensure_token()
-        welcome["address"] = _start_ray(folder, workers)
+        welcome["address"] = start_head(
+            folder / "r",  # Ray opens its folder to all users, so it goes inside ours
+            num_cpus=max(workers, 1),
+            num_gpus=0,
+            object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
+            include_dashboard=False,
+            log_to_driver=False,
+        )
         _start_unnamed_service(workers, lambda: clients.announce(welcome))
-    except Exception:
-        clients.announce({"error": traceback.format_exc()})
+    except Exception as error:
+        clients.announce({"error": str(error) if isinstance(error, WorkerError) else traceback.format_exc()})
     threading.Event().wait()
 
 
@@ -136,27 +144,6 @@ def _ensure_token() -> dict[str, str]:
         return {}
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     return {"token": os.environ["RAY_AUTH_TOKEN"]}
-
-
-def _start_ray(folder: Path, workers: int) -> str:
-    import ray
-    from ray._private.node import Node
-
-    # The API server asks cloud metadata addresses where it runs, and no option stops it. The monitors
-    # only slow the start. If Ray renames any of them this raises, rather than let a request out.
-    unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    with mock.patch.multiple(Node, **unwanted):
-        ray.init(
-            address="local",
-            num_cpus=max(workers, 1),
-            num_gpus=0,
-            resources={"TPU": 0},  # finding a TPU would also send it to a metadata address
-            object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
-            include_dashboard=False,
-            log_to_driver=False,
-            _temp_dir=str(folder / "r"),  # Ray opens its folder to all users, so it goes inside ours
-        )
-    return str(ray.get_runtime_context().gcs_address)
 
 
 def _end_everything(folder: Path) -> NoReturn:

@@ -1,0 +1,90 @@
+"""Every use of Ray's private names and undocumented behaviour. Check each before allowing a newer Ray."""
+
+import faulthandler
+import logging
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from workers.common.errors import WorkerError
+
+RAY_VERSIONS = ">=2.61,<2.62"
+HEAD_RESOURCE = "node:__internal_head__"
+
+LOCAL_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray bind to loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
+    "RAY_worker_niceness": "0",
+    # Or replies pile up for a second, and each new one pays for page faults in fresh parts of the store.
+    "RAY_free_objects_period_milliseconds": "0",
+}
+
+
+def init_quietly(address: str, is_local: bool) -> None:
+    """`ray.init`, leaving the process as it was found. Ray offers these switches only before its import."""
+    import ray
+
+    switches = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    if is_local:
+        switches["ENABLE_RAY_CLUSTER"] = False  # or Ray swaps 127.0.0.1 for the outward address
+    debugger = os.environ.get("PYTHONBREAKPOINT")
+    with _replaced("ray._private.ray_constants", switches), ExitStack() as undo:
+        if not faulthandler.is_enabled():
+            undo.callback(faulthandler.disable)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    if debugger is None:
+        os.environ.pop("PYTHONBREAKPOINT", None)
+    else:
+        os.environ["PYTHONBREAKPOINT"] = debugger
+
+
+def start_head(folder: Path, **options: Any) -> str:
+    """Start a Ray that keeps its files in `folder` and sends nothing off the machine. Gives its address."""
+    import ray
+
+    # The API server asks cloud metadata addresses where it runs, and no option stops it. Finding a TPU would
+    # ask them too. The monitors only slow the start.
+    unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
+    with _replaced("ray._private.node:Node", dict.fromkeys(unwanted, lambda *_, **__: None)):
+        try:
+            ray.init(address="local", resources={"TPU": 0}, _temp_dir=str(folder), **options)
+        except (RuntimeError, TypeError) as error:
+            if "_temp_dir" in str(error):  # Ray refuses an unknown keyword before it starts anything
+                raise _unsupported(error) from None
+            raise
+    return str(ray.get_runtime_context().gcs_address)
+
+
+def died_with_owner(error: object) -> bool:
+    """Whether an actor ended because the process that started it did. Only the error's text tells."""
+    return "owner has died" in str(error)
+
+
+@contextmanager
+def _replaced(path: str, values: dict[str, Any]) -> Iterator[None]:
+    """Set attributes of one of Ray's modules or classes for a while. If any is missing, nothing is run."""
+    try:
+        target = pkgutil.resolve_name(path)
+        originals = {name: getattr(target, name) for name in values}
+    except (ImportError, AttributeError) as error:
+        raise _unsupported(error) from None
+    with ExitStack() as undo:
+        for name, value in values.items():
+            undo.callback(setattr, target, name, originals[name])
+            setattr(target, name, value)
+        yield
+
+
+def _unsupported(cause: Exception) -> WorkerError:
+    return WorkerError(
+        f"Ray {sys.modules['ray'].__version__} lacks a private name that Shardloader uses ({cause}). "
+        f'Install "ray{RAY_VERSIONS}", or use executor="threads", which needs no Ray.'
+    )
