@@ -67,7 +67,11 @@ class Manager:
             "workers": [_worker_status(worker) for worker in self.monitor.workers],
             "trainers": [
                 {"host": where.host, "pid": where.pid}
-                | {key: value for key, value in vars(report).items() if key not in ("terms", "figures")}
+                | {
+                    key: value
+                    for key, value in vars(report).items()
+                    if key not in ("rank_settings", "figures")
+                }
                 | report.figures
                 for where, trainer in self._rank_check.trainers.items()
                 for report in trainer.latest.loaders
