@@ -73,7 +73,7 @@ def stop(service: str) -> None:
     while members := names.services().get(service):
         if time.monotonic() > deadline:
             raise WorkerError(f"Ray has not removed service {service!r}. Check the cluster, and try again.")
-        for member in [None] if None in members else members:  # the manager first, or it would hire anew
+        for member in [None] if None in members else members:  # the manager first, or it restarts them
             if actor := names.find(names.actor_name(service, member)):
                 ray.kill(actor)
         time.sleep(0.05)

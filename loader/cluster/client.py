@@ -48,7 +48,7 @@ def ask_with_retries(manager: ManagerClient, method: str, *arguments: Any, secon
 
 def start_service(spec: ServiceSpec) -> Any:
     """The service's actor, started if there is none."""
-    # On the head, it shares the fate of the table of names, and is never cut off from it.
+    # The head node has Ray's table of actor names, so an actor there is never cut off from it.
     resources = {HEAD_RESOURCE: 0.001} if HEAD_RESOURCE in ray.cluster_resources() else {}
     service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
     return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
@@ -80,7 +80,7 @@ class ServiceClient:
     def __init__(self, service: str) -> None:
         self.service = service
         self._actor: Any | None = None
-        self._silence: float | None = None  # seconds spent waiting in vain since its last answer
+        self._silence: float | None = None  # seconds waited since the manager last answered
 
     def default_size(self) -> int:
         return default_local_workers() if self.service == UNNAMED else MOST_DEFAULT_WORKERS
@@ -108,7 +108,7 @@ class ServiceClient:
         return names.find(names.actor_name(self.service, number))
 
     def _restart_if_frozen(self, actor: Any, waited: float) -> None:
-        """Nobody else watches the manager. Once per answer, so that a slow start isn't cut short for ever."""
+        """Nothing else watches the manager. It must answer between restarts, so a slow start can finish."""
         if self._silence is not None:
             self._silence += waited
             if self._silence >= _FROZEN_SECONDS:

@@ -1,7 +1,7 @@
-"""A trainer's place in local mode: find this host's supervisor, or be the one to start it.
+"""A trainer's side of local mode: it finds this host's supervisor, or starts it.
 
-Whoever gets the lock binds the socket, and hands both to a new supervisor. That holds them until its
-last client's connection closes, which happens however the client ends.
+The process that gets the lock binds the socket, and hands both to a new supervisor. The supervisor keeps
+them until its last client's connection closes, which happens however the client ends.
 """
 
 import fcntl
@@ -137,7 +137,7 @@ def temp_folder() -> Path:
     return Path(parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_PATH else "/tmp")
 
 
-def reach() -> str:
+def network_identity() -> str:
     """Equal for processes that can attach to each other's Ray."""
     return " ".join([socket.gethostname(), *_namespaces("net", "pid")])
 
@@ -177,12 +177,12 @@ def _connect(folder: Path) -> socket.socket | None:
     return connection
 
 
-def _accept(welcome: dict[str, str]) -> str:
-    if "error" in welcome:
-        raise WorkerError(f"The local Ray did not start. workers=0 runs without it.\n{welcome['error']}")
-    if "token" in welcome:
-        os.environ["RAY_AUTH_TOKEN"] = welcome["token"]
-    return welcome["address"]
+def _accept(announcement: dict[str, str]) -> str:
+    if "error" in announcement:
+        raise WorkerError(f"The local Ray did not start. workers=0 runs without it.\n{announcement['error']}")
+    if "token" in announcement:
+        os.environ["RAY_AUTH_TOKEN"] = announcement["token"]
+    return announcement["address"]
 
 
 def _quiet_environment() -> dict[str, str]:

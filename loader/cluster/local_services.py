@@ -1,19 +1,19 @@
 """Finds a service that runs in local mode, from any of this user's processes on the machine.
 
-`loader serve` leaves a marker in the folder of its Ray, where it goes when that Ray does.
+`loader serve` leaves a marker in the folder of its Ray, which is removed when that Ray ends.
 """
 
 from contextlib import suppress
 from pathlib import Path
 
-from loader.cluster.local import is_private, is_supervised, reach, temp_folder
+from loader.cluster.local import is_private, is_supervised, network_identity, temp_folder
 from workers.common.errors import ConfigError, suggest
 
 _PREFIX = "service-"
 
 
 def mark(folder: Path, service: str) -> None:
-    (folder / f"{_PREFIX}{service}").write_text(reach())
+    (folder / f"{_PREFIX}{service}").write_text(network_identity())
 
 
 def unmark(folder: Path, service: str) -> None:
@@ -32,7 +32,7 @@ def running() -> dict[str, Path]:
             with suppress(OSError):  # another user's, or just removed
                 markers = folder.glob(f"{_PREFIX}*") if is_private(folder) else []
                 for marker in markers:
-                    if marker.read_text() == reach() and is_supervised(folder):
+                    if marker.read_text() == network_identity() and is_supervised(folder):
                         found[marker.name.removeprefix(_PREFIX)] = folder
     return found
 

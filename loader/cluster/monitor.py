@@ -1,4 +1,4 @@
-"""Keeps a number of workers running. Nothing else kills one: a trainer's wait includes others' queues."""
+"""Keeps the workers running. Only this kills one, since a trainer can't tell stalled from busy."""
 
 import time
 from collections import deque
@@ -16,14 +16,14 @@ from workers.common.errors import LoaderError
 from workers.common.version import __version__
 from workers.protocol.status import Location, Status
 
-# A worker may stand still for a tenth of its trainers' timeout, which leaves time to try others.
+# A worker may make no progress for a tenth of its trainers' timeout, which leaves time to try others.
 _SHARE_OF_TIMEOUT = 0.1
 _LEAST_PATIENCE = 5.0
 
 
 @dataclass
 class StallDetector:
-    """One process's. The three times are seconds that were counted while the watcher itself was running."""
+    """Watches one worker process. Its times are in seconds, counted only while the monitor was running."""
 
     status: Status
     silent: float = 0.0
@@ -51,7 +51,7 @@ class StallDetector:
         # Measured up to the last status: nothing is known of the time since.
         if activity and self.still - self.silent > patience:
             return f"made no progress for {self.still:.0f} s{self._doing()}"
-        # A scan may take any time. A read that outlasts every trainer's wait is of use to none.
+        # A scan may take any time. A read that outlasts the timeout has no trainer waiting for it.
         if activity and activity.method == "read" and self.in_call - self.silent > max(timeout, patience):
             return f"was still at work after {self.in_call:.0f} s{self._doing()}"
         return None
@@ -65,7 +65,7 @@ class StallDetector:
 
 _STATUS_SECONDS = 1.0
 _MOST_STATUSES_PER_SECOND = 200
-_LONGEST_TICK = 2.0  # more than this was time that we were suspended, and is not the workers' error
+_LONGEST_TICK = 2.0  # a longer gap means that this process was suspended, not that a worker stalled
 _MOST_FAILED_STARTS = 3
 _FAILED_START_PAUSE = 10.0
 _LEAST_START_SECONDS = 60.0
@@ -74,7 +74,7 @@ _MOST_REMEMBERED = 50
 
 @dataclass(eq=False)
 class Watched:
-    """A worker's number, and the actor that holds it. `detector` is None while that isn't running."""
+    """A worker's number and its current actor. `detector` is None while the actor isn't running."""
 
     number: int
     actor: Any

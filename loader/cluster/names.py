@@ -1,4 +1,4 @@
-"""A service's actors by name. Ray's table of names is the only lasting record of who belongs."""
+"""A service's actors by name. Ray's table of names is the only lasting record of its workers."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ def actor_name(service: str, worker: int | None = None) -> str:
 
 
 def lasting(name: str) -> dict[str, Any]:
-    """The options for an actor that outlives its maker, and is made only once."""
+    """The options for an actor that outlives the process that starts it, and is started only once."""
     return {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
 
 

@@ -67,24 +67,21 @@ class ServicePlacement:
 
     def _options(self, number: int) -> dict[str, Any]:
         cpus, labels = self._workers.cpus, self._workers.labels or {}
-        # Ray puts an actor that reserves nothing on any node at all, so those are dealt out by CPUs here.
+        # Ray puts an actor that reserves nothing on any node at all, so we spread those by the nodes' CPUs.
         nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
-        places = sorted(
+        cores = sorted(
             ((core + 0.5) / cpus_of(node), node["NodeID"]) for node in nodes for core in range(cpus_of(node))
         )
-        if not places:
+        if not cores:
             return {"num_cpus": cpus, "label_selector": labels, "scheduling_strategy": "SPREAD"}
         return {
-            "label_selector": labels | {NODE_LABEL: places[number % len(places)][1]},
+            "label_selector": labels | {NODE_LABEL: cores[number % len(cores)][1]},
             "fallback_strategy": [{"label_selector": labels}],  # for when that node is lost
         }
 
 
 class GroupPlacement(ServicePlacement):
-    """Workers that a job's ranks find by name.
-
-    Each ends with the rank that started it; another starts it again.
-    """
+    """Workers that a job's ranks find by name. When the rank that started one ends, another restarts it."""
 
     def __init__(self, group: RankGroup) -> None:
         super().__init__(ServiceSpec(UNNAMED))
@@ -116,23 +113,23 @@ class TrainerPlacement:
         self._salt = secrets.token_hex(8)
 
     def default_size(self) -> int:
-        places = self._places()
-        return min(places.count(places[0]), MOST_DEFAULT_WORKERS)
+        node_ids = self._node_ids()
+        return min(node_ids.count(node_ids[0]), MOST_DEFAULT_WORKERS)
 
     def inherited(self) -> int:
         return 0
 
     def start(self, number: int) -> Any:
-        places = self._places()
-        # Ray may ignore a soft preference. If the node is lost, the worker dies and is hired anew.
-        strategy = NodeAffinitySchedulingStrategy(places[number % len(places)], soft=False)
+        node_ids = self._node_ids()
+        # Ray may ignore a soft preference. If the node is lost, the worker dies and is replaced.
+        strategy = NodeAffinitySchedulingStrategy(node_ids[number % len(node_ids)], soft=False)
         return self._class.options(scheduling_strategy=strategy).remote()
 
-    def _places(self) -> list[str]:
+    def _node_ids(self) -> list[str]:
         cpus = {node["NodeID"]: cpus_of(node) for node in live_nodes()}
-        places: list[str] = []
+        node_ids: list[str] = []
         # Each trainer has its own order for the other nodes, so that they don't all choose the same.
         for node in sorted(cpus, key=lambda node: (node != self._node_id, hash(self._salt + node))):
             if cpus[node]:
-                places += [node] * max(cpus[node] // ranks_on_this_host(), 1)
-        return places or [self._node_id]
+                node_ids += [node] * max(cpus[node] // ranks_on_this_host(), 1)
+        return node_ids or [self._node_id]

@@ -44,12 +44,12 @@ class Heartbeat:
     known_settings: frozenset[RankSettings]
     workers: int
     timeout: float
-    revision: str | None  # of the roll that it has
+    revision: str | None  # of the worker list that the trainer has
 
 
 @dataclass(frozen=True)
 class Replacement:
-    """A worker that died or stalled. `stack` is where it stood, if it could say."""
+    """A worker that died or stalled. `stack` is where it was stuck, if that is known."""
 
     time: float
     worker: int

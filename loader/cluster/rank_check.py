@@ -1,7 +1,7 @@
 """The trainers that use a service, and whether the ranks of each job agree.
 
 Nothing says which of two ranks' loaders correspond, and a rank may be ahead of another. But ranks
-start their loops in the same order. So two disagree when each runs terms that the other never has.
+start their loops in the same order. So two disagree when each uses settings that the other never has.
 """
 
 import itertools

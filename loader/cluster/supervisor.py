@@ -35,17 +35,17 @@ _MOST_STORE_BYTES = 2 << 30
 
 
 class Clients:
-    """Holds the clients' connections, and tells each where Ray is once that is known."""
+    """Keeps the clients' connections, and tells each where Ray is once that is known."""
 
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener
         self._clients: set[socket.socket] = set()
-        self._welcome: bytes | None = None
+        self._announcement: bytes | None = None
         self._lock = threading.Lock()
 
-    def announce(self, welcome: dict[str, str]) -> None:
+    def announce(self, announcement: dict[str, str]) -> None:
         with self._lock:
-            self._welcome = json.dumps(welcome).encode() + b"\n"
+            self._announcement = json.dumps(announcement).encode() + b"\n"
             for client in self._clients:
                 self._greet(client)
 
@@ -66,9 +66,9 @@ class Clients:
                         key.data.close()
 
     def _greet(self, client: socket.socket) -> None:
-        if self._welcome:
+        if self._announcement:
             with suppress(OSError):
-                client.sendall(self._welcome)
+                client.sendall(self._announcement)
 
 
 def main() -> None:
@@ -105,8 +105,8 @@ def _adopt_orphans() -> None:
 
 def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
     try:
-        welcome = _ensure_token()
-        welcome["address"] = start_head(
+        announcement = _ensure_token()
+        announcement["address"] = start_head(
             folder / "r",  # Ray opens its folder to all users, so it goes inside ours
             num_cpus=max(workers, 1),
             num_gpus=0,
@@ -114,7 +114,7 @@ def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
             include_dashboard=False,
             log_to_driver=False,
         )
-        _start_unnamed_service(workers, lambda: clients.announce(welcome))
+        _start_unnamed_service(workers, lambda: clients.announce(announcement))
     except Exception as error:
         clients.announce({"error": str(error) if isinstance(error, WorkerError) else traceback.format_exc()})
     threading.Event().wait()

@@ -23,10 +23,10 @@ from workers.io.files import REQUEST_BYTES, REQUESTS_AT_ONCE, SAMPLE_BYTES, Open
 from workers.native import kernels
 
 _PIECE_BYTES = 4 << 20
-_FIRST_GLIMPSE_BYTES = 8 << 10
+_FIRST_REQUEST_BYTES = 8 << 10
 _REQUESTS_AHEAD = 2
 _LARGEST_IN_MEMORY = 256 << 20
-_WIDEST_GAP = 32 << 10  # that is cheaper to read than to make another request for
+_WIDEST_GAP = 32 << 10  # reading a gap up to this size is cheaper than another request
 
 
 class Content:
@@ -42,7 +42,7 @@ class Content:
 
     @property
     def is_mappable(self) -> bool:
-        """Whether any part of it can be had at once, at no cost for the rest."""
+        """Whether any part can be read directly, without fetching or decompressing the rest."""
         return not self.compression and not self.file.is_remote
 
     @property
@@ -93,8 +93,8 @@ class Content:
         return out, starts - lows[ranges] + places[ranges]
 
     def pieces(self, stop: int | None = None) -> Iterator[Memory]:
-        """All of it in sequence; or, fetching little more, up to `stop`."""
-        raw = _fetched(self.file) if stop is None else _glimpsed(self.file, stop)
+        """The bytes in sequence. With `stop`, little is fetched beyond that offset."""
+        raw = _fetched(self.file) if stop is None else _fetched_gradually(self.file, stop)
         if not self.compression:
             yield from raw
             return
@@ -125,7 +125,7 @@ class Content:
 
 
 def is_on_disk(data: Memory) -> bool:
-    """Whether bytes that `Content` gave are mapped from a file, and so take no memory for good."""
+    """Whether bytes that `Content` gave are mapped from a file, so that the system can page them out."""
     return len(data) > _LARGEST_IN_MEMORY and not data.flags.writeable
 
 
@@ -143,11 +143,11 @@ def _fetched(file: OpenFile) -> Iterator[Memory]:
         yield threads.result_of(ahead.popleft())
 
 
-def _glimpsed(file: OpenFile, wanted: int) -> Iterator[Memory]:
+def _fetched_gradually(file: OpenFile, wanted: int) -> Iterator[Memory]:
     """In growing requests, as it isn't known how many compressed bytes make `wanted`."""
     start = 0
     while start < file.stamp.size:
-        size = min(max(_FIRST_GLIMPSE_BYTES, wanted // 4, start // 2), REQUEST_BYTES)
+        size = min(max(_FIRST_REQUEST_BYTES, wanted // 4, start // 2), REQUEST_BYTES)
         yield file.read(start, start + size)
         start += size
 
@@ -169,18 +169,18 @@ class _Stream(io.RawIOBase):
 
 
 def _joined(pieces: Iterable[Memory]) -> Memory:
-    """In memory or, if large, in a file with no name, whose pages the system can put aside."""
-    pieces, held = iter(pieces), bytearray()
+    """In memory or, if large, in a file with no name, which the system can page out."""
+    pieces, buffered = iter(pieces), bytearray()
     for piece in pieces:
-        held += piece.data
-        if len(held) > _LARGEST_IN_MEMORY:
+        buffered += piece.data
+        if len(buffered) > _LARGEST_IN_MEMORY:
             break
     else:
-        return np.frombuffer(held, np.uint8)
+        return np.frombuffer(buffered, np.uint8)
     try:
         with tempfile.TemporaryFile(dir=_scratch_folder()) as file:
-            file.write(held)
-            del held
+            file.write(buffered)
+            del buffered
             file.writelines(piece.data for piece in pieces)
             file.flush()
             return kernels.map_readable(file.fileno(), file.tell())

@@ -18,7 +18,7 @@ from workers.io.stores.base import Url
 from workers.io.stores.retry import with_retries
 from workers.native import kernels
 
-# Saved states identify data by these samples, so their places and size never change.
+# Saved states identify data by these samples, so their offsets and size never change.
 SAMPLE_BYTES = 4096
 
 REQUEST_BYTES = 16 << 20
@@ -141,7 +141,7 @@ class RemoteFile(OpenFile):
         out[:] = self._fetch(start, len(out))
 
     def _fetch(self, start: int, size: int) -> Memory:
-        """Each attempt has memory of its own, since one that was given up may yet write."""
+        """Each attempt has memory of its own, since an abandoned one may still be writing."""
 
         def attempt() -> bytes:
             data = self._remote.read(start, size)

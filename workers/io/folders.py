@@ -50,7 +50,7 @@ def sibling(path: str, name: str) -> str:
 
 
 def look(path: str, may_be_denied: bool = False) -> Child | None:
-    """None if there is no such file or folder. A store may deny what isn't there, rather than say so."""
+    """None if there is no such file or folder. Some stores deny access to a file that is missing."""
     if isinstance(url := path, Url):
 
         def request() -> Entry | None:

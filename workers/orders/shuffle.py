@@ -1,10 +1,10 @@
-"""An epoch's order: which record stands at each place.
+"""An epoch's order: which record is at each position.
 
-With a window, the shards are permuted and laid end to end. That line is cut into equal windows, and each
+With a window, the shards are permuted and concatenated. That sequence is cut into equal windows, and each
 is permuted within itself. With shards of two records and a window of four:
 
     shards    01 23 45 67
-    line      45 01 | 67 23
+    windows   45 01 | 67 23
     order     1 4 0 5 | 7 2 3 6
 """
 
@@ -21,8 +21,7 @@ from workers.columns.column import Numbers, located, offsets_of
 from workers.native import kernels
 from workers.orders.layout import Layout
 
-# A shard longer than the window is laid out in permuted blocks, so that a window still draws on several
-# places.
+# A shard longer than the window is cut into permuted blocks, so that a window draws on several parts of it.
 _BLOCKS_PER_WINDOW = 8
 
 _WINDOW_BYTES, _WINDOW_SHARDS, _MOST_WINDOW_BYTES = 1 << 30, 8, 4 << 30
@@ -39,7 +38,7 @@ def default_window(layout: Layout) -> int:
 class Ordering(Protocol):
     @property
     def size(self) -> int:
-        """The places in each epoch."""
+        """The positions in each epoch."""
 
     @property
     def shuffle(self) -> bool: ...
@@ -49,13 +48,13 @@ class Ordering(Protocol):
 
     @property
     def repeats(self) -> bool:
-        """Whether every epoch has the same records in the same places."""
+        """Whether every epoch has the same records in the same positions."""
 
-    def draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
-        """The record at each place, and the epoch that its random draws are keyed by."""
+    def draws(self, epoch: int, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """The record at each position, and the epoch that its random draws are keyed by."""
 
     def spans(self, epoch: int, start: int, stop: int) -> Numbers:
-        """Rows of (first record, end) that hold the records at places `start` to `stop`, soonest first."""
+        """Rows of (first record, end) that hold the records at positions `start` to `stop`, soonest first."""
 
 
 @dataclass(frozen=True)
@@ -72,27 +71,27 @@ class Order:
     def repeats(self) -> bool:
         return not self.shuffle
 
-    def draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
-        return self.records(epoch, places), np.full(len(places), epoch)
+    def draws(self, epoch: int, positions: Numbers) -> tuple[Numbers, Numbers]:
+        return self.records(epoch, positions), np.full(len(positions), epoch)
 
-    def records(self, epoch: int, places: Numbers) -> Numbers:
+    def records(self, epoch: int, positions: Numbers) -> Numbers:
         if not self.shuffle:
-            return places.copy()
+            return positions.copy()
         if not self._is_windowed:
-            return permuted(places, self.size, f"order {self.seed} {epoch}")
-        span, on_line = self.window_size, np.empty_like(places)
-        for window, rows in _grouped(places // span):
+            return permuted(positions, self.size, f"order {self.seed} {epoch}")
+        span, in_sequence = self.window_size, np.empty_like(positions)
+        for window, rows in _grouped(positions // span):
             start, key = window * span, f"window {self.seed} {epoch} {window}"
-            on_line[rows] = start + permuted(places[rows] - start, min(span, self.size - start), key)
-        return self._records_on_line(epoch, on_line)
+            in_sequence[rows] = start + permuted(positions[rows] - start, min(span, self.size - start), key)
+        return self._records_in_sequence(epoch, in_sequence)
 
     def spans(self, epoch: int, start: int, stop: int) -> Numbers:
         assert self.layout is not None
         if not (self.shuffle and self._is_windowed):
             return self.layout.spans_between(*((0, self.size) if self.shuffle else (start, stop)))
-        span, (shards, line) = self.window_size, self._shuffled_shards(epoch)
-        first = np.searchsorted(line, start // span * span, side="right") - 1
-        chosen = shards[first : np.searchsorted(line, -(-stop // span) * span)]
+        span, (shards, starts) = self.window_size, self._shuffled_shards(epoch)
+        first = np.searchsorted(starts, start // span * span, side="right") - 1
+        chosen = shards[first : np.searchsorted(starts, -(-stop // span) * span)]
         return self.layout.spans_of(chosen)
 
     @property
@@ -104,20 +103,20 @@ class Order:
         """Evened out, so that the last window isn't a small one that mixes little."""
         return evened(self.size, self.window) if self.window else self.size
 
-    def _records_on_line(self, epoch: int, places: Numbers) -> Numbers:
+    def _records_in_sequence(self, epoch: int, positions: Numbers) -> Numbers:
         assert self.layout is not None
-        span, (shards, line) = self.window_size, self._shuffled_shards(epoch)
-        slots = located(line, places)
-        within, counts = places - line[slots], line[slots + 1] - line[slots]
+        span, (shards, starts) = self.window_size, self._shuffled_shards(epoch)
+        shard_indices = located(starts, positions)
+        within, counts = positions - starts[shard_indices], starts[shard_indices + 1] - starts[shard_indices]
         block = max(span // _BLOCKS_PER_WINDOW, 1)
         moved = np.flatnonzero((counts > span) & (within < counts // block * block))
-        for slot, rows in _grouped(slots[moved]):
+        for index, rows in _grouped(shard_indices[moved]):
             blocks, rest = np.divmod(within[moved[rows]], block)
-            key = f"blocks {self.seed} {epoch} {shards[slot]}"
+            key = f"blocks {self.seed} {epoch} {shards[index]}"
             within[moved[rows]] = (
-                permuted(blocks, int(line[slot + 1] - line[slot]) // block, key) * block + rest
+                permuted(blocks, int(starts[index + 1] - starts[index]) // block, key) * block + rest
             )
-        return self.layout.records_at(self.layout.bounds[shards[slots]] + within)
+        return self.layout.records_at(self.layout.bounds[shards[shard_indices]] + within)
 
     @functools.cached_property
     def _shuffled_shards(self) -> Callable[[int], tuple[Numbers, Numbers]]:
@@ -127,7 +126,7 @@ class Order:
 
 
 def _shuffle_shards(layout: Layout, seed: int | str, epoch: int) -> tuple[Numbers, Numbers]:
-    """The shards in an epoch's order, and the place at which each starts."""
+    """The shards in an epoch's order, and the position at which each starts."""
     shards = permuted(np.arange(len(layout.sizes)), len(layout.sizes), f"shards {seed} {epoch}")
     return shards, offsets_of(np.diff(layout.bounds)[shards])
 
@@ -138,17 +137,17 @@ def evened(total: int, most: int) -> int:
     return -(-total // parts)
 
 
-def permuted(places: Numbers, size: int, key: str) -> Numbers:
-    images = places.copy()
-    kernels.permute(images, size, struct.unpack("<8Q", hashlib.blake2b(key.encode()).digest()))
-    return images
+def permuted(positions: Numbers, size: int, key: str) -> Numbers:
+    result = positions.copy()
+    kernels.permute(result, size, struct.unpack("<8Q", hashlib.blake2b(key.encode()).digest()))
+    return result
 
 
-def dealt(order: Ordering, first_places: Numbers, key: str) -> Numbers:
-    """The turns of groups that were formed by length: at random, or else as their first records come."""
-    if not order.shuffle or len(first_places) == 0:
-        return np.argsort(first_places)
-    return permuted(np.arange(len(first_places)), len(first_places), f"{key} {order.seed}")
+def dealt(order: Ordering, first_positions: Numbers, key: str) -> Numbers:
+    """The order of groups that were formed by length: random, or else that of their first records."""
+    if not order.shuffle or len(first_positions) == 0:
+        return np.argsort(first_positions)
+    return permuted(np.arange(len(first_positions)), len(first_positions), f"{key} {order.seed}")
 
 
 def _grouped(values: Numbers) -> Iterator[tuple[int, Numbers]]:

@@ -88,12 +88,10 @@ class CachedFrames(Frames):
         self._get = get
 
     def _decode(self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]) -> list[Column]:
-        held = self._get(records)
-        table, numbers = kernels.FileTable(self._framing, len(held)), sorted(held)
-        for place, number in enumerate(numbers):
-            table.attach(place, *held[number])
+        shards = self._get(records)
+        table, numbers = kernels.FileTable(self._framing, len(shards)), sorted(shards)
+        for row, number in enumerate(numbers):
+            table.attach(row, *shards[number])
         firsts = self._layout.bounds[numbers]
-        places = located(firsts, records)
-        return [
-            Column(*arrays) for arrays in table.decode(kernel, places, records - firsts[places], lent, False)
-        ]
+        rows = located(firsts, records)
+        return [Column(*arrays) for arrays in table.decode(kernel, rows, records - firsts[rows], lent, False)]

@@ -23,12 +23,12 @@ Result = TypeVar("Result")
 
 def describe(
     catalog: Catalog,
-    files: Frames,
+    frames: Frames,
     records: Numbers,
     selection: Selection,
     guess_payloads: Callable[[list[bytes]], list[str]],
 ) -> Schema:
-    sample = _Sample(files, records)
+    sample = _Sample(frames, records)
     wanted = [str(field.source) for field in (selection.fields or {}).values()]
     payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
     if isinstance(payload, str) and payload in REFINERS:
@@ -55,29 +55,29 @@ def describe(
 
 
 class _Sample:
-    """Drops the records that prove bad, which raise when they are read in earnest, unless all do."""
+    """Leaves out bad records, which raise later, when a loader reads them. Raises if all are bad."""
 
-    def __init__(self, files: Frames, records: Numbers) -> None:
-        self._files = files
+    def __init__(self, frames: Frames, records: Numbers) -> None:
+        self._frames = frames
         self._records = records
         self._first_error: DataError | None = None
 
     def decode_all(self, kernel: kernels.Decoder) -> list[Column]:
-        return self._files.decode(kernel, self._records, [fresh(0)] * (len(kernel.widths) + 1))
+        return self._frames.decode(kernel, self._records, [fresh(0)] * (len(kernel.widths) + 1))
 
     def decode(self, kernel: kernels.Decoder) -> list[Column]:
         return self.attempt(lambda: self.decode_all(kernel))
 
     def folder_of(self, row: int) -> str:
-        return self._files.folder_of(self._records[row])
+        return self._frames.folder_of(self._records[row])
 
     def attempt(self, read: Callable[[], Result]) -> Result:
         while True:
             try:
                 return read()
             except RowError as bad_row:
-                error = self._files.place(bad_row, self._records[bad_row.row])
-                # An unreadable file may be a passing error, and must not sway the schema.
+                error = self._frames.place(bad_row, self._records[bad_row.row])
+                # A file may be unreadable only for a while, and leaving it out could change the schema.
                 if error.record is None:
                     raise error from None
                 self._first_error = self._first_error or error

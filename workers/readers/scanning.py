@@ -21,9 +21,9 @@ _DAMAGE = {
 }
 
 
-def scan_error(bad_row: kernels.Fault, content: Content, container: str, left: int) -> DataError:
+def scan_error(error: kernels.Fault, content: Content, container: str, left: int) -> DataError:
     """`left` is how many bytes there are from the error's offset on."""
-    kind, record, offset, needed = bad_row.args
+    kind, record, offset, needed = error.args
     if kind is Kind.CUT_OFF:
         problem = (
             f"the record needs at least {needed:,} bytes, but only {left:,} are left, so "
@@ -57,8 +57,8 @@ def check_record_sizes(content: Content, sizes: Numbers, offsets: Numbers | None
     return largest
 
 
-def row_error(bad_row: kernels.Fault, container: str) -> RowError:
-    kind, row, _, needed = bad_row.args
+def row_error(error: kernels.Fault, container: str) -> RowError:
+    kind, row, _, needed = error.args
     as_bytes = f"If the records hold something else, format='{container}/raw' gives their bytes."
     if kind is Kind.MALFORMED_MESSAGE:
         problem = f"the record is not a well-formed protobuf message. Write it again. {as_bytes}"
@@ -86,11 +86,11 @@ def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
         data = np.frombuffer(pending, np.uint8)
         try:
             return kernels.scan_frames(framing, data), 0
-        except kernels.Fault as bad_row:
-            kind, row, offset, needed = bad_row.args
+        except kernels.Fault as error:
+            kind, row, offset, needed = error.args
             if is_last or kind is not kernels.FaultKind.CUT_OFF:
-                bad_row.args = (kind, records + row, passed + offset, needed)
-                raise scan_error(bad_row, content, container, len(data) - offset) from None
+                error.args = (kind, records + row, passed + offset, needed)
+                raise scan_error(error, content, container, len(data) - offset) from None
             if needed > content.limits.record_size:
                 raise too_large(content, needed, records + row, passed + offset) from None
             return kernels.scan_frames(framing, data[:offset]), offset + needed
@@ -116,5 +116,5 @@ def scan_whole(content: Content, framing: kernels.Framing, container: str) -> Nu
     data: Memory = content.whole()
     try:
         return kernels.scan_frames(framing, data)
-    except kernels.Fault as bad_row:
-        raise scan_error(bad_row, content, container, len(data) - bad_row.args[2]) from None
+    except kernels.Fault as error:
+        raise scan_error(error, content, container, len(data) - error.args[2]) from None

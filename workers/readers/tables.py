@@ -1,4 +1,4 @@
-"""Containers that store columns, and say themselves what those hold."""
+"""Containers that store columns, along with their names and types."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -23,10 +23,7 @@ from workers.schema.take import ABSENT, Part, common_type, take
 
 
 class Block(NamedTuple):
-    """Adjacent rows of one file, from its row `first`.
-
-    `parts` has those of the wanted columns that it has.
-    """
+    """Adjacent rows of one file, from its row `first`. `parts` are the wanted columns that the file has."""
 
     first: int
     parts: dict[str, Part]
@@ -39,7 +36,7 @@ class Block(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """`names` are all that the file could give, and `defaults` what it gives unless others are named."""
+    """`names` are all of the file's columns, and `defaults` those that are read if fields= names none."""
 
     blocks: list[Block]
     names: Collection[str]
@@ -52,7 +49,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class TableContainer:
-    """`load` gives at least one block, which covers the rows asked for. No names stands for the defaults."""
+    """`load` gives one or more blocks that cover the rows. Given no column names, it loads the defaults."""
 
     name: str
     recognises: Callable[[Content], bool]

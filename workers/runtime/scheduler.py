@@ -34,8 +34,8 @@ class Task:
 class Scheduler:
     """Runs calls one at a time, all in one thread.
 
-    Next is the job that has had the least time lately, and within it the loader that has. Taking calls
-    as they come would favour the job with the most ranks, or with the longest calls.
+    It picks the job that has used the least time lately, and then that job's least served loader. Taking
+    calls as they come would favour the job with the most ranks, or with the longest calls.
     """
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Scheduler:
         return len(self._waiting)
 
     def take(self, caller: Caller, method: str, work: Callable[[], Any]) -> Any:
-        """The result of `work`, once its turn has come."""
+        """The result of `work`, once the scheduler has run it."""
         task = Task(caller, method, work)
         with self._arrived:
             self._waiting.append(task)

@@ -25,7 +25,7 @@ class RowBytes(NamedTuple):
 
 
 def row_bytes_of(items: Array, per_row: int | Numbers) -> RowBytes:
-    """`per_row` is each row's count of items, or where each row's start."""
+    """`per_row` is each row's count of items, or the offsets at which the rows start."""
     data = items.reshape(-1).view(np.uint8)
     if isinstance(per_row, int):
         return RowBytes(data, per_row * items.itemsize, per_row * items.itemsize)
@@ -42,7 +42,7 @@ _ALL_VALID = constant(np.ones(1, bool))
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One column of some rows. The lanes after `values` are as `Stored` has them; no type is no values."""
+    """One column of some rows. The other fields are as in `Stored`. With no type, it has no values."""
 
     item_type: ItemType | None
     values: RowBytes
@@ -64,8 +64,11 @@ class Part:
 
     @property
     def nbytes(self) -> int:
-        lanes = (self.values, self.dims, self.string_sizes, self.valid, self.gaps)
-        return sum(lane.data.nbytes + (0 if lane.offsets is None else lane.offsets.nbytes) for lane in lanes)
+        buffers = (self.values, self.dims, self.string_sizes, self.valid, self.gaps)
+        return sum(
+            buffer.data.nbytes + (0 if buffer.offsets is None else buffer.offsets.nbytes)
+            for buffer in buffers
+        )
 
 
 ABSENT = Part(None, NOTHING, valid=constant(np.zeros(1, bool)))
@@ -93,8 +96,8 @@ def take(
 ) -> Stored:
     """Row `rows[i]` of `parts[sources[i]]` for each i, as `item_type`."""
 
-    def numbers(lanes: list[RowBytes], dtype: Any = np.int64) -> Column:
-        values, sizes = _picked(lanes, sources, rows, fresh)
+    def numbers(buffers: list[RowBytes], dtype: Any = np.int64) -> Column:
+        values, sizes = _picked(buffers, sources, rows, fresh)
         return Column(values.view(dtype), offsets_of(sizes // np.dtype(dtype).itemsize))
 
     if not with_dims and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
@@ -156,20 +159,22 @@ def _kind(item_type: ItemType) -> _Kind:
 
 
 def _picked(
-    lanes: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate
+    buffers: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate
 ) -> tuple[Memory, Numbers]:
     """The rows' bytes, and how many each has."""
-    widths, strides = np.array([lane[1:3] for lane in lanes], np.int64).reshape(-1, 2).T
+    widths, strides = np.array([buffer[1:3] for buffer in buffers], np.int64).reshape(-1, 2).T
     starts, sizes = rows * strides[sources], widths[sources]
-    if any(is_listed := [lane.offsets is not None for lane in lanes]):
+    if any(is_listed := [buffer.offsets is not None for buffer in buffers]):
         listed = np.flatnonzero(np.array(is_listed)[sources])
-        offsets = [NOTHING.data if lane.offsets is None else lane.offsets.view(np.uint8) for lane in lanes]
+        offsets = [
+            NOTHING.data if buffer.offsets is None else buffer.offsets.view(np.uint8) for buffer in buffers
+        ]
         bounds = np.empty((len(listed), 2), np.int64)
         pair = np.full(len(listed), 16)
         kernels.gather(offsets, sources[listed], 8 * rows[listed], pair, bounds.reshape(-1).view(np.uint8))
         starts[listed], sizes[listed] = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
     out = allocate(int(sizes.sum()))
-    kernels.gather([lane.data for lane in lanes], sources, starts, sizes, out)
+    kernels.gather([buffer.data for buffer in buffers], sources, starts, sizes, out)
     return out, sizes
 
 

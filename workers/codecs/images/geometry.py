@@ -32,13 +32,13 @@ class Pass:
 
 
 class Geometry:
-    """Flips wait for the last pass, so the pixels don't depend on where passes divide."""
+    """Flips are applied in the last pass, so the pixels don't depend on how ops are split into passes."""
 
     def __init__(self, sizes: Numbers, limits: Limits) -> None:
         self._limits = limits
         self.passes = [Pass.of_all(self._checked(sizes))]
         self.flips: Flags = np.zeros(sizes.shape, bool)
-        self._shown: Array = self.passes[0].window.astype(float)  # in the source's pixels
+        self._source_box: Array = self.passes[0].window.astype(float)  # in the source's pixels
 
     @property
     def sizes(self) -> Numbers:
@@ -47,8 +47,8 @@ class Geometry:
     def crop(self, corners: Numbers, sizes: Numbers, fill: tuple[int, ...] = (0,)) -> None:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
         corners = np.where(self.flips, self.sizes - corners - sizes, corners)
-        unit = self._shown[:, 2:] / self.sizes
-        self._shown = np.hstack([self._shown[:, :2] + corners * unit, sizes * unit])
+        unit = self._source_box[:, 2:] / self.sizes
+        self._source_box = np.hstack([self._source_box[:, :2] + corners * unit, sizes * unit])
         is_padded = ((corners < 0) | (corners + sizes > self.sizes)).any()
         last = self.passes[-1]
         # Padding must not uncover what an earlier crop cut away.
@@ -71,7 +71,9 @@ class Geometry:
 
     def geometry(self) -> Array:
         """Each row's crop (top, left, height, width), scale (y, x) and flip (y, x)."""
-        return np.hstack([self._shown, self.sizes / self._shown[:, 2:], self.flips]).astype(np.float32)
+        return np.hstack([self._source_box, self.sizes / self._source_box[:, 2:], self.flips]).astype(
+            np.float32
+        )
 
     def _checked(self, sizes: Numbers) -> Numbers:
         is_over = (sizes.prod(axis=1, dtype=float) > self._limits.pixels) | (sizes > _LONGEST_SIDE).any(

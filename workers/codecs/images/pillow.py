@@ -63,8 +63,7 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
 
     Image.init()
     with _settings, warnings.catch_warnings(action="ignore"):
-        # The process may have set these for its own ends. We have our own limit, and no use for half a
-        # image.
+        # The user may have changed these. We have our own pixel limit, and must refuse a cut-off image.
         kept = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
         try:

@@ -27,7 +27,7 @@ class Form(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Sources:
-    """`table` has a row for each: its start and size in `data`, height, width, channels and form."""
+    """`table` has a row for each image: its start and size in `data`, height, width, channels and form."""
 
     data: Memory
     table: Numbers

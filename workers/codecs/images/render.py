@@ -1,4 +1,4 @@
-"""Carries out a shot's passes with the native renderer."""
+"""Carries out a `Geometry`'s passes with the native renderer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class Target:
 
 
 def render(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, target: Target) -> None:
-    """Only these rows, of all that the other arguments cover. Raises a RowError for one that is damaged."""
+    """Renders only `rows`, though the other arguments cover all. Raises a RowError for a damaged image."""
     for each in passes[:-1]:
         lengths = np.zeros(len(sources.table), np.int64)
         lengths[rows] = each.window[rows, 2:].prod(axis=1) * len(mode)
@@ -50,7 +50,7 @@ def render(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, t
 
 def _render_pass(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: str, target: Target) -> None:
     flips = np.zeros((len(rows), 2), bool) if target.flips is None else target.flips[rows]
-    # A mask's numbers are names, which blending would turn into others.
+    # A mask's values are class numbers, and blending two would give a different class.
     interpolation = "nearest" if mode == "P" else step.interpolation or "nearest"
     done, problem = kernels.render(
         data,
@@ -70,7 +70,7 @@ def _render_pass(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: 
 
 
 def _check_cmyk(sources: Sources, row: int) -> None:
-    """Pillow has its colours right, but would make up what damage has lost."""
+    """Pillow converts CMYK correctly but hides damage, so the native decoder checks the file first."""
     table, corner = sources.table[[row]], Pass.of_all(np.ones((1, 2), np.int64))
     table[:, 5] = Form.JPEG
     try:

@@ -25,11 +25,11 @@ class Store(Protocol):
 
     @property
     def secrets(self) -> Iterable[str]:
-        """Text to strike from the messages of its library."""
+        """Text to remove from its library's error messages."""
 
     @property
     def advice(self) -> str:
-        """For when access is denied."""
+        """What to tell the user when access is denied."""
 
     def open(self, key: str) -> Remote: ...
 
@@ -37,7 +37,7 @@ class Store(Protocol):
         """None if there is no such file or folder."""
 
     def entries(self, folder: str) -> list[Entry]:
-        """Of one level, over all the pages of the listing."""
+        """The folder's direct children, from every page of the listing."""
 
 
 class Url(str):

@@ -19,7 +19,7 @@ _DENIED = re.compile(
     r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|SIGNATURE_DOES_NOT|INVALID_ACCESS_KEY|status 40[13]"
 )
 
-_making = threading.Lock()
+_creation_lock = threading.Lock()
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def _typed_errors() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Filesystem:
-    """`recipe` is a pickled callable that makes the filesystem, which each process calls when it must."""
+    """`recipe` is a pickled callable that makes the filesystem, which each process calls on first use."""
 
     recipe: bytes = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
@@ -44,8 +44,8 @@ class _Filesystem:
 
     @property
     def filesystem(self) -> Any:
-        with _making:
-            return _made(self.recipe, self.may_ask_metadata, os.getpid())
+        with _creation_lock:
+            return _cached_filesystem(self.recipe, self.may_ask_metadata, os.getpid())
 
 
 class ArrowStore(_Filesystem):
@@ -124,7 +124,7 @@ def _version_in(details: Mapping[str, Any]) -> int:
 
 
 @functools.lru_cache(maxsize=64)  # counted, since each keeps sockets open
-def _made(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
+def _cached_filesystem(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
     with _metadata_service(may_ask_metadata):
         return pickle.loads(recipe)()
 

@@ -37,7 +37,7 @@ def within(timeout: float) -> Iterator[None]:
 
 
 def with_retries(url: Url, request: Callable[[], Answer], size: int = 0, allowance: float = 0.0) -> Answer:
-    """Failures are tried again after growing pauses. A slow attempt goes on, and another joins it.
+    """Failures are tried again after growing pauses. Beside a slow attempt, a second one is started.
 
     `size` is the bytes to come, and `allowance` is further seconds for a long job.
     """
