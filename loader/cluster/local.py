@@ -75,8 +75,8 @@ class LocalRay:
 
     def _join(self) -> socket.socket:
         if not self._may_start:
-            if connection := _connect(self.folder):
-                return connection
+            with suppress(FileNotFoundError, ConnectionRefusedError):
+                return _connect(self.folder)
             raise WorkerError("The local service has just ended. `loader serve` starts it again.")
         try:
             # A supervisor that is leaving holds the lock, and then removes the folder.
@@ -89,8 +89,8 @@ class LocalRay:
 
     def _connect_or_start(self) -> socket.socket:
         _make_private(self.folder)
-        if connection := _connect(self.folder):
-            return connection
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            return _connect(self.folder)
         lock_path = self.folder / LOCK_NAME
         with open(lock_path, "a") as lock, socket.socket(socket.AF_UNIX) as listener:
             # Not filelock, whose release would also unlock the copy that the supervisor inherits.
@@ -101,8 +101,6 @@ class LocalRay:
             listener.bind(str(self.folder / SOCKET_NAME))
             listener.listen(1024)
             connection = _connect(self.folder)  # first, so that it sees us leave even if we die now
-            if connection is None:
-                raise FileNotFoundError(self.folder / SOCKET_NAME)
             descriptors = (listener.fileno(), lock.fileno())
             command = [sys.executable, "-P", "-c", _LAUNCH]
             with open(self.folder / LOG_NAME, "wb") as log:
@@ -122,9 +120,7 @@ class LocalRay:
 def runtime_folder() -> Path:
     """One for all the processes that can share workers: same code, user, cache, container and job."""
     traits = [os.getuid(), socket.gethostname(), sys.prefix, _PACKAGE_ROOT, __version__, cache_folder()]
-    traits += [
-        os.environ.get(name) for name in ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
-    ]
+    traits += map(os.environ.get, ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"))
     traits += _namespaces("net", "pid", "mnt")
     with suppress(OSError):
         traits.append(Path("/proc/self/cgroup").read_text())
@@ -148,9 +144,8 @@ def is_private(folder: Path) -> bool:
 
 
 def is_supervised(folder: Path) -> bool:
-    if connection := _connect(folder):
-        connection.close()
-    return connection is not None
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(str(folder / SOCKET_NAME)) == 0
 
 
 def _namespaces(*kinds: str) -> list[str]:
@@ -167,14 +162,10 @@ def _make_private(folder: Path) -> None:
         raise PermissionError("it is not a private folder of this user")
 
 
-def _connect(folder: Path) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
+def _connect(folder: Path) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(folder / SOCKET_NAME))
-    except (FileNotFoundError, ConnectionRefusedError):
-        connection.close()
-        return None
-    return connection
+        return connection.dup()
 
 
 def _accept(announcement: dict[str, str]) -> str:

@@ -19,6 +19,7 @@ from workers.io.stores.retry import DEFAULT_TIMEOUT
 from workers.protocol.status import Usage
 
 _TICK_SECONDS = 0.2
+_UNREPORTED = ("rank_settings", "figures")
 
 
 class Manager:
@@ -67,11 +68,7 @@ class Manager:
             "workers": [_worker_status(worker) for worker in self.monitor.workers],
             "trainers": [
                 {"host": where.host, "pid": where.pid}
-                | {
-                    key: value
-                    for key, value in vars(report).items()
-                    if key not in ("rank_settings", "figures")
-                }
+                | {key: value for key, value in vars(report).items() if key not in _UNREPORTED}
                 | report.figures
                 for where, trainer in self._rank_check.trainers.items()
                 for report in trainer.latest.loaders

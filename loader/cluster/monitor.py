@@ -11,7 +11,7 @@ from ray.exceptions import ActorDiedError, ActorUnschedulableError
 
 from loader.cluster.placement import Placement
 from loader.cluster.protocol import Replacement
-from loader.cluster.ray_private import died_with_owner
+from loader.cluster.ray_private import OWNER_DIED
 from workers.common.errors import LoaderError
 from workers.common.version import __version__
 from workers.protocol.status import Location, Status
@@ -137,7 +137,7 @@ class Monitor:
             worker.failed_starts = _MOST_FAILED_STARTS
         # Ray restarts a worker that crashes. This one was removed, lost its node or never started.
         elif isinstance(answer, ActorDiedError | ActorUnschedulableError):
-            worker.failed_starts += not died_with_owner(answer)  # as when a group's rank has finished
+            worker.failed_starts += OWNER_DIED not in worker.problem  # as when a group's rank has finished
             worker.actor = self._placement.start(worker.number)
             worker.ask_at += _FAILED_START_PAUSE * worker.cannot_start
 

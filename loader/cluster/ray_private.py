@@ -14,6 +14,7 @@ from workers.common.errors import WorkerError
 
 RAY_VERSIONS = ">=2.61,<2.62"
 HEAD_RESOURCE = "node:__internal_head__"
+OWNER_DIED = "owner has died"  # in the error of an actor that ended with the process that started it
 
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray bind to loopback
@@ -61,11 +62,6 @@ def start_head(folder: Path, **options: Any) -> str:
                 raise _unsupported(error) from None
             raise
     return str(ray.get_runtime_context().gcs_address)
-
-
-def died_with_owner(error: object) -> bool:
-    """Whether an actor ended because the process that started it did. Only the error's text tells."""
-    return "owner has died" in str(error)
 
 
 @contextmanager

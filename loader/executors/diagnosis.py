@@ -9,9 +9,9 @@ from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from loader.executors.calls import Attempt
 from loader.executors.handles import Handles
-from loader.executors.retry import is_unreadable
 from workers.common.errors import LoaderError, WorkerError
 from workers.common.retry import retry_seconds
+from workers.protocol.messages import is_unreadable
 
 # Long enough for a service to be stopped and started again under its trainers.
 _GRACE_SECONDS = 20.0

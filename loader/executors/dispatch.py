@@ -15,13 +15,12 @@ from loader.executors.base import StoppedError
 from loader.executors.calls import Attempt, Call
 from loader.executors.diagnosis import diagnosis, lack_of_workers
 from loader.executors.handles import Handles, WorkerHandle
-from loader.executors.retry import is_unreadable
 from loader.executors.routing import Router
 from loader.executors.transport import Transports
 from workers.common.errors import LoaderError
 from workers.common.retry import Backoff
 from workers.protocol.catalog import FileSummary
-from workers.protocol.messages import Result, UnknownCatalogError
+from workers.protocol.messages import Result, UnknownCatalogError, is_unreadable
 from workers.protocol.transfer import SentResult
 
 Supply: TypeAlias = Callable[["Dispatcher", WorkerHandle, list[FileSummary]], None]

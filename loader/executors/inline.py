@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from loader.executors.base import Holding, Outcomes, Pending
-from loader.executors.retry import is_unreadable
 from workers.columns.buffers import Arena, Block, Recycler
 from workers.common.machine import core_count
 from workers.common.retry import retrying
@@ -15,7 +14,7 @@ from workers.indexing.indexer import Indexer
 from workers.io.stores.base import Url
 from workers.io.stores.retry import within
 from workers.protocol.catalog import Catalog, Opening
-from workers.protocol.messages import NO_SPANS, Lease, Request, Result
+from workers.protocol.messages import NO_SPANS, Lease, Request, Result, is_unreadable
 from workers.runtime.worker import Worker
 from workers.schema.schema import Schema, Selection
 

@@ -8,20 +8,17 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Self
+from typing import IO
 
 from workers.common.errors import ConfigError, DataError
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 # Stands in for a file's first bytes until all are written, so that no reader takes a part for the whole.
 _UNFINISHED = b"\0PARTIAL"
 
 
-class StagedFile:
+class StagedFile(AbstractContextManager["StagedFile"]):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = 0
@@ -46,15 +43,12 @@ class StagedFile:
             file.write(self._head)
             os.fsync(file.fileno())
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
-class Staging:
-    """A context manager. Whatever was not published by the time it is left is removed."""
+class Staging(AbstractContextManager["Staging"]):
+    """Whatever was not published by the end of the `with` is removed."""
 
     def __init__(self, target: str | os.PathLike[str], overwrite: bool) -> None:
         if (
@@ -70,7 +64,7 @@ class Staging:
         self._files: dict[str, StagedFile] = {}
         self._pid = os.getpid()
         with self.explaining():
-            self._lock: BaseFileLock | None = self._take_over()
+            self._lock: ExitStack | None = self._take_over()
 
     def open(self, name: str) -> StagedFile:
         """`name` is relative to the target if that is a folder, and else to the target's folder."""
@@ -124,11 +118,8 @@ class Staging:
                 file.close()
         self._restore_old()
         shutil.rmtree(self._root, ignore_errors=True)
-        self._lock.release()
+        self._lock.close()
         self._lock = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.discard()
@@ -136,13 +127,13 @@ class Staging:
             with self.explaining():
                 raise error
 
-    def _take_over(self) -> "BaseFileLock":
+    def _take_over(self) -> ExitStack:
         import filelock
 
         self._root.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self._root / "lock", thread_local=False, fallback_to_soft=False)
+        lock, path = ExitStack(), self._root / "lock"
         try:
-            lock.acquire(blocking=False)
+            lock.enter_context(filelock.FileLock(path, timeout=0, thread_local=False, fallback_to_soft=False))
         except filelock.Timeout:
             raise ConfigError(
                 f"{self.target} is being written by another writer. Give each its own path."
@@ -176,9 +167,6 @@ class Staging:
 
 def _sync(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with suppress(OSError):  # not every file system can
         os.fsync(descriptor)
-    except OSError:  # not every file system can
-        pass
-    finally:
-        os.close(descriptor)
+    os.close(descriptor)

@@ -41,10 +41,8 @@ class DecodedCache:
     @classmethod
     def open(cls, key: str, slots: int, budget: int) -> "DecodedCache | None":
         """The node's one for this key, made if there is none. None if it can't be had just now."""
-        name, size = (
-            f"shardloader-pixels-{os.getuid()}-{key}",
-            min(budget, int(_MOST_OF_MEMORY * memory_limit())),
-        )
+        name = f"shardloader-pixels-{os.getuid()}-{key}"
+        size = min(budget, int(_MOST_OF_MEMORY * memory_limit()))
         if not shared_memory.SUPPORTED or size < _BUDGET_PER_SLOT:
             return None
         with suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
@@ -58,10 +56,8 @@ class DecodedCache:
 
     def find(self, slots: Numbers) -> Numbers:
         """Where each is in `memory`, or 0."""
-        places: Numbers = np.maximum(self._places[np.minimum(slots, len(self._places) - 1)], 0) * (
-            slots < len(self._places)
-        )
-        return places
+        places = self._places[np.minimum(slots, len(self._places) - 1)]
+        return np.where(slots < len(self._places), np.maximum(places, 0), 0)
 
     def reserve(self, slots: Numbers, sizes: Numbers) -> Numbers:
         """Room for each that nobody has taken on and that fits, or 0. `publish` it once it is filled."""

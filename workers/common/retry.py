@@ -8,12 +8,11 @@ from typing import TypeVar
 
 Answer = TypeVar("Answer")
 
-_SHARE_OF_TIMEOUT = 1 / 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 def retry_seconds(timeout: float) -> float:
-    return _SHARE_OF_TIMEOUT * timeout
+    return timeout / 30
 
 
 class Backoff:

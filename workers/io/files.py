@@ -28,10 +28,7 @@ _paths_by_thread: dict[int, str] = {}
 
 
 class Stamp(NamedTuple):
-    """Changes when a file is written.
-
-    On a disk `version` is a time, which means nothing on another machine.
-    """
+    """Changes when a file is written. On a disk `version` is a time, comparable only on this machine."""
 
     size: int
     version: int

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workers.columns.column import Array, Column, Numbers
-from workers.common.errors import DataError
+from workers.common.errors import DataError, UnreadableError
 from workers.protocol.status import Location, Usage
 from workers.schema.schema import Schema
 
@@ -98,3 +98,10 @@ class Greeting:
 
 class UnknownCatalogError(Exception):
     """The worker has restarted, or dropped an idle catalog, and must be given it again."""
+
+
+def is_unreadable(answer: object) -> bool:
+    """Whether an error, a result or a list of results says that the system failed to read a file."""
+    if isinstance(answer, list):
+        return any(map(is_unreadable, answer))
+    return isinstance(answer.error if isinstance(answer, Result) else answer, UnreadableError)

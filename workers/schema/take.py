@@ -64,11 +64,8 @@ class Part:
 
     @property
     def nbytes(self) -> int:
-        buffers = (self.values, self.dims, self.string_sizes, self.valid, self.gaps)
-        return sum(
-            buffer.data.nbytes + (0 if buffer.offsets is None else buffer.offsets.nbytes)
-            for buffer in buffers
-        )
+        fields = (self.values, self.dims, self.string_sizes, self.valid, self.gaps)
+        return sum(part.nbytes for each in fields for part in (each.data, each.offsets) if part is not None)
 
 
 ABSENT = Part(None, NOTHING, valid=constant(np.zeros(1, bool)))
@@ -162,19 +159,17 @@ def _picked(
     buffers: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate
 ) -> tuple[Memory, Numbers]:
     """The rows' bytes, and how many each has."""
-    widths, strides = np.array([buffer[1:3] for buffer in buffers], np.int64).reshape(-1, 2).T
+    widths, strides = np.array([each[1:3] for each in buffers], np.int64).reshape(-1, 2).T
     starts, sizes = rows * strides[sources], widths[sources]
-    if any(is_listed := [buffer.offsets is not None for buffer in buffers]):
+    if any(is_listed := [each.offsets is not None for each in buffers]):
         listed = np.flatnonzero(np.array(is_listed)[sources])
-        offsets = [
-            NOTHING.data if buffer.offsets is None else buffer.offsets.view(np.uint8) for buffer in buffers
-        ]
+        offsets = [NOTHING.data if each.offsets is None else each.offsets.view(np.uint8) for each in buffers]
         bounds = np.empty((len(listed), 2), np.int64)
         pair = np.full(len(listed), 16)
         kernels.gather(offsets, sources[listed], 8 * rows[listed], pair, bounds.reshape(-1).view(np.uint8))
         starts[listed], sizes[listed] = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
     out = allocate(int(sizes.sum()))
-    kernels.gather([buffer.data for buffer in buffers], sources, starts, sizes, out)
+    kernels.gather([each.data for each in buffers], sources, starts, sizes, out)
     return out, sizes
 
 

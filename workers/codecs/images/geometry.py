@@ -38,7 +38,7 @@ class Geometry:
         self._limits = limits
         self.passes = [Pass.of_all(self._checked(sizes))]
         self.flips: Flags = np.zeros(sizes.shape, bool)
-        self._source_box: Array = self.passes[0].window.astype(float)  # in the source's pixels
+        self._box: Array = self.passes[0].window.astype(float)  # the crop, in the source's pixels
 
     @property
     def sizes(self) -> Numbers:
@@ -47,8 +47,8 @@ class Geometry:
     def crop(self, corners: Numbers, sizes: Numbers, fill: tuple[int, ...] = (0,)) -> None:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
         corners = np.where(self.flips, self.sizes - corners - sizes, corners)
-        unit = self._source_box[:, 2:] / self.sizes
-        self._source_box = np.hstack([self._source_box[:, :2] + corners * unit, sizes * unit])
+        unit = self._box[:, 2:] / self.sizes
+        self._box = np.hstack([self._box[:, :2] + corners * unit, sizes * unit])
         is_padded = ((corners < 0) | (corners + sizes > self.sizes)).any()
         last = self.passes[-1]
         # Padding must not uncover what an earlier crop cut away.
@@ -71,14 +71,11 @@ class Geometry:
 
     def geometry(self) -> Array:
         """Each row's crop (top, left, height, width), scale (y, x) and flip (y, x)."""
-        return np.hstack([self._source_box, self.sizes / self._source_box[:, 2:], self.flips]).astype(
-            np.float32
-        )
+        return np.hstack([self._box, self.sizes / self._box[:, 2:], self.flips]).astype(np.float32)
 
     def _checked(self, sizes: Numbers) -> Numbers:
-        is_over = (sizes.prod(axis=1, dtype=float) > self._limits.pixels) | (sizes > _LONGEST_SIDE).any(
-            axis=1
-        )
+        pixels = sizes.prod(axis=1, dtype=float)
+        is_over = (pixels > self._limits.pixels) | (sizes > _LONGEST_SIDE).any(axis=1)
         if (is_wrong := is_over | (sizes < 1).any(axis=1)).any():
             row = int(is_wrong.argmax())
             advice = f", {self._limits.exceeded('pixels')}" if is_over[row] else ". Remove the record."

@@ -43,13 +43,8 @@ class Sources:
         forms: int | Numbers,
     ) -> "Sources":
         table = np.empty((len(sizes), 6), np.int64)
-        table[:, 0], table[:, 1], table[:, 2:4], table[:, 4], table[:, 5] = (
-            starts,
-            lengths,
-            sizes,
-            channels,
-            forms,
-        )
+        table[:, 0], table[:, 1], table[:, 2:4] = starts, lengths, sizes
+        table[:, 4], table[:, 5] = channels, forms
         return cls(data, table)
 
     @property

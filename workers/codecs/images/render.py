@@ -16,10 +16,7 @@ from workers.native import kernels
 
 @dataclass(frozen=True)
 class Target:
-    """Where each image goes, and how.
-
-    `table` is empty, or each channel's 256 values to write for its bytes.
-    """
+    """Where each image is written. `table`, unless empty, maps each channel's 256 values to the output."""
 
     memory: Memory
     starts: Numbers

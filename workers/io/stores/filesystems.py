@@ -6,7 +6,7 @@ import pickle
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,18 +125,9 @@ def _version_in(details: Mapping[str, Any]) -> int:
 
 @functools.lru_cache(maxsize=64)  # counted, since each keeps sockets open
 def _cached_filesystem(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
-    with _metadata_service(may_ask_metadata):
+    """The AWS library has no other switch for the metadata service, and reads it while a client is made."""
+    with ExitStack() as undo:
+        if not may_ask_metadata and _NO_METADATA not in os.environ:
+            os.environ[_NO_METADATA] = "true"
+            undo.callback(os.environ.pop, _NO_METADATA)
         return pickle.loads(recipe)()
-
-
-@contextmanager
-def _metadata_service(is_allowed: bool) -> Iterator[None]:
-    """The AWS library has no other switch, and reads this one while a client is made."""
-    if is_allowed or _NO_METADATA in os.environ:
-        yield
-        return
-    os.environ[_NO_METADATA] = "true"
-    try:
-        yield
-    finally:
-        del os.environ[_NO_METADATA]
