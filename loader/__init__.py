@@ -4,7 +4,6 @@ from loader import import_check
 
 import_check.check("workers")
 
-from loader import legacy_pickles
 from loader.batch import Batch
 from loader.batching import Buckets, Packed, TokenBudget
 from loader.dataset import Dataset
@@ -20,8 +19,6 @@ from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomF
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.common.version import __version__
 from workers.schema.field import Field
-
-legacy_pickles.register()
 
 __all__ = [
     "Batch",

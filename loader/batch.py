@@ -16,6 +16,13 @@ Output: TypeAlias = Literal["numpy", "torch", "arrow"]
 _OPTIONAL_ARRAYS = ("source", "segment_ids", "positions", "segment_offsets", "cu_seqlens")
 
 
+def _extra(name: str) -> Any:
+    def get(batch: "Batch") -> dict[str, Any]:
+        return batch.extras.setdefault(name, {})
+
+    return property(get, lambda batch, values: batch.extras.update({name: values}), doc=f"extras[{name!r}]")
+
+
 # A dataclass, because frameworks that rebuild batches keep all the attributes of one.
 @dataclass(eq=False, repr=False)
 class Batch(MutableMapping[str, Any]):
@@ -29,9 +36,10 @@ class Batch(MutableMapping[str, Any]):
     lengths: for each field with an axis that varies, the sizes before padding: (rows,), or
         (rows, axes) if several vary.
     valid: for each field with a default, (rows,) bool: false where the default stands in.
-    crop, scale, flip: for each `Image`, the part of the stored image that a row shows, as (rows, 4) of top,
-        left, height and width; and as (rows, 2) of y and x, by how much that was scaled and whether it was
-        then flipped.
+    extras: a codec's outputs besides the values, by the output's name and then by field.
+    crop, scale, flip: the extras of each `Image`. `crop` is the part of the stored image that a row shows,
+        as (rows, 4) of top, left, height and width. The others are (rows, 2) of y and x: by how much that
+        part was scaled, and whether it was then flipped.
     epoch, step: both from 0; `step` counts within the epoch.
     source: (rows,). For a concatenation or mix, which of its datasets each row is from.
     global_tokens: with `batching`, the total length of the step's real rows over all ranks.
@@ -63,9 +71,7 @@ class Batch(MutableMapping[str, Any]):
     step: int
     _text_fields: frozenset[str]  # empty lists don't show their type
     _arrow_stand_ins: tuple[tuple[str, str], ...] = ()  # fields whose true types Arrow lacks, with those
-    crop: dict[str, Any] = field(default_factory=dict)
-    scale: dict[str, Any] = field(default_factory=dict)
-    flip: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, dict[str, Any]] = field(default_factory=dict)
     source: Any = None
     global_tokens: int | None = None
     bucket_key: int | None = None
@@ -75,8 +81,13 @@ class Batch(MutableMapping[str, Any]):
     cu_seqlens: Any = None
     max_seqlen: int | None = None
 
+    crop = _extra("crop")
+    scale = _extra("scale")
+    flip = _extra("flip")
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"crop": {}, "scale": {}, "flip": {}} | state)  # which earlier releases lack
+        earlier = {name: state.pop(name) for name in ("crop", "scale", "flip") if name in state}
+        vars(self).update({"extras": earlier} | state)
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -144,9 +155,7 @@ class Batch(MutableMapping[str, Any]):
             mask=change(self.mask),
             lengths=each(self.lengths),
             valid=each(self.valid),
-            crop=each(self.crop),
-            scale=each(self.scale),
-            flip=each(self.flip),
+            extras={name: each(values) for name, values in self.extras.items()},
             **{
                 name: change(value) for name in _OPTIONAL_ARRAYS if (value := getattr(self, name)) is not None
             },

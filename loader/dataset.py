@@ -1,36 +1,38 @@
 """`Dataset`: files, and the fields to read from their records."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from loader.datasets.arguments import checked_function, declared_fields, named_fields, version_text
-from loader.datasets.arrays import ArraySource
-from loader.datasets.base import Source
-from loader.datasets.blends import BlendSource, MixSource, Until
-from loader.datasets.files import FileSource
-from loader.datasets.functions import packed
+from loader.datasets import arguments, legacy_pickles  # noqa: F401 (which registers the former names)
+from loader.datasets.arrays import table_of
 from loader.datasets.listing import Pattern, find_files
-from loader.datasets.mapped import MappedSource
-from loader.datasets.pictures import PictureSource
+from loader.datasets.pickles import saved
 from loader.datasets.protobuf import message_type
-from loader.datasets.subsets import Listed, Passing, SubsetSource, shares
-from loader.datasets.zipped import ZipSource
+from loader.datasets.resolve import resolve
+from loader.executors.inline import InlineExecutor
 from loader.interop.arrays import columns_of
 from loader.settings import OnError
-from workers.codecs.images.image import Image
+from workers import ops
+from workers.codecs.base import Declaration
 from workers.common.arguments import check_choice, explains_misspelling, is_integer
 from workers.common.errors import ConfigError, RangeError
 from workers.common.limits import Limits
 from workers.formats import check_takes_payloads, parse_format
-from workers.ops.user_code import Sieve
+from workers.functions.code import packed
+from workers.ops.base import Op
+from workers.ops.concat import groups_of
+from workers.ops.filter import Sieve
+from workers.orders.mixture import Until
 from workers.protocol.catalog import Opening
+from workers.protocol.messages import Request
 from workers.schema.field import Field
 from workers.schema.python_values import value_of
 from workers.schema.schema import Selection
 
-Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Image] | None
+Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Declaration] | None
 
 _RECORDS_AHEAD, _BYTES_AHEAD = 1024, 4 << 20
 
@@ -67,14 +69,13 @@ class Dataset:
             raise ConfigError(
                 f"format is {format!r}, but message= says what the records hold. Give {container!r}."
             )
-        named, images = named_fields(fields)
+        named, declared = arguments.named_fields(fields)
         selection = Selection(message_type(message, descriptors) if is_own else payload, named)
         paths, container = find_files(files, filesystem, container)
         if is_own and container:
             check_takes_payloads(container)
-        self._source = _with_images(
-            FileSource(paths, Opening(container, Limits.from_environment()), selection), images
-        )
+        opening = Opening(container, Limits.from_environment())
+        self._op = _decoded(ops.Files(paths=paths, opening=opening, selection=selection), declared)
 
     @classmethod
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
@@ -85,8 +86,10 @@ class Dataset:
         Ray's shared memory, once.
         """
         named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
-        selected, images = named_fields(fields)
-        return cls._of(_with_images(ArraySource(named, Selection(None, selected)), images))
+        selected, declared = arguments.named_fields(fields)
+        op = ops.Arrays(table=table_of(named), selection=Selection(None, selected))
+        resolve(op)  # which reads nothing, and raises at once for a wrong field
+        return cls._of(_decoded(op, declared))
 
     @classmethod
     def zip(cls, /, *datasets: "Dataset", **named: "Dataset") -> Self:
@@ -104,9 +107,8 @@ class Dataset:
             isinstance(each, Dataset) and isinstance(name, str | None) for name, each in members
         ):
             raise ConfigError("zip takes datasets, as in Dataset.zip(image=Dataset(a), label=Dataset(b)).")
-        return cls._of(
-            ZipSource([_unmixed("zip", each) for _, each in members], [name for name, _ in members])
-        )
+        children = tuple(_unmixed("zip", each) for _, each in members)
+        return cls._of(ops.Zip(children=children, names=tuple(name for name, _ in members)))
 
     @classmethod
     def concat(cls, /, *datasets: "Dataset") -> Self:
@@ -115,7 +117,8 @@ class Dataset:
         `Batch.source` says which a row is from.
         """
         given: Any = datasets[0] if len(datasets) == 1 and isinstance(datasets[0], list | tuple) else datasets
-        return cls._of(BlendSource(_members("concat", given)))
+        children = tuple(_unmixed("concat", each) for each in _checked_list("concat", given))
+        return cls._of(ops.Concat(children=children, groups=groups_of(children)))
 
     @classmethod
     def mix(
@@ -129,19 +132,27 @@ class Dataset:
 
         An epoch ends once one of them has given all its records or, with "all_exhausted", once each has. None
         repeats a record before it has given them all. `len` and `Batch.index` count each record once.
+        A dataset that is a mix itself shares out its weight by its own weights.
         """
-        return cls._of(MixSource(_members("mix", datasets), weights, until))
+        children = tuple(each._op for each in _checked_list("mix", datasets))
+        check_choice("until", until, Until)
+        checked = arguments.mix_weights(weights, len(children))
+        return cls._of(ops.Mix(children=children, groups=groups_of(children), weights=checked, until=until))
 
     def select(self, indices: Any) -> Self:
         """The records with these numbers, in this order. It also takes a slice, or a boolean for each."""
-        return self._of(SubsetSource(_unmixed("select", self), Listed(indices)))
+        given = indices if isinstance(indices, slice) else arguments.selected_indices(indices)
+        return self._of(ops.Select(children=(_unmixed("select", self),), indices=given))
 
     def split(self, sizes: Sequence[float | None], *, seed: int = 0) -> list[Self]:
         """Random parts with no record in common, as in `train, validation = data.split([0.9, 0.1])`.
 
         Each size is a share, or a whole number of records, or None for the rest. Records keep their order.
+        The parts of a mix are mixes, each with its share of every source.
         """
-        return [self._of(SubsetSource(_unmixed("split", self), share)) for share in shares(sizes, seed)]
+        checked = arguments.split_sizes(sizes, seed)
+        split = functools.partial(ops.Split, children=(self._op,), sizes=checked, seed=int(seed))
+        return [self._of(split(part=part)) for part in range(len(checked))]
 
     def filter(
         self,
@@ -163,9 +174,11 @@ class Dataset:
         ):
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
         check_choice("on_error", on_error, OnError)
-        code = packed(Sieve(checked_function("filter", fn)))
-        choice = Passing(code, names and tuple(names), version_text(version), on_error == "skip")
-        return self._of(SubsetSource(_unmixed("filter", self), choice))
+        code, text = packed(Sieve(arguments.checked_function("filter", fn))), arguments.version_text(version)
+        inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
+        return self._of(
+            ops.Filter(children=(self._op,), code=code, inputs=inputs, version=text, skips_bad=skips_bad)
+        )
 
     def map(
         self,
@@ -184,10 +197,7 @@ class Dataset:
         version: names what `fn` does, so change it when that changes. Batching by the length of a result
             needs one, to cache the lengths under. A state saved with another is refused.
         """
-        code = packed(checked_function("map", fn))
-        return self._of(
-            MappedSource(self._source, code, False, declared_fields(fields), version_text(version))
-        )
+        return self._mapped(fn, False, fields, version)
 
     def map_batches(
         self,
@@ -201,32 +211,52 @@ class Dataset:
         It gets an array for each field of fixed shape and a list for the others, and returns the same.
         `fn(rows, rngs)` also gets a generator for each row.
         """
-        code = packed(checked_function("map", fn))
+        return self._mapped(fn, True, fields, version)
+
+    def _mapped(self, fn: Any, is_batched: bool, fields: Mapping[str, Field] | None, version: object) -> Self:
+        code = packed(arguments.checked_function("map", fn))
+        declared, text = arguments.declared_fields(fields), arguments.version_text(version)
         return self._of(
-            MappedSource(self._source, code, True, declared_fields(fields), version_text(version))
+            ops.Map(children=(self._op,), code=code, is_batched=is_batched, declared=declared, version=text)
         )
 
     @classmethod
-    def _of(cls, source: Source) -> Self:
+    def _of(cls, op: Op) -> Self:
         dataset = cls.__new__(cls)
-        dataset._source = source
+        dataset._op = op
         return dataset
 
+    @functools.cached_property
+    def _executor(self) -> InlineExecutor:
+        """For `data[i]`. It keeps the files open."""
+        return InlineExecutor()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_executor"} | {
+            "_op": saved(self._op)
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        found = vars(self).pop("_source", None) or self._op  # an earlier release's has a source
+        self._op = found if isinstance(found, Op) else found.op
+
     def __repr__(self) -> str:
-        return f"<Dataset of {self._source}>"
+        return f"<Dataset of {self._op}>"
 
     def __len__(self) -> int:
-        return self._source.count()
+        return resolve(self._op, self._executor, with_schema=False).count
 
     @property
     def schema(self) -> dict[str, Field]:
         """Each field with its source, dtype and shape filled in. It can be passed as `fields`."""
-        return {spec.name: spec.field for spec in self._source.schema().fields}
+        return {spec.name: spec.field for spec in resolve(self._op, self._executor).schema.fields}
 
     @property
     def classes(self) -> list[str]:
         """For class folders, their names by label; in a zip, the first member's that has any. Else empty."""
-        return next(filter(None, (source.classes() for source in self._source.family())), [])
+        tree = resolve(self._op, self._executor, with_schema=False)
+        return next(filter(None, (op.classes() for op in tree.walk())), [])
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """One record, read in this process: arrays, NumPy scalars, bytes, text, or lists of the last two.
@@ -239,36 +269,54 @@ class Dataset:
         count = len(self)
         if not -count <= index < count:
             raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
-        columns = self._source.record(int(index) % count)
-        return {spec.name: value_of(columns[spec.name], spec) for spec in self._source.schema().fields}
+        tree = resolve(self._op, self._executor)
+        result = self._executor.read(tree, Request(np.array([int(index) % count]), allows_missing=True))
+        if result.error:
+            raise result.error
+        return {spec.name: value_of(result.columns.get(spec.name), spec) for spec in tree.schema.fields}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each `data[i]` in order. It reads ahead, and so is much quicker."""
-        schema, done, ahead = self._source.schema(), 0, 1
-        most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(schema.row_bytes, 1))))
-        while done < len(self):
-            result = self._source.records(np.arange(done, min(done + ahead, len(self))))
+        tree, done, ahead = resolve(self._op, self._executor), 0, 1
+        most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(tree.schema.row_bytes, 1))))
+        while done < tree.count:
+            result = self._executor.read(tree, Request(np.arange(done, min(done + ahead, tree.count))))
             for row in range(result.rows):
-                yield {spec.name: value_of(result.columns[spec.name], spec, row) for spec in schema.fields}
+                yield {
+                    spec.name: value_of(result.columns[spec.name], spec, row) for spec in tree.schema.fields
+                }
             done, ahead = done + result.rows, min(2 * ahead, most)
             if result.error:  # which may be only a missing value, and that is None here
                 yield self[done]
                 done, ahead = done + 1, result.rows + 1
 
 
-def _members(method: str, datasets: Any) -> list[Source]:
-    is_list = isinstance(datasets, list | tuple) and len(datasets) > 0
-    if not is_list or not all(isinstance(each, Dataset) for each in datasets):
+def tree_of(dataset: Dataset) -> Op:
+    """For the rest of this package. It is as the user built it, not resolved."""
+    return dataset._op
+
+
+def from_tree(tree: Op) -> Dataset:
+    return Dataset._of(tree)
+
+
+def _checked_list(method: str, datasets: Any) -> Sequence[Dataset]:
+    if (
+        not isinstance(datasets, list | tuple)
+        or not datasets
+        or not all(isinstance(d, Dataset) for d in datasets)
+    ):
         raise ConfigError(f"{method} takes datasets, as in Dataset.{method}([Dataset(a), Dataset(b)]).")
-    return [_unmixed(method, each) for each in datasets]
+    return datasets
 
 
-def _unmixed(method: str, dataset: Dataset) -> Source:
-    if dataset._source.is_mixed():
-        advice = "Give one mix all the sources." if method == "mix" else f"Use {method} first, and then mix."
-        raise ConfigError(f"{method} was given a mix, whose weights would be lost. {advice}")
-    return dataset._source
+def _unmixed(method: str, dataset: Dataset) -> Op:
+    if dataset._op.is_mixed:
+        raise ConfigError(
+            f"{method} was given a mix, whose weights would be lost. Use {method} first, and then mix."
+        )
+    return dataset._op
 
 
-def _with_images(source: Source, images: dict[str, Image]) -> Source:
-    return PictureSource(source, images) if images else source
+def _decoded(op: Op, declared: dict[str, Declaration]) -> Op:
+    return ops.Decode(children=(op,), declared=declared, limits=Limits.from_environment()) if declared else op

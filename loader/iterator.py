@@ -12,13 +12,13 @@ from loader.batch import Batch, Output
 from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.cluster.connect import CONNECTION
 from loader.cluster.spec import service_name
-from loader.dataset import Dataset
+from loader.dataset import Dataset, tree_of
 from loader.descriptions import DataDesc
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
 from loader.prefetch.collate_packed import packed_specs
 from loader.session import Session
-from loader.settings import OnError, Settings, TransportName
+from loader.settings import ExecutorName, OnError, Settings, TransportName
 from loader.state.cursor import Cursor, Loop
 from loader.state.sampler import Sampler
 from workers.common.arguments import explains_misspelling, whole_number
@@ -38,7 +38,7 @@ class Loader:
     batching: `Buckets`, `TokenBudget` or `Packed`, to form batches by the records' lengths.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
-    workers: how many Ray actors decode; by default one for each core at hand. With 0, this process does.
+    workers: how many Ray actors or threads decode; by default one for each core at hand. 0 is inline.
     service: the name of a running service, whose workers to use: up to `workers` of them, or 32.
     job: a name that this job's ranks share; by default found from Ray Train, or MASTER_ADDR and
         MASTER_PORT. Jobs get equal shares of the workers, and a job's ranks are checked to agree.
@@ -51,6 +51,8 @@ class Loader:
     cache: memory on each node for decoded images, so that later epochs skip decoding. As "8GiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
+    executor: where records are decoded. "ray" uses worker processes, "threads" uses threads of this process,
+        and "inline" uses the calling thread, with no prefetching. All give the same batches.
 
     Nothing starts before first use. One thread at a time may use a loader.
     """
@@ -81,6 +83,7 @@ class Loader:
         cache: int | str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         transport: TransportName = "auto",
+        executor: ExecutorName = "ray",
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ConfigError(f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files).")
@@ -106,6 +109,7 @@ class Loader:
             shuffle_window,
             cache,
             batching=batching,
+            executor=executor,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -121,7 +125,7 @@ class Loader:
 
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
-        self._session = Session(self._dataset._source, self._settings)
+        self._session = Session(tree_of(self._dataset), self._settings)
         self._sampler = Sampler(
             self._cursor,
             self._session.planner,
@@ -156,7 +160,8 @@ class Loader:
     @property
     def default_bucket_key(self) -> int | None:
         """With `Buckets`, the largest `bucket_key` that a batch can have."""
-        return self._session.lengths().widest if isinstance(self._settings.batching, Buckets) else None
+        lengths = self._session.lengths() if isinstance(self._settings.batching, Buckets) else None
+        return lengths.widest if lengths else None
 
     @property
     def epoch(self) -> int:
@@ -270,6 +275,7 @@ class _Batches(Iterator[Batch]):
         if loop.delivered == 1:
             session.compare_ranks()
         while self._planner.steps_left(cursor.position) == 0:
+            session.check_ranks(waits=True)
             if self._endless:
                 session.require_steps(cursor.position.epoch)
             cursor.finish_epoch(self._planner)
@@ -301,3 +307,8 @@ def connect(service: str, name: str, /, **overrides: Any) -> Loader:
         ask_with_retries(ServiceClient(service), "loader", str(name), seconds=_ANSWER_SECONDS)
     )
     return Loader(**{"name": name} | options | overrides | {"service": service})
+
+
+def session_of(loader: Loader) -> Session:
+    """For the rest of this package."""
+    return loader._session

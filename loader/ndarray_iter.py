@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self, get_args
 
 from loader.batch import Batch
-from loader.datasets.arrays import ArraySource
+from loader.dataset import Dataset, tree_of
 from loader.descriptions import DataBatch, DataDesc
 from loader.interop.arrays import as_numpy
 from loader.naming import NameManager
@@ -16,7 +16,6 @@ from workers.columns.column import Array
 from workers.common.arguments import explains_misspelling, is_integer
 from workers.common.errors import ConfigError, StateError, suggest
 from workers.schema.field import Shape
-from workers.schema.schema import Selection
 
 
 class NDArrayIter:
@@ -75,7 +74,7 @@ class NDArrayIter:
         arrays = {
             f"{role} {name}": array for role in ("data", "label") for name, array in getattr(self, role)
         }
-        self._session = Session(ArraySource(arrays, Selection(None, None)), self._settings)
+        self._session = Session(tree_of(Dataset.from_arrays(arrays)), self._settings)
         weakref.finalize(self, self._session.close)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,34 +1,39 @@
-"""Sets up a loader's planner, executor and feed, each when it is first needed."""
+"""One loader's executor, planner and pipeline, each made when it is first needed."""
 
-import functools
-import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
 from loader.batching import Packed, TokenBudget, batching_text
-from loader.datasets.base import GetExecutor, Source
-from loader.datasets.mapped import MappedSource
+from loader.cluster.connect import uses_ray
+from loader.cluster.protocol import RankSettings
+from loader.cluster.registration import Registration
+from loader.cluster.spec import UNNAMED
+from loader.datasets.lengths import gather_lengths
+from loader.datasets.resolve import as_resolved, resolve
 from loader.executors.base import Executor
-from loader.hookup import Hookup
-from loader.interop.ranks import ProcessRank, find_rank
+from loader.executors.choose import choose_executor
+from loader.executors.inline import InlineExecutor
+from loader.interop.ranks import ProcessRank, find_job, find_rank, spans_job
 from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
-from loader.planning import Planning
+from loader.naming import NameManager
+from loader.plans.choose import choose_planner
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Planner, Position
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.collate_packed import PackedCollator, packed_specs
 from loader.prefetch.pipeline import Pipeline
-from loader.prefetch.requests import Requester, reach_of
-from loader.prefetch.sizing import LEAST_CHUNKS_KEPT, ChunkSizer
+from loader.prefetch.sizing import LEAST_CHUNKS_KEPT
 from loader.prefetch.skips import Skips
 from loader.settings import Settings
-from loader.state import checkpoint as saved_state
-from loader.state.checkpoint import Identity
+from loader.state import checkpoint
 from workers.common.errors import ConfigError, DataError, StateError
 from workers.common.machine import memory_limit
+from workers.ops.base import Op
+from workers.ops.map import Map
 from workers.orders.shuffle import default_window
 from workers.schema.schema import Schema
 
@@ -36,100 +41,150 @@ _PLAN_BYTES_PER_ROW = 32
 
 
 class Session:
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self._source = source
-        self._settings = settings
-        self._process_rank: ProcessRank | None = None
-        self._pipeline: Pipeline | None = None
+    def __init__(self, tree: Op, settings: Settings) -> None:
+        self._tree = tree
+        self.settings = settings
         self._stats = Stats(settings.name)
-        self._watch = BottleneckFinder(self._stats)
-        self._hookup = Hookup(source, settings, self._stats, self._watch)
-        self._planning = Planning(source, settings)
+        self._bottleneck = BottleneckFinder(self._stats, settings.executor)
+        self._registration = Registration(
+            settings.name,
+            NameManager.current,
+            str(tree),
+            settings.service or UNNAMED,
+            settings.workers or 0,
+            settings.timeout,
+            self._stats,
+            self._bottleneck,
+        )
         self._skips = Skips(settings.max_skipped)
+        self._process_rank: ProcessRank | None = None
+        self._executor: Executor | None = None
+        self._lengths: Lengths | None = None
+        self._planner: tuple[int, Planner] | None = None  # with its window
+        self._pipeline: Pipeline | None = None
+        self._uncompared: RankSettings | None = None
+        self._lengths_seconds = 0.0
         self._is_closed = False
 
-    def identity(self, may_use_workers: bool = False) -> Identity:
-        source, settings = self._source, self._settings
-        count = source.count(
-            self._scanning_executor() if may_use_workers and self._hookup.is_at_hand else None
-        )
-        versions = [each.version for each in source.family() if isinstance(each, MappedSource)]
-        return Identity(
-            count,
-            source.fingerprint(),
+    def executor(self) -> Executor:
+        """Once the loader is closed, what is still asked of it is worked out in this thread."""
+        if self._is_closed:
+            return InlineExecutor()
+        settings, registration = self.settings, self._registration
+        with suppress(ConfigError):  # which the loader's first use raises
+            registration.world_size = find_rank(settings.rank, settings.world_size).world_size
+        registration.job = settings.job or find_job()
+        if self._executor is None:
+            self._executor = choose_executor(as_resolved(self._tree), settings, registration)
+        return self._executor
+
+    def schema(self) -> Schema:
+        return resolve(self._tree, self._executor_at_hand()).schema
+
+    def identity(self, may_use_workers: bool = False) -> checkpoint.Identity:
+        tree = resolve(self._tree, self._executor_at_hand() if may_use_workers else None, with_schema=False)
+        settings, versions = self.settings, (op.version for op in tree.walk() if isinstance(op, Map))
+        return checkpoint.Identity(
+            tree.count,
+            tree.fingerprint,
             settings.shuffle,
             settings.seed,
             settings.last_batch,
-            self._window(),
-            saved_state.brief(batching_text(settings.batching, settings.batch_size)),
-            saved_state.brief(", ".join(dict.fromkeys(map(repr, filter(None, versions))))),
+            self._window(tree),
+            checkpoint.brief(batching_text(settings.batching, settings.batch_size)),
+            checkpoint.brief(", ".join(dict.fromkeys(map(repr, filter(None, versions))))),
         )
 
     def save(self, position: Position) -> dict[str, Any]:
-        has_begun = position.consumed or position.carry
-        return saved_state.save(self.identity(), position, self._lengths_digest() if has_begun else None)
+        lengths = self._lengths_digest() if position.consumed or position.carry else None
+        return checkpoint.save(self.identity(), position, lengths)
 
     def load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
-        """Its position, and where to go on from.
-
-        It fixes no rank, and a state that is refused changes nothing.
-        """
-        identity, settings = self.identity(may_use_workers=True), self._settings
-        position, window, lengths = saved_state.load(identity, state, settings.shuffle_window is not None)
+        """Its position, and where to go on from. It fixes no rank, and a refused state changes nothing."""
+        identity, settings = self.identity(may_use_workers=True), self.settings
+        position, window, lengths = checkpoint.load(identity, state, settings.shuffle_window is not None)
         following = position
         if position != Position(position.epoch):
-            planner = self._planning.planner(window, ProcessRank(0, 1, "a state"), self._scanning_executor())
-            saved_state.check_against_plan(position, planner, lengths, self._lengths_digest())
+            planner = self._planner_for(window)
+            checkpoint.check_against_plan(position, planner, lengths, self._lengths_digest())
             following = planner.next_epoch(position)
-        if window != self._window() and self._pipeline is not None:
+        if window != identity.shuffle_window and self._pipeline is not None:
             self._pipeline.close()
             self._pipeline = None
         settings.restored_window = window
         return position, following
 
     def planner(self) -> Planner:
-        process_rank = self._check_rank()
-        self._source.count(self._scanning_executor())
-        return self._planning.planner(self._window(), process_rank, self._scanning_executor())
+        found = self._check_rank()
+        planner = self._planner_for(self._window(resolve(self._tree, self.executor(), with_schema=False)))
+        return replace(planner, rank=found.rank, world_size=found.world_size)
 
-    def lengths(self) -> Lengths:
-        return self._planning.lengths(self._scanning_executor())
+    def lengths(self, executor: Executor | None = None) -> Lengths | None:
+        settings, started = self.settings, time.perf_counter()
+        if self._lengths is None and settings.batching:
+            skips_bad = settings.on_error == "skip"
+            self._lengths = gather_lengths(
+                self._tree, settings.batching, executor or self.executor(), skips_bad
+            )
+            self._lengths_seconds = time.perf_counter() - started
+        return self._lengths
 
-    def prepare(self) -> None:
+    def prepare(self) -> Op:
         """Raise whatever is wrong with the settings or the schema, before a loop moves the cursor."""
-        self._check_open()
+        if self._is_closed:
+            raise StateError(
+                "This loader is closed. Make a new Loader; state_dict() carries the position over."
+            )
         self._check_rank()
-        schema = self._source.schema(self._scanning_executor())
-        if isinstance(self._settings.batching, Packed) and self._source.count():
-            packed_specs(self._settings.batching, schema)
-        needed = int(self.planner().usual_reads * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
-        held = 1 if self._settings.workers == 0 else LEAST_CHUNKS_KEPT
-        if held * needed > memory_limit():
-            ahead = f", or {held * needed:,} with those fetched ahead" if held > 1 else ""
+        tree, settings = resolve(self._tree, self.executor()), self.settings
+        if isinstance(settings.batching, Packed) and tree.count:
+            packed_specs(settings.batching, tree.schema)
+        needed = int(self.planner().usual_reads * (tree.schema.row_bytes + _PLAN_BYTES_PER_ROW))
+        kept = 1 if settings.is_inline else LEAST_CHUNKS_KEPT
+        if kept * needed > memory_limit():
+            ahead = f", or {kept * needed:,} with those fetched ahead" if kept > 1 else ""
             raise ConfigError(
-                f"batch_size is {self._settings.batch_size:,}, so a batch needs about {needed:,} "
+                f"batch_size is {settings.batch_size:,}, so a batch needs about {needed:,} "
                 f"bytes{ahead}, and this machine has {memory_limit():,}. Lower it, or read fewer fields."
             )
+        return tree
 
-    def executor(self) -> Executor:
-        return self._hookup.get_executor()
-
-    def try_workers(self) -> None:
+    def await_workers(self) -> None:
         """Have every worker open the files, and raise what the first that can't would."""
-        self.prepare()
-        executor = self.executor()
-        self._source.open_on(executor)
-        executor.await_all()
-
-    def schema(self) -> Schema:
-        return self._source.schema(self._scanning_executor() if self._hookup.is_at_hand else None)
+        tree = self.prepare()
+        self.executor().await_workers(tree)
 
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
-        self._hookup.compare_ranks(self.identity(), self._lengths_digest())
+        settings, found, job = self.settings, self._process_rank, self._registration.job
+        may_compare = found and found.world_size > 1 and (settings.job or spans_job(found))
+        if found and job and may_compare and not self._registration.settings:
+            identity = self.identity()
+            self._uncompared = RankSettings(
+                job,
+                identity.data,
+                settings.shuffle,
+                # Unshuffled, ranks with seeds of their own have always got the right batches.
+                settings.seed if settings.shuffle or settings.service else None,
+                identity.shuffle_window if settings.shuffle else None,
+                settings.batch_size,
+                settings.last_batch,
+                found.world_size,
+                identity.batching,
+                self._lengths_digest(),
+                identity.map_versions,
+            )
+        self.check_ranks()
+
+    def check_ranks(self, waits: bool = False) -> None:
+        """`waits` for Ray, if that is still starting."""
+        if self._uncompared and self._executor and self._executor.compare_ranks(self._uncompared, waits):
+            self._uncompared = None
+        if self._registration.conflict:
+            raise ConfigError(self._registration.conflict)
 
     def require_steps(self, epoch: int) -> None:
-        planner, settings = self.planner(), self._settings
+        planner, settings = self.planner(), self.settings
         size, needed = planner.size(epoch), planner.batch_size * planner.world_size
         if size == 0 or (size < needed and settings.last_batch == "discard"):
             units = {Packed: "packed rows", TokenBudget: "batches"}.get(type(settings.batching), "records")
@@ -140,7 +195,7 @@ class Session:
 
     def take(self, position: Position) -> Delivery:
         started = time.perf_counter()
-        self._hookup.check_ranks()
+        self.check_ranks()
         try:
             delivery = (self._pipeline or self._start_pipeline()).take(position)
             if delivery.skipped:
@@ -155,65 +210,74 @@ class Session:
         stats.records += delivery.records
         stats.padded_items += delivery.padded_items
         stats.padding_items += delivery.padding_items
-        self._watch.note_batch(now)
+        self._bottleneck.note_batch(now)
         return delivery
 
     def stats(self) -> dict[str, Any]:
-        if (executor := self._hookup.executor) is not None:
-            self._stats.workers, self._stats.retries = executor.size, executor.retries
-            self._stats.worker_names = executor.worker_names
-        self._stats.plan_seconds, self._stats.plan_bytes = self._planning.seconds, self._planning.nbytes
-        self._stats.skipped = list(self._skips.listed)
-        return asdict(self._stats) | self._watch.findings()
+        stats, executor = self._stats, self._executor
+        if executor is not None:
+            stats.workers, stats.retries, stats.worker_names = (
+                executor.size,
+                executor.retries,
+                executor.worker_names,
+            )
+        stats.plan_seconds = self._lengths_seconds + (self._planner[1].seconds if self._planner else 0.0)
+        stats.plan_bytes = self._lengths.nbytes if self._lengths else 0
+        stats.skipped = list(self._skips.listed)
+        return asdict(stats) | self._bottleneck.findings()
 
     def close(self) -> None:
         self._is_closed = True
         if self._pipeline is not None:
             self._pipeline.close()
         self.stats()
-        self._pipeline = None
-        self._hookup.close()
+        executor, self._executor, self._pipeline = self._executor, None, None
+        if executor:
+            executor.close()
 
     def _start_pipeline(self) -> Pipeline:
-        self._check_open()
-        planner, schema, executor = self.planner(), self._source.schema(), self.executor()
-        source, settings, process_rank = self._source, self._settings, self._check_rank()
-        self._hookup.set_rank(process_rank)
-        source.open_on(executor)
-        reach = reach_of(source.layout(), self._window())
-        # A rank that ran further ahead would have its workers let go of shards that the others have yet to
-        # ask for.
-        lead = reach and (math.inf if reach == source.count() else reach / 2 / process_rank.world_size)
-        sizer = ChunkSizer(
-            settings.prefetch_bytes, executor.size, planner.usual_reads, schema.row_bytes, lead
+        tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
+        self._registration.rank = planner.rank
+        executor.open(tree)
+        batching, lengths = settings.batching, self.lengths()
+        if isinstance(batching, Packed):
+            collator: Collator = PackedCollator(tree, settings.output, batching, settings.batch_size)
+        else:
+            collator = Collator(
+                tree, settings.output, (batching.field, lengths.rule.axis) if batching and lengths else None
+            )
+        self._pipeline = Pipeline(
+            tree, self._window(tree), planner, executor, collator, settings, self._stats
         )
-        self._watch.is_over_budget = lambda: sizer.is_over_budget
-        new_requester = functools.partial(Requester, source, planner, executor, sizer, settings, reach)
-        self._pipeline = Pipeline(new_requester, planner, executor, self._collator(), sizer, self._stats)
+        self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
         return self._pipeline
 
-    def _collator(self) -> Collator:
-        source, settings, batching = self._source, self._settings, self._settings.batching
-        if isinstance(batching, Packed):
-            return PackedCollator(source, settings.output, batching, settings.batch_size)
-        return Collator(
-            source, settings.output, (batching.field, self.lengths().rule.axis) if batching else None
-        )
+    def _planner_for(self, window: int) -> Planner:
+        if self._planner is None or self._planner[0] != window:
+            settings = self.settings
+            order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window)
+            planner = choose_planner(
+                order, settings.batch_size, settings.last_batch, settings.batching, self.lengths()
+            )
+            self._planner = (window, planner)
+        return self._planner[1]
 
     def _lengths_digest(self) -> str | None:
-        return self._planning.lengths(None).digest if self._settings.batching else None
+        lengths = self._lengths or (self.lengths(InlineExecutor()) if self.settings.batching else None)
+        return lengths.digest if lengths else None
 
-    def _window(self) -> int:
-        layout, settings = self._source.layout(), self._settings
+    def _window(self, tree: Op) -> int:
+        settings = self.settings
         return min(
-            settings.shuffle_window or settings.restored_window or default_window(layout), layout.count
+            settings.shuffle_window or settings.restored_window or default_window(tree.layout), tree.count
         )
 
-    def _scanning_executor(self) -> GetExecutor:
-        return None if self._is_closed else self._hookup.get_executor
+    def _executor_at_hand(self) -> Executor | None:
+        """None if using it would start a Ray, which would forestall the user's own."""
+        return self.executor() if self.settings.service is not None or uses_ray() else None
 
     def _check_rank(self) -> ProcessRank:
-        found = find_rank(self._settings.rank, self._settings.world_size)
+        found = find_rank(self.settings.rank, self.settings.world_size)
         if self._process_rank not in (None, found):
             raise ConfigError(
                 f"This loader was first used as {self._process_rank}, but the process is now {found}. "
@@ -222,9 +286,3 @@ class Session:
             )
         self._process_rank = found
         return found
-
-    def _check_open(self) -> None:
-        if self._is_closed:
-            raise StateError(
-                "This loader is closed. Make a new Loader; state_dict() carries the position over."
-            )

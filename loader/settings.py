@@ -17,9 +17,16 @@ from workers.common.machine import memory_limit
 from workers.io.stores.retry import DEFAULT_TIMEOUT
 
 OnError: TypeAlias = Literal["raise", "skip"]
+ExecutorName: TypeAlias = Literal["ray", "threads", "inline"]
 TransportName: TypeAlias = Literal["auto", "object_store"]
 
-_CHOICES = {"last_batch": LastBatch, "output": Output, "on_error": OnError, "transport": TransportName}
+_CHOICES = {
+    "last_batch": LastBatch,
+    "output": Output,
+    "on_error": OnError,
+    "transport": TransportName,
+    "executor": ExecutorName,
+}
 _DEFAULT_PREFETCH = 256 << 20
 
 
@@ -47,6 +54,7 @@ class Settings:
     cache: int | str | None = None
     restored_window: int | None = None  # from a saved state, where it wins over the default
     batching: Batching | None = None
+    executor: ExecutorName = "ray"
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -67,6 +75,10 @@ class Settings:
             raise ConfigError(f"timeout is {self.timeout!r}. Give a number of seconds above 0.")
         if self.service is not None:
             self.service = service_name("service", self.service)
+            if self.executor != "ray":
+                raise ConfigError(
+                    f"executor is {self.executor!r}, but a service's workers are Ray's. Leave one out."
+                )
         if self.job is not None and not (isinstance(self.job, str) and self.job):
             raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
         if not isinstance(self.batching, Batching | None):
@@ -78,6 +90,10 @@ class Settings:
             self.cache = byte_size("cache", self.cache)
         if self.prefetch is not None:
             self.prefetch = byte_size("prefetch", self.prefetch)
+
+    @property
+    def is_inline(self) -> bool:
+        return self.workers == 0 or self.executor == "inline"
 
     @property
     def prefetch_bytes(self) -> int:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from loader.cluster.client import failure_to_start
+from loader.cluster.protocol import failure_to_start
 from tests.helpers import ROOT, environment, python_command, run
 
 

@@ -10,12 +10,11 @@ from tests.helpers import ROOT
 LAYERS = """
     workers.legacy_names workers workers.native workers.common workers.columns workers.schema workers.io
     workers.protocol workers.orders workers.decoders workers.readers workers.formats workers.indexing
-    workers.codecs workers.ops workers.runtime
+    workers.codecs workers.functions workers.ops workers.runtime
     loader.import_check loader.naming loader.descriptions loader.batching loader.interop loader.storage
     loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
-    loader.settings loader.executors loader.datasets loader.prefetch loader.planning loader.hookup
-    loader.session loader.dataset
-    loader.ndarray_iter loader.config loader.iterator loader.legacy_pickles loader loader.cli loader.__main__
+    loader.settings loader.executors loader.datasets loader.prefetch loader.session loader.dataset
+    loader.ndarray_iter loader.config loader.iterator loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {

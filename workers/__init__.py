@@ -15,6 +15,7 @@ register(
         "workers.images": {},
         "workers.images.image": moved_to("workers.codecs.images.image", "Image"),
         "workers.images.ops": moved_to("workers.codecs.images.ops", _IMAGE_OPS),
-        "workers.user_code": moved_to("workers.ops.user_code", "Code Sieve"),
+        "workers.user_code": moved_to("workers.functions.code", "Code")
+        | moved_to("workers.ops.filter", "Sieve"),
     }
 )

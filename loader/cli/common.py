@@ -10,8 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from loader import ConfigError, Dataset
-from loader.datasets.files import FileSource
+from loader import ConfigError
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -30,11 +29,6 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
     if len(inputs) > 1 or any(other_choices):
         raise ConfigError("A config names its own files, fields and format. Give it alone, or leave it out.")
     return inputs[0]
-
-
-def file_sources(data: Dataset) -> list[FileSource]:
-    """Its own, or those that its records are made from."""
-    return [source for source in data._source.family() if isinstance(source, FileSource)]
 
 
 def some(count: int, noun: str) -> str:

@@ -14,14 +14,16 @@ from loader.cli.common import (
     Format,
     Inputs,
     config_among,
-    file_sources,
     print_table,
     printable,
     some,
 )
 from loader.cli.survey import FieldSurvey, survey
 from loader.config.datasets import beside, read_dataset
+from loader.dataset import tree_of
+from loader.datasets.resolve import resolve
 from workers.io.stores.urls import without_credentials
+from workers.ops.files import files_in
 from workers.schema.field import type_name
 
 _SPREAD = {"min": 0, "median": 50, "p95": 95, "max": 100}
@@ -45,10 +47,10 @@ def inspect(
 
 
 def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
-    sources = file_sources(data)
+    sources = [op for each in files_in(tree_of(data)) for op in files_in(resolve(each))]
     files, format = (
-        [file for each in sources for file in each.catalog().files],
-        " + ".join(each.format() for each in sources),
+        [file for each in sources for file in each.catalog.files],
+        " + ".join(each.format for each in sources),
     )
     counts, size = [file.count for file in files], sum(file.size for file in files)
     found = survey(data)

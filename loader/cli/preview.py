@@ -9,10 +9,12 @@ import typer
 
 from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Normalize
 from loader.cli.common import Format, Inputs, config_among, printable
+from loader.dataset import tree_of
+from loader.iterator import session_of
 from workers.columns.column import Array
 from workers.common.dtypes import widened
 from workers.decoders.plain import is_image
-from workers.ops.recipes import Pictured
+from workers.ops.decode import Decode
 
 _BATCH_SIZE = 32
 _TILE, _CAPTION, _GAP, _MOST_COLUMNS = 160, 30, 8, 8
@@ -37,10 +39,8 @@ def preview(
     else:
         options.setdefault("batch_size", _BATCH_SIZE)
         loader = Loader(_with_images(inputs, format), **options)
-    recipe = loader.dataset._source.schema().recipe
-    images = (
-        {name: each.image for name, each in recipe.pictures.items()} if isinstance(recipe, Pictured) else {}
-    )
+    declared = tree.declared if isinstance(tree := tree_of(loader.dataset), Decode) else {}
+    images = {name: each for name, each in declared.items() if isinstance(each, Image)}
     batch = _batch_at(loader, step)
     if not (names := list(batch.crop) or [name for name, value in batch.items() if _is_pixels(value)]):
         raise ConfigError("The batch has no images. In the config, give the field that has them `ops: []`.")
@@ -85,7 +85,7 @@ def _batch_at(loader: Loader, step: int) -> Batch:
         raise ConfigError(
             f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
         )
-    stride = loader.batch_size * loader._session.planner().world_size
+    stride = loader.batch_size * session_of(loader).planner().world_size
     loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
     return next(iter(loader))
 

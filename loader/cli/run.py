@@ -12,7 +12,9 @@ from loader import Batch, Dataset, Loader
 from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among, progress_bar, some
 from loader.cli.tally import DrawTally, Tally
 from loader.cli.trainers import Trainers
+from loader.dataset import tree_of
 from loader.interop.arrays import as_numpy
+from loader.iterator import session_of
 from workers.columns.column import Numbers
 
 _DEFAULT_BATCH_SIZE = 256
@@ -62,7 +64,7 @@ def run(
 
 def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     """Print the outcome, and return whether the check passed."""
-    started, last_batch = time.time(), loader._settings.last_batch
+    started, last_batch = time.time(), session_of(loader).settings.last_batch
     tally: Tally | DrawTally | None = None
     first_at, last_at = float("inf"), started
     with (
@@ -94,7 +96,7 @@ def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     problems = tally.problems()
     fate = "discarded" if last_batch == "discard" else "rolled over to the next epoch"
     but = f", but for {tally.left_over:,} {fate}" if tally.left_over else ""
-    often = "as often as the mix draws it" if loader.dataset._source.is_mixed() else "exactly once per epoch"
+    often = "as often as the mix draws it" if tree_of(loader.dataset).is_mixed else "exactly once per epoch"
     print("FAILED: " + "; ".join(problems) if problems else f"OK: every record arrived {often}{but}")
     return not problems
 
@@ -116,9 +118,9 @@ def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
 
 
 def _drawn(loader: Loader, epochs: int) -> Numbers | None:
-    if loader._settings.batching is None and not loader.dataset._source.is_mixed():
+    if session_of(loader).settings.batching is None and not tree_of(loader.dataset).is_mixed:
         return None
-    order, drawn = loader._session.planner().order, np.zeros(len(loader.dataset), np.int64)
+    order, drawn = session_of(loader).planner().order, np.zeros(len(loader.dataset), np.int64)
     for epoch in range(epochs if order.size else 0):
         np.add.at(drawn, order.draws(epoch, np.arange(order.size))[0], 1)
     return drawn

@@ -12,7 +12,7 @@ from loader.config.yaml_text import Document, Place
 from loader.iterator import Loader
 
 # These differ between trainers or runs, or follow from where the settings are held.
-_NOT_HELD = ("service", "rank", "job")
+_NOT_HELD = ("service", "executor", "rank", "job")
 
 
 def read_service(path: str | os.PathLike[str]) -> ServiceSpec:

@@ -14,6 +14,7 @@ from loader.cli.common import printable, some
 from loader.cluster import admin, local_services
 from loader.cluster.connect import CONNECTION
 from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers
+from loader.iterator import session_of
 
 _POLL_SECONDS = 0.5
 _LOCAL_WAIT_SECONDS = 120.0  # there is always room, however busy the machine
@@ -79,7 +80,7 @@ def _get_ready(spec: ServiceSpec, wait: float) -> None:
         options = pickle.loads(held) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}
         try:
             with Loader(**options, service=spec.name) as loader:
-                loader._session.try_workers()
+                session_of(loader).await_workers()
                 names = printable(", ".join(loader.dataset.schema))
                 print(f"{some(len(loader.dataset), 'record')}; {names}", end="")
         finally:

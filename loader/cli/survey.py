@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from loader import DataError, Dataset, Field
+from loader.dataset import tree_of
+from loader.datasets.resolve import resolve
 from workers.columns.column import Numbers, offsets_of
 from workers.common.errors import UnreadableError
 from workers.orders.layout import Layout
@@ -64,7 +66,7 @@ def _sampled(layout: Layout) -> Numbers:
 
 
 def survey(data: Dataset) -> Survey:
-    layout, damaged = data._source.layout(), set[int]()
+    layout, damaged = resolve(tree_of(data)).layout, set[int]()
     numbers = _sampled(layout)
     found = Survey(len(numbers), {name: FieldSurvey(each) for name, each in data.schema.items()}, [])
     for number, shard in zip(numbers.tolist(), layout.shards_of(numbers).tolist(), strict=True):

@@ -9,11 +9,11 @@ from loader.cluster import names
 from loader.cluster.client import (
     ServiceClient,
     ask_with_retries,
-    failure_to_start,
     no_such_service,
     start_service,
 )
 from loader.cluster.placement import NODE_LABEL, cpus_of, live_nodes
+from loader.cluster.protocol import failure_to_start
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec
 from workers.common.errors import ConfigError, WorkerError
 

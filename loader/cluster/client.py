@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import ray
 from ray.exceptions import RayError
 
-from loader import import_check
 from loader.cluster import names
 from loader.cluster.manager import Manager, ServiceActor
 from loader.cluster.placement import GroupPlacement, TrainerPlacement
+from loader.cluster.protocol import UnansweredError
 from loader.cluster.ray_private import HEAD_RESOURCE
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec, default_local_workers
-from workers.common.errors import ConfigError, LoaderError, WorkerError, suggest
+from workers.common.errors import ConfigError, LoaderError, suggest
 from workers.common.retry import polling
 from workers.common.version import __version__
 
@@ -32,10 +32,6 @@ class ManagerClient(Protocol):
     def worker(self, number: int) -> Any | None: ...
 
 
-class UnansweredError(WorkerError):
-    """The service's actor is starting, restarting or out of reach."""
-
-
 def ask_with_retries(manager: ManagerClient, method: str, *arguments: Any, seconds: float) -> Any:
     """As `ask`, waiting out a restart of the manager."""
     deadline = time.monotonic() + seconds
@@ -52,15 +48,6 @@ def start_service(spec: ServiceSpec) -> Any:
     resources = {HEAD_RESOURCE: 0.001} if HEAD_RESOURCE in ray.cluster_resources() else {}
     service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
     return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
-
-
-def failure_to_start(problem: str) -> WorkerError:
-    advice = "Check that every node has shardloader."
-    if hiding := import_check.in_working_folder():
-        advice = (
-            f"Ray has them import from this folder, where {hiding} Rename it, or start from another folder."
-        )
-    return WorkerError(f"The workers don't start. {advice}\n{problem}")
 
 
 def no_such_service(name: str) -> ConfigError:

@@ -5,13 +5,17 @@ import importlib
 import os
 import sys
 import threading
+import time
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from loader.cluster import local_services, ray_private
+from loader.cluster.channel import Channel
 from loader.cluster.local import LocalRay
+from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED, RankGroup, default_local_workers
 from workers.common.errors import ConfigError, StateError, WorkerError
 
@@ -37,15 +41,17 @@ class _Connection:
         # Ray must not be shut down under a thread that is calling it, so these are closed first.
         self.callers: weakref.WeakSet[_Closable] = weakref.WeakSet()
 
-    def cluster(
-        self, service: str, workers: int | None, timeout: float, group: RankGroup | None = None
-    ) -> "ClusterClient":
+    def channel(self, loader: Registration) -> Channel:
+        service = loader.service
         with self._lock:
             self._refuse_fork()
             if service == UNNAMED:
-                self.attach(workers=workers or default_local_workers(), timeout=timeout)
-            is_served = service != UNNAMED or self.is_local
-            key = (service, None if is_served else group)
+                self.attach(workers=loader.workers or default_local_workers(), timeout=loader.timeout)
+            is_served, group = service != UNNAMED or self.is_local, None
+            if not is_served and loader.caches_shards and loader.world_size > 1:
+                # Ranks that read cached shards must have the same workers, or each would fetch them all.
+                group = RankGroup(loader.job or loader.files, loader.world_size)
+            key = (service, group)
             if key not in self._clusters or not self._clusters[key].is_connected:
                 if service != UNNAMED:
                     self.attach_for(service)
@@ -55,7 +61,21 @@ class _Connection:
                 self._clusters[key] = ClusterClient(
                     ServiceClient(service) if is_served else InProcessClient(group)
                 )
-            return self._clusters[key]
+        return self._clusters[key].register(loader)
+
+    @property
+    def would_start_ray(self) -> bool:
+        """Whether a loader would have to start or join local mode's Ray."""
+        return not (uses_ray() or cluster_address() or self._is_forked or _uses_ray_client())
+
+    def start_local(self, loader: Registration, is_wanted: Callable[[], bool]) -> None:
+        """The slow part of `channel` in local mode, which is given up once it isn't wanted."""
+        with self._lock:
+            local = self.local_ray = self.local_ray or LocalRay(loader.workers or default_local_workers())
+        importlib.import_module("loader.cluster.heartbeat")
+        deadline = time.monotonic() + _ATTACH_SECONDS
+        while is_wanted() and time.monotonic() < deadline and not local.has_answered(0.05):
+            continue
 
     @property
     def is_local(self) -> bool:
@@ -82,9 +102,8 @@ class _Connection:
             self._refuse_fork()
             if self._attaching and self._attaching.is_alive():
                 raise WorkerError("An earlier attempt to reach Ray is still waiting. Restart this process.")
-            client = sys.modules.get("ray.util.client")
             address = "" if uses_ray() else cluster_address(address)
-            if "://" in address or (client is not None and client.ray.is_connected()):
+            if "://" in address or _uses_ray_client():
                 raise ConfigError(
                     "Ray Client (ray://) and dashboard addresses can't carry batches. Join this host to the "
                     "cluster with `ray start --address=HEAD:6379`, and use that HEAD:6379 as the address."
@@ -98,7 +117,7 @@ class _Connection:
             atexit.register(self._at_exit)
 
     def after_fork(self) -> None:
-        self._is_forked = self._is_forked or uses_ray()
+        self._is_forked = self._is_forked or uses_ray() or self.local_ray is not None
         self._lock = threading.RLock()
         self._clusters, self._attaching = {}, None
         self._leave_local()
@@ -107,7 +126,7 @@ class _Connection:
         if self._is_forked:
             raise StateError(
                 "This process was forked from one that uses Ray, which does not survive a fork. Start it "
-                "with multiprocessing's 'spawn' method, or use workers=0."
+                "with multiprocessing's 'spawn' method, or use executor='threads'."
             )
 
     def _attach_locally(self, workers: int, folder: Path | None, timeout: float) -> None:
@@ -149,7 +168,7 @@ class _Connection:
         for caller in list(self.callers):
             caller.close()
         for cluster in self._clusters.values():
-            cluster.unregister_all()
+            cluster.close()
         # Ray ends a process that it loses, so detach before the supervisor can notice us leave.
         if self._attaching is not None and uses_ray():
             sys.modules["ray"].shutdown()
@@ -165,6 +184,11 @@ def cluster_address(given: str | None = None) -> str:
     """Empty for local mode."""
     address = (given or os.environ.get("RAY_ADDRESS", "")).strip()
     return "" if address == "local" else address
+
+
+def _uses_ray_client() -> bool:
+    client = getattr(sys.modules.get("ray.util.client"), "ray", None)
+    return bool(client and client.is_connected())
 
 
 def uses_ray() -> bool:

@@ -1,8 +1,7 @@
-"""A trainer process's view of some workers, shared by its loaders and kept fresh by checking in."""
+"""A trainer process's view of some workers, shared by its loaders and kept fresh by heartbeats."""
 
 import logging
 import os
-import pickle
 import threading
 import time
 import weakref
@@ -13,14 +12,12 @@ from typing import Any
 import ray
 from ray.util.metrics import Counter
 
-from loader.cluster.client import ManagerClient, UnansweredError
-from loader.cluster.protocol import Heartbeat, RankSettings, Reply, WorkerList
+from loader.cluster.channel import Channel
+from loader.cluster.client import ManagerClient
+from loader.cluster.protocol import Heartbeat, RankSettings, Reply, UnansweredError, WorkerList
 from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError, WorkerError
-from workers.common.version import __version__
-from workers.ops.user_code import Code
-from workers.protocol.messages import Caller
 from workers.protocol.status import Location
 
 _ANSWER_SECONDS = 5.0
@@ -28,7 +25,7 @@ _REGISTER_SECONDS = 20.0
 _MOST_DOUBT_SECONDS = 10.0
 _PAUSE_SECONDS = 0.1
 _LAST_REPLY_SECONDS = 5.0
-_PROVISIONAL = "provisional"  # a roll made from the workers' names, before the manager has started
+_PROVISIONAL = "provisional"  # a list made from the workers' names, before the manager has started
 _MOST_SETTINGS = 64  # a job that makes new loaders for ever is checked on its first ones
 
 _log = logging.getLogger("shardloader")
@@ -38,99 +35,79 @@ class ClusterClient:
     """`worker_list` is the latest that the manager gave, and `problem` is why there is no later one."""
 
     def __init__(self, manager: ManagerClient) -> None:
-        self.manager = manager
+        self.service = manager.service
         self.worker_list: WorkerList | None = None
         self.problem: LoaderError | None = None
         self.where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self._manager = manager
         self._ray_job = _current_ray_job()
-        self._registrations: weakref.WeakValueDictionary[str, Registration] = weakref.WeakValueDictionary()
-        self._shared: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
-        self._remote_replies: dict[Future[Any], str] = {}  # with the key of the registration that called
+        self._channels: weakref.WeakValueDictionary[str, Channel] = weakref.WeakValueDictionary()
+        self._shared: dict[int, Any] = {}  # by the array's id
+        self._remote_replies: dict[Future[Any], str] = {}  # with the key of the loader that called
         self._known_settings: frozenset[RankSettings] = frozenset()
         self._reply = Reply(None, {}, False, 1.0)
         self._sending = threading.RLock()
         threading.Thread(target=self._send_heartbeats, name="shardloader-heartbeat", daemon=True).start()
 
-    def register(self, registration: Registration) -> None:
-        """Waits for the manager only if the last roll won't do."""
-        self._registrations[registration.key] = registration
-        is_named = self.manager.service != UNNAMED
-        if self.worker_list is None and not is_named and self.manager.worker(registration.workers - 1):
-            self.worker_list = WorkerList(_PROVISIONAL, [None] * registration.workers, [], "")
-        deadline = time.monotonic() + (_REGISTER_SECONDS if is_named else max(registration.timeout, 60.0))
-        while self.worker_list is None or (
-            self.problem if is_named else len(self.worker_list.nodes) < registration.workers
-        ):
+    def register(self, loader: Registration) -> Channel:
+        """Waits for the manager only if the last list of workers won't do."""
+        count = loader.workers = loader.workers or self._manager.default_size()
+        channel = self._channels[loader.key] = Channel(self, loader)
+        is_named = self.service != UNNAMED
+        if self.worker_list is None and not is_named and self.actor(count - 1):
+            self.worker_list = WorkerList(_PROVISIONAL, [None] * count, [], "")
+        deadline = time.monotonic() + (_REGISTER_SECONDS if is_named else max(loader.timeout, 60.0))
+        while self.worker_list is None or (self.problem if is_named else len(self.worker_list.nodes) < count):
             self._send_heartbeat()
             if isinstance(self.problem, UnansweredError) and time.monotonic() < deadline:
                 if is_named and self.worker_list:
-                    return
+                    break
                 time.sleep(_PAUSE_SECONDS)
             elif self.problem:
-                self.unregister(registration)
+                self.unregister(loader)
                 raise self.problem
+        return channel
 
-    def unregister(self, registration: Registration) -> None:
-        self._registrations.pop(registration.key, None)
-        leases, registration.leases = registration.leases, None
-        if leases:
-            leases.end()
-        self._await_quiet(
-            [reply for reply, key in self._remote_replies.copy().items() if key == registration.key]
-        )
+    def unregister(self, loader: Registration) -> None:
+        self._channels.pop(loader.key, None)
+        self._await_quiet([reply for reply, key in self._remote_replies.copy().items() if key == loader.key])
 
-    def unregister_all(self) -> None:
-        for registration in self._open_registrations():
-            if registration.leases:
-                registration.leases.end()
-        self._registrations.clear()
+    def close(self) -> None:
+        for channel in self._open_channels():
+            channel.close()
         self._await_quiet(list(self._remote_replies.copy()))
 
-    def compare(self, registration: Registration, rank_settings: RankSettings) -> None:
-        """Have the manager hold these against the other ranks'. Any conflict goes on the registration."""
-        if rank_settings in self._known_settings:
-            registration.rank_settings, registration.conflict = (
-                rank_settings,
-                self._reply.conflicts.get(rank_settings, ""),
-            )
+    def compare(self, loader: Registration, settings: RankSettings) -> None:
+        """Have the manager check these against the other ranks'. Any conflict is noted on the loader."""
+        if settings in self._known_settings:
+            loader.settings, loader.conflict = settings, self._reply.conflicts.get(settings, "")
         elif len(self._known_settings) < _MOST_SETTINGS:
             with self._sending:
-                registration.rank_settings = rank_settings
-                self._known_settings |= {rank_settings}
+                loader.settings = settings
+                self._known_settings |= {settings}
             deadline = time.monotonic() + _MOST_DOUBT_SECONDS
             while not self.problem and time.monotonic() < deadline:
                 self._send_heartbeat()
-                if registration.conflict or not self._reply.is_in_doubt:
+                if loader.conflict or not self._reply.is_in_doubt:
                     break
                 time.sleep(_PAUSE_SECONDS)
 
-    def share(self, value: object) -> Any:
-        """A reference to one copy in the object store, which lasts as long as `value` does."""
+    def actor(self, number: int) -> Any | None:
+        """None if that worker has been removed."""
+        return self._manager.worker(number)
+
+    def put(self, array: Any) -> Any:
+        """A reference to one copy in the object store, the same for as long as the array lives."""
         self.check_connected()
-        if value not in self._shared:
-            if isinstance(value, Code):
-                value.require_pickled()  # or Ray would wrap the error
-            self._shared[value] = ray.put(value)
-        return self._shared[value]
+        if id(array) not in self._shared:
+            self._shared[id(array)] = ray.put(array)
+            weakref.finalize(array, self._shared.pop, id(array)).atexit = False
+        return self._shared[id(array)]
 
-    def call(
-        self,
-        actor: Any,
-        registration: Registration,
-        method: str,
-        *arguments: Any,
-        shared: tuple[Any, ...] = (),
-    ) -> "Future[Any]":
-        caller = Caller(registration.job or str(self.where), registration.key)
-        # Ray's own pickling takes several times as long, and would fail before versions are compared.
-        message = pickle.dumps((caller, registration.timeout, method, arguments), protocol=5)
-        future: Future[Any] = actor.call.remote(__version__, message, *shared).future()
-        return future
-
-    def expect_remote_reply(self, reply: "Future[Any]", registration: Registration) -> None:
-        """Ray aborts a process that is shutting it down when a large reply comes from another node."""
+    def expect(self, reply: "Future[Any]", loader: Registration) -> None:
+        """Notes a reply from another node, since a large one aborts a process that is shutting Ray down."""
         due = self._remote_replies
-        due[reply] = registration.key
+        due[reply] = loader.key
         reply.add_done_callback(lambda done: due.pop(done, None))
 
     @property
@@ -157,60 +134,56 @@ class ClusterClient:
         while True:
             time.sleep(self._reply.seconds_to_next)
             with self._sending:
-                if self._registrations and not self.is_connected:
+                if self._channels and not self.is_connected:
                     return
                 self._send_heartbeat()
 
     def _send_heartbeat(self) -> None:
         with self._sending:
-            if not (registrations := self._open_registrations()):
+            channels = self._open_channels()
+            if not (loaders := [channel.registration for channel in channels]):
                 return
             heartbeat = Heartbeat(
                 self.where,
-                [registration.report() for registration in registrations],
+                [loader.report() for loader in loaders],
                 self._known_settings,
-                workers=max(registration.workers for registration in registrations),
-                timeout=max(registration.timeout for registration in registrations),
+                workers=max(loader.workers for loader in loaders),
+                timeout=max(loader.timeout for loader in loaders),
                 revision=self.worker_list.revision if self.worker_list else None,
             )
             try:
                 self.check_connected()
-                for leases in filter(None, (registration.leases for registration in registrations)):
-                    leases.renew()
-                for registration in registrations:
-                    registration.export_metrics(Counter)
-                self._reply = self.manager.ask("heartbeat", heartbeat, seconds=_ANSWER_SECONDS)
+                for channel in channels:
+                    channel.renew()
+                    channel.registration.export_metrics(Counter)
+                self._reply = self._manager.ask("heartbeat", heartbeat, seconds=_ANSWER_SECONDS)
             except LoaderError as error:
                 self.problem = error.with_traceback(None)
             except Exception as error:  # from Ray, in a thread that must outlast it
                 self.problem = UnansweredError(f"Ray failed to reach the workers' manager: {error!r}")
             else:
                 self.problem = None
-                self._pass_on(self._reply, registrations)
+                self._pass_on(self._reply, loaders)
 
-    def _open_registrations(self) -> list[Registration]:
+    def _open_channels(self) -> list[Channel]:
         """From a snapshot, since another thread may be adding one."""
-        return [registration for ref in self._registrations.valuerefs() if (registration := ref())]
+        return [channel for ref in self._channels.valuerefs() if (channel := ref())]
 
-    def _pass_on(self, reply: Reply, registrations: list[Registration]) -> None:
-        for registration in registrations:
-            if registration.rank_settings in reply.conflicts:
-                registration.conflict = reply.conflicts[registration.rank_settings]
-        if reply.worker_list is None:
+    def _pass_on(self, reply: Reply, loaders: list[Registration]) -> None:
+        for loader in loaders:
+            if loader.settings in reply.conflicts:
+                loader.conflict = reply.conflicts[loader.settings]
+        if (latest := reply.worker_list) is None:
             return
         earlier = (
-            self.worker_list
-            if self.worker_list and self.worker_list.revision != _PROVISIONAL
-            else reply.worker_list
+            self.worker_list if self.worker_list and self.worker_list.revision != _PROVISIONAL else latest
         )
-        known, self.worker_list = earlier.replaced, reply.worker_list
-        for replacement in reply.worker_list.replaced:
-            if replacement not in known:
-                _log.warning(
-                    "%s: %s", registrations[0].name, replacement.describe(registrations[0].worker_name)
-                )
-                for registration in registrations:
-                    registration.stats.note_replaced(asdict(replacement))
+        self.worker_list = latest
+        for replacement in latest.replaced:
+            if replacement not in earlier.replaced:
+                _log.warning("%s: %s", loaders[0].name, replacement.describe(loaders[0].worker_name))
+                for loader in loaders:
+                    loader.stats.note_replaced(asdict(replacement))
 
 
 def _current_ray_job() -> tuple[int, str, str] | None:

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from loader.cluster.ray_private import LOCAL_ENVIRONMENT
@@ -43,6 +44,9 @@ class LocalRay:
         self.folder = folder or runtime_folder()
         self._address: str | None = None
         self._connection = self._join()
+
+    def has_answered(self, seconds: float) -> bool:
+        return self._address is not None or bool(wait([self._connection], seconds))
 
     def await_address(self, timeout: float) -> str:
         if self._address is not None:

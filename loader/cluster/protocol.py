@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from loader import import_check
+from workers.common.errors import WorkerError
 from workers.protocol.status import Location
 
 
@@ -83,3 +85,16 @@ class Reply:
     conflicts: dict[RankSettings, str]
     is_in_doubt: bool
     seconds_to_next: float
+
+
+class UnansweredError(WorkerError):
+    """The service's actor is starting, restarting or out of reach."""
+
+
+def failure_to_start(problem: str) -> WorkerError:
+    advice = "Check that every node has shardloader."
+    if hiding := import_check.in_working_folder():
+        advice = (
+            f"Ray has them import from this folder, where {hiding} Rename it, or start from another folder."
+        )
+    return WorkerError(f"The workers don't start. {advice}\n{problem}")

@@ -1,23 +1,13 @@
-"""One loader's standing with those who run its workers."""
+"""What a loader tells the workers' manager about itself."""
 
 import secrets
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from loader.cluster.protocol import LoaderReport, RankSettings
-from loader.interop.ranks import ProcessRank
 from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
 from workers.runtime.metrics import Exporter
-
-
-class Leases(Protocol):
-    """What a loader has its workers keep."""
-
-    def renew(self) -> None: ...
-
-    def end(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -27,16 +17,17 @@ class Registration:
     name: str
     names: NameManager
     files: str
-    workers: int
+    service: str
+    workers: int  # 0 for the default, until that is known
     timeout: float
     stats: Stats
-    watch: BottleneckFinder
+    bottleneck: BottleneckFinder
     job: str | None = None
-    process_rank: ProcessRank | None = None
-    rank_settings: RankSettings | None = None
+    rank: int | None = None
+    world_size: int = 1
+    settings: RankSettings | None = None
     conflict: str = ""
     caches_shards: bool = False
-    leases: Leases | None = None
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     _exporter: Exporter | None = None
 
@@ -45,23 +36,15 @@ class Registration:
         return self.names.get(f"worker{number}", "worker")
 
     def report(self) -> LoaderReport:
-        rank, world_size = (
-            (self.process_rank.rank, self.process_rank.world_size) if self.process_rank else (None, None)
-        )
-        stats = self.stats
-        figures = stats.counters() | self.watch.findings()
+        size = None if self.rank is None else self.world_size
+        figures = self.stats.counters() | self.bottleneck.findings()
         return LoaderReport(
-            self.name, self.job, rank, world_size, self.files, stats.batches, self.rank_settings, figures
+            self.name, self.job, self.rank, size, self.files, self.stats.batches, self.settings, figures
         )
 
     def export_metrics(self, counter_class: type) -> None:
         """From when its labels are known."""
-        if self.process_rank:
-            self._exporter = self._exporter or Exporter(
-                counter_class,
-                "trainer",
-                loader=self.name,
-                job=self.job or "",
-                rank=str(self.process_rank.rank),
-            )
+        if self.rank is not None:
+            labels = {"loader": self.name, "job": self.job or "", "rank": str(self.rank)}
+            self._exporter = self._exporter or Exporter(counter_class, "trainer", **labels)
             self._exporter.export(self.stats.counters())

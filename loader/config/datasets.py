@@ -10,8 +10,7 @@ from typing import Any
 from loader.config.keys import arguments, construct, one_of
 from loader.config.yaml_text import Document, Place, Unquoted
 from loader.dataset import Dataset
-from workers.codecs.images.image import Image
-from workers.codecs.images.ops import IMAGE_OPS
+from workers.codecs import CODECS
 from workers.schema.field import Field
 
 
@@ -82,9 +81,10 @@ def beside(folder: Path, pattern: str) -> str:
     return os.path.join(glob.escape(str(folder)), pattern) if is_glob else joined
 
 
-def _field(document: Document, place: Place, content: Any) -> Field | Image:
-    if isinstance(content, dict) and content.keys() & {"ops", "mode", "layout", "like"}:
-        return _image(document, place, content)
+def _field(document: Document, place: Place, content: Any) -> Any:
+    for kind, codec in CODECS.items():
+        if isinstance(content, dict) and content.keys() & codec.config_keys:
+            return _declaration(document, place, content, kind)
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
     options = arguments(document, place, content, Field, {})
@@ -93,7 +93,7 @@ def _field(document: Document, place: Place, content: Any) -> Field | Image:
     return construct(document, place, Field, options, {})
 
 
-def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
+def _declaration(document: Document, place: Place, content: dict[str, Any], kind: type) -> Any:
     options, listed = dict(content), content.get("ops") or []
     source = options.pop("source", None)
     if isinstance(source, dict):
@@ -101,11 +101,12 @@ def _image(document: Document, place: Place, content: dict[str, Any]) -> Image:
     if not isinstance(listed, list):
         raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
     ops = [
-        one_of(document, (*place, "ops", number), each, "op", IMAGE_OPS) for number, each in enumerate(listed)
+        one_of(document, (*place, "ops", number), each, "op", CODECS[kind].ops)
+        for number, each in enumerate(listed)
     ]
-    options = arguments(document, place, options | {"ops": None}, Image, {"ops": None})
+    options = arguments(document, place, options | {"ops": None}, kind, {"ops": None})
     del options["ops"]
-    return construct(document, place, functools.partial(Image, source, *ops), options, {})
+    return construct(document, place, functools.partial(kind, source, *ops), options, {})
 
 
 def _value(content: Any, dtype: str | None) -> Any:

@@ -42,6 +42,7 @@ _TEXT_TYPES: dict[str, Any] = {
     "output": str,
     "on_error": str,
     "transport": str,
+    "executor": str,
 }
 
 

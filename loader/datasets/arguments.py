@@ -1,10 +1,17 @@
-"""Checks the fields, functions and versions that a `Dataset` is given."""
+"""Checks the arguments of `Dataset`'s methods."""
 
+import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from workers.codecs.images.image import Image
+import numpy as np
+
+from loader.interop.arrays import as_numpy
+from workers.codecs import CODECS, codec_for
+from workers.codecs.base import Declaration
+from workers.columns.column import Array
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
 from workers.schema.field import Field
@@ -33,29 +40,75 @@ def declared_fields(fields: Mapping[str, Field] | None) -> dict[str, Field]:
     return {name: replace(field, source=name) for name, field in (fields or {}).items()}
 
 
-def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Image]]:
-    """What to read from the records, and which of that to decode as images."""
+def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Declaration]]:
+    """What to read from the records, and which of that a codec decodes."""
     if fields is None:
         return None, {}
     if isinstance(fields, str):
         fields = [fields]
     if isinstance(fields, Mapping):
-        pairs = list(fields.items())
+        pairs: list[tuple[Any, Any]] = list(fields.items())
     elif isinstance(fields, Iterable):
         pairs = [(name, name) for name in fields]
     else:
         pairs = [(fields, fields)]
     if not pairs:
         raise ConfigError("fields is empty. Name the fields to read, or leave it out to read all.")
-    named, images = {}, {}
+    named: dict[str, Field] = {}
+    declared: dict[str, Any] = {}
     for name, given in pairs:
-        if not isinstance(name, str) or not isinstance(given, str | Field | Image):
+        if not isinstance(name, str) or not isinstance(given, (str, Field, *CODECS)):
             raise ConfigError(
                 f"fields has {given if isinstance(name, str) else name!r}. Give a list of names, or a dict "
-                "from each output name to a source name, a Field or an Image."
+                "from each output name to a source name, a Field or a codec such as Image."
             )
-        if isinstance(given, Image):
-            images[name], given = given, given.source or name
+        if not isinstance(given, str | Field):
+            declared[name] = given
+            given = declared[name].source or name
         field = Field(given) if isinstance(given, str) else given
         named[name] = replace(field, source=name) if field.source is None else field
-    return named, images
+    for name in declared:
+        codec_for(declared[name]).check(name, declared)
+    return named, declared
+
+
+def selected_indices(given: Any) -> Array:
+    try:
+        indices = np.array(as_numpy(list(given) if hasattr(given, "__next__") else given))
+    except ValueError:
+        indices = np.array(None)
+    if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "biu"):
+        raise ConfigError(
+            f"select was given {given!r:.60}. Give a list or array of record numbers, a slice, or a boolean "
+            "for each record."
+        )
+    return indices
+
+
+def split_sizes(sizes: Any, seed: int) -> tuple[float | None, ...]:
+    def is_size(size: object) -> bool:
+        most = math.inf if is_integer(size) else 1
+        return isinstance(size, numbers.Real) and not isinstance(size, bool) and 0 <= float(size) <= most
+
+    listed = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
+    is_list = isinstance(listed, list | tuple) and len(listed) > 0
+    if not is_list or listed.count(None) > 1 or not all(size is None or is_size(size) for size in listed):
+        raise ConfigError(
+            f"split was given {sizes!r:.60}. Give a share or a number of records for each part, as in "
+            "[0.9, 0.1]. One may be None, for the rest."
+        )
+    if not is_integer(seed):
+        raise ConfigError(f"seed is {seed!r}. Give a whole number, the same on all ranks.")
+    return tuple(listed)
+
+
+def mix_weights(given: Any, count: int) -> tuple[float, ...]:
+    weights = [1] * count if given is None else given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(weights, list | tuple) or len(weights) != count:
+        raise ConfigError(f"weights is {given!r:.80}. Give a list with one for each of the {count} datasets.")
+    for number, weight in enumerate(weights):
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
+            raise ConfigError(f"weights has {weight!r} for dataset {number}. Give a number, 0 or more.")
+    if not any(weights):
+        raise ConfigError("weights are all 0. Give at least one dataset a weight above 0.")
+    return tuple(map(float, weights))

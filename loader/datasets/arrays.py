@@ -1,74 +1,31 @@
-"""The source of `Dataset.from_arrays`: checks what the user has in memory, and holds it as a table."""
+"""Checks the arrays that `Dataset.from_arrays` is given, and makes a table of them."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from loader.datasets.base import GetExecutor, Source
 from loader.interop.arrays import as_numpy
 from workers.columns.column import Array, offsets_of
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
-from workers.ops.recipes import Origin
-from workers.orders.layout import Layout, cut_evenly
 from workers.readers.arrays import ArrayTable, StoredArray
 from workers.schema.casts import cast_into
 from workers.schema.infer import common_shape
-from workers.schema.schema import Schema, Selection
-
-# Saved states identify arrays by these samples, so their places and size never change.
-_SAMPLE_BYTES = 4096
 
 
-class ArraySource(Source):
-    def __init__(self, arrays: Mapping[str, Any], selection: Selection) -> None:
-        super().__init__()
-        if not arrays or not all(isinstance(name, str) for name in arrays):
-            raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
-        rows = {name: _rows(name, value) for name, value in arrays.items()}
-        first, *others = rows
-        for name in others:
-            if len(rows[name]) != len(rows[first]):
-                raise ConfigError(
-                    f"{name!r} has {len(rows[name]):,} rows, but {first!r} has {len(rows[first]):,}. Give "
-                    "arrays of one length, with a row for each record along axis 0."
-                )
-        self._table = ArrayTable(len(rows[first]), {name: _held(name, rows[name]) for name in rows})
-        self._schema = self._table.describe(selection)
-        self._fingerprint = _fingerprint(self._table)
-        count = self._table.count
-        self._layout = Layout.of(cut_evenly(count, self._table.nbytes // max(count, 1)))
-
-    def __str__(self) -> str:
-        return f"arrays {', '.join(map(repr, self._table.arrays))}"
-
-    def count(self, get_executor: GetExecutor = None) -> int:
-        return self._table.count
-
-    def schema(self, get_executor: GetExecutor = None) -> Schema:
-        return self._schema
-
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    def layout(self) -> Layout:
-        return self._layout
-
-    def edition(self) -> str:
-        digest = hashlib.blake2b(digest_size=16)
-        for name, held in self._table.arrays.items():
-            digest.update(ascii((name, held.item_type, held.shape, len(held.values))).encode())
-            for array in (held.values, held.offsets, held.shapes):
-                digest.update(b"" if array is None else array.reshape(-1).data)
-        return digest.hexdigest()
-
-    def origin(self) -> Origin:
-        return Origin(self._schema.key, self._schema)
-
-    def attachments(self) -> dict[str, Any]:
-        return {self._schema.key: self._table}
+def table_of(arrays: Mapping[str, Any]) -> ArrayTable:
+    if not arrays or not all(isinstance(name, str) for name in arrays):
+        raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
+    rows = {name: _rows(name, value) for name, value in arrays.items()}
+    first, *others = rows
+    for name in others:
+        if len(rows[name]) != len(rows[first]):
+            raise ConfigError(
+                f"{name!r} has {len(rows[name]):,} rows, but {first!r} has {len(rows[first]):,}. Give "
+                "arrays of one length, with a row for each record along axis 0."
+            )
+    return ArrayTable(len(rows[first]), {name: _stored(name, rows[name]) for name in rows})
 
 
 def _rows(name: str, value: Any) -> Array:
@@ -89,7 +46,7 @@ def _rows(name: str, value: Any) -> Array:
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
 
-def _held(name: str, rows: Array) -> StoredArray:
+def _stored(name: str, rows: Array) -> StoredArray:
     if rows.dtype != object:
         return StoredArray(*_as_bytes(name, rows), rows.shape[1:])
     items = rows.reshape(-1).tolist()
@@ -141,14 +98,3 @@ def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:
         raise ConfigError(f"{name!r} has dtype {array.dtype}. Give numbers, booleans, text or bytes.")
     native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
     return native.dtype, native.reshape(-1).view(np.uint8)
-
-
-def _fingerprint(table: ArrayTable) -> str:
-    digests = []
-    for held in table.arrays.values():
-        last = max(len(held.values) - _SAMPLE_BYTES, 0)
-        samples = [held.values[start : start + _SAMPLE_BYTES].tobytes() for start in (0, last // 2, last)]
-        digests.append(
-            hashlib.blake2b(b"%d %d " % (table.count, len(held.values)) + b"".join(samples)).digest()
-        )
-    return hashlib.blake2b(b"".join(sorted(digests)), digest_size=16).hexdigest()

@@ -3,13 +3,15 @@
 import numpy as np
 
 from loader.batching import Batching, Buckets, Packed, TokenBudget
-from loader.datasets.base import GetExecutor, Source
-from loader.datasets.lineage import has_unversioned_map
-from loader.datasets.narrowing import MeasuredSource, spec_of
-from loader.datasets.scan import count_up
+from loader.datasets.resolve import resolve
+from loader.datasets.scan import has_unversioned_map, scan
+from loader.executors.base import Executor
+from loader.executors.inline import InlineExecutor
 from loader.plans.lengths import Lengths
 from workers.columns.column import Array
 from workers.common.errors import ConfigError
+from workers.ops.base import Op
+from workers.ops.length import length_of
 from workers.schema.field import Field
 from workers.schema.padding import AxisRule
 from workers.schema.schema import Schema
@@ -17,7 +19,7 @@ from workers.schema.schema import Schema
 
 def rule_for(batching: Batching, schema: Schema) -> AxisRule:
     """The axis whose length counts, and how the plan must reckon on its being padded."""
-    spec = spec_of(schema, batching.field)
+    spec = schema[batching.field]
     if spec.is_string or not spec.shape:
         raise ConfigError(
             f"batching goes by the length of {spec.name!r}, but that is {spec.field}. Name a list of "
@@ -37,25 +39,26 @@ def rule_for(batching: Batching, schema: Schema) -> AxisRule:
     return rule._replace(sizes=batching.boundaries)
 
 
-def gather_lengths(source: Source, batching: Batching, get_executor: GetExecutor, skips_bad: bool) -> Lengths:
+def gather_lengths(tree: Op, batching: Batching, executor: Executor, skips_bad: bool) -> Lengths:
     """A record that can't be read, and will be skipped, counts as empty."""
-    if source.count(get_executor) == 0:
+    if resolve(tree, executor, with_schema=False).count == 0:
         return Lengths(np.zeros(0, np.int8), AxisRule(0))
-    rule = rule_for(batching, source.schema(get_executor))
-    parts = [MeasuredSource(part, batching.field, rule.axis) for part in source.parts() if part.count()]
-    if any(has_unversioned_map(part.origin()) for part in parts):
+    tree = resolve(tree, executor)
+    rule = rule_for(batching, tree.schema)
+    parts = [length_of(part, batching.field, rule.axis) for part in tree.parts() if part.count]
+    if any(has_unversioned_map(part.for_workers(None)) for part in parts):
         raise ConfigError(
             f"batching needs the lengths of {batching.field!r}, which come through map. They are cached, so "
             "say which function made them, as in data.map(tokenize, version='gpt2-1'), for each map on the "
             "way."
         )
-    values = np.concatenate([count_up(part, get_executor, skips_bad) for part in parts])
+    values = np.concatenate([scan(part, executor, skips_bad) for part in parts])
     np.maximum(values, 0, out=values)
-    _check_fit(source, batching, values, rule)
+    _check_fit(tree, batching, values, rule)
     return Lengths(values, rule)
 
 
-def _check_fit(source: Source, batching: Batching, values: Array, rule: AxisRule) -> None:
+def _check_fit(tree: Op, batching: Batching, values: Array, rule: AxisRule) -> None:
     match batching:
         case Buckets(boundaries=(*_, most)):
             bound, remedy = f"the last of the buckets' boundaries is {most:,}", "Add a larger one"
@@ -73,10 +76,14 @@ def _check_fit(source: Source, batching: Batching, values: Array, rule: AxisRule
     if int(values.max()) > most:
         long = np.flatnonzero(values > most)
         others = f" So it is with {len(long) - 1:,} more, of up to {values.max():,}." * (len(long) > 1)
-        error = source.error_at(
-            int(long[0]),
-            f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}, or give its Field "
-            f"max_length={max(most, 1)} and truncate=True.",
+        error = (
+            InlineExecutor()
+            .open(tree)
+            .error_at(
+                int(long[0]),
+                f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}, or give its Field "
+                f"max_length={max(most, 1)} and truncate=True.",
+            )
         )
         error.field = batching.field
         raise error

@@ -4,20 +4,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from loader.datasets.base import GetExecutor, Source
-from loader.datasets.lineage import lineage
 from loader.datasets.scan_cache import Entry
-from loader.executors.base import Executor, Holding, Pending
-from loader.executors.inline import InlineExecutor
+from loader.executors.base import Executor, Pending
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers, compacted, ranges
+from workers.ops.base import Op, digest_of
+from workers.ops.map import Map
 from workers.orders.layout import Layout
-from workers.protocol.messages import NO_SPANS
+from workers.protocol.messages import NO_SPANS, Request
 from workers.protocol.results import join
+from workers.schema.schema import FieldSpec
 
 BAD = -1
 
@@ -27,17 +26,16 @@ _CALL_BYTES, _CALL_SECONDS, _CALL_ROWS, _FIRST_CALL_ROWS = 16 << 20, 0.25, 24_00
 _POLL_SECONDS = 0.05
 
 
-def count_up(source: Source, get_executor: GetExecutor, skips_bad: bool) -> Array:
-    """The value of the source's only field, or BAD for a record that was skipped.
+def scan(op: Op, executor: Executor, skips_bad: bool) -> Array:
+    """The value of the op's only field, or BAD for a record that was skipped.
 
     It is cached some shards at a time. So processes that share a cache folder divide the work between them,
     and one that was stopped goes on from where it was.
     """
-    source.schema(get_executor)
-    layout, key = source.layout(), lineage(source)
+    layout, key = op.layout, cache_key(op)
     shards = np.arange(len(layout.sizes))
     due = deque(np.split(shards, shards[_SHARDS_PER_ENTRY::_SHARDS_PER_ENTRY]) if len(shards) else [])
-    values, reader = np.zeros(layout.count, np.int8), _Reader(source, get_executor, skips_bad)
+    values, reader = np.zeros(layout.count, np.int8), _Reader(op, executor, skips_bad)
     while due:
         group = due.popleft()
         records = layout.records_at(np.arange(layout.bounds[group[0]], layout.bounds[group[-1] + 1]))
@@ -56,18 +54,43 @@ def count_up(source: Source, get_executor: GetExecutor, skips_bad: bool) -> Arra
     return values
 
 
+def cache_key(op: Op) -> str | None:
+    """Names how its values come about. None if that takes a function with no version."""
+
+    def field_terms(spec: FieldSpec) -> object:
+        limits = [rule.limit for rule in spec.axis_rules]
+        return (
+            spec.name,
+            spec.source,
+            str(spec.dtype),
+            spec.shape,
+            spec.field.default,
+            spec.field.truncate,
+            limits,
+        )
+
+    def terms(op: Op) -> object:
+        return op.cache_terms(), list(map(field_terms, op.schema.fields)), list(map(terms, op.children))
+
+    read = op.for_workers(None)
+    return None if has_unversioned_map(read) else digest_of(ascii(terms(read)))
+
+
+def has_unversioned_map(op: Op) -> bool:
+    return any(isinstance(each, Map) and each.version is None for each in op.walk())
+
+
 class _Reader:
-    def __init__(self, source: Source, get_executor: GetExecutor, skips_bad: bool) -> None:
-        self._source = source
-        self._get_executor = get_executor
+    def __init__(self, op: Op, executor: Executor, skips_bad: bool) -> None:
+        self._op = op
+        self._executor = executor
         self._skips_bad = skips_bad
         self._rows = _FIRST_CALL_ROWS
 
     def read(self, shards: Numbers, show_progress: Callable[[], None]) -> Array:
         """For the records of consecutive shards, shard after shard, in the least type that holds them."""
-        source, layout = self._source, self._source.layout()
-        executor = self._get_executor() if self._get_executor else InlineExecutor()
-        source.open_on(executor)
+        op, layout, executor = self._op, self._op.layout, self._executor
+        executor.open(op)
         first = layout.bounds[shards[0]]
         values = np.empty(layout.bounds[shards[-1] + 1] - first, np.int64)
         in_flight: deque[tuple[Numbers, int, Pending]] = deque()
@@ -79,13 +102,13 @@ class _Reader:
             show_progress()
 
         try:
-            for places, near in self._calls(layout, shards, executor):
+            for places, near in self._calls(layout, shards):
                 # Calls may overtake each other, so each keeps the shards of those before it.
-                held = np.arange(in_flight[0][1] if in_flight else near[0], near[-1] + 1)
-                holding = Holding(layout, layout.spans_of(held)) if layout.is_cached else None
-                request = replace(source.request(layout.records_at(places)), skips_bad=self._skips_bad)
+                pinned = np.arange(in_flight[0][1] if in_flight else near[0], near[-1] + 1)
+                upcoming = layout.spans_of(pinned) if layout.is_cached else None
+                request = Request(layout.records_at(places), skips_bad=self._skips_bad, upcoming=upcoming)
                 in_flight.append(
-                    (places, near[0], executor.submit(request, 32 * len(places) + (1 << 20), 1, holding))
+                    (places, near[0], executor.submit(op, request, 32 * len(places) + (1 << 20)))
                 )
                 while len(in_flight) > 2 * executor.size:
                     receive()
@@ -95,21 +118,18 @@ class _Reader:
             for *_, pending in in_flight:
                 pending.cancel()
         if layout.is_cached:  # a request for nothing, which lets go of the shards
-            nothing = source.request(np.arange(0))
-            executor.submit(nothing, 1, 1, Holding(layout, NO_SPANS)).result(threading.Event())
+            executor.submit(op, Request(np.arange(0), upcoming=NO_SPANS), 1).result(threading.Event())
         return compacted(values)
 
-    def _calls(
-        self, layout: Layout, shards: Numbers, executor: Executor
-    ) -> Iterator[tuple[Numbers, Numbers]]:
+    def _calls(self, layout: Layout, shards: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
         """The places to read, and the shards from theirs to those that come next.
 
-        Held shards have one owner each, so several are read side by side to keep the workers busy.
+        Cached shards have one owner each, so several are read side by side to keep the workers busy.
         """
         width = len(shards)
         if layout.is_cached:
             width = max(
-                1, min(2 * executor.size, _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1))
+                1, min(2 * self._executor.size, _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1))
             )
         for start in range(0, len(shards), width):
             group = shards[start : start + width]
@@ -131,6 +151,6 @@ class _Reader:
         values = column.values.astype(np.int64)
         values[list(result.skipped)] = BAD
         by_time = _CALL_SECONDS * result.rows / max(*(each.seconds for each in results), 1e-9)
-        by_size = _CALL_BYTES / max(self._source.inners[0].schema().row_bytes, 1)
+        by_size = _CALL_BYTES / max(self._op.children[0].schema.row_bytes, 1)
         self._rows = max(1, int(min(4 * self._rows, by_time, by_size, _CALL_ROWS)))
         return values

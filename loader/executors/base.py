@@ -1,24 +1,21 @@
-"""The seam between a trainer and whatever decodes for it."""
+"""The seam between a trainer and whatever reads and decodes for it."""
 
 import threading
-from collections.abc import Generator
-from typing import NamedTuple, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeAlias
 
+from loader.cluster.protocol import RankSettings
 from workers.columns.column import Numbers
 from workers.common.errors import DataError
-from workers.orders.layout import Layout
-from workers.protocol.catalog import Catalog, FileSummary, Opening
+from workers.ops.base import Op
+from workers.ops.files import Files
+from workers.protocol.catalog import FileSummary, Opening
 from workers.protocol.messages import Request, Result
-from workers.schema.schema import Schema, Selection
+from workers.schema.schema import Schema
 
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
-
-
-class Holding(NamedTuple):
-    """The cached shards' layout, and the spans of records to keep in memory, soonest first."""
-
-    layout: Layout
-    near: Numbers
 
 
 class StoppedError(Exception):
@@ -32,30 +29,67 @@ class Pending(Protocol):
     def cancel(self) -> None: ...
 
 
-class Executor(Protocol):
-    """For one thread at a time."""
+class Executor(ABC):
+    """All give the same bytes. One starts nothing before it is used, and is for one thread at a time."""
+
+    retries = 0
+
+    @property
+    def worker_names(self) -> list[str]:
+        return []
 
     @property
     def size(self) -> int:
-        """How many requests it works on at once; 0 if only while the caller waits."""
+        """Once a tree is open, how many requests it works on at once; 0 if only while the caller waits."""
+        return len(self.worker_names)
 
     @property
-    def worker_names(self) -> list[str]: ...
+    def shard_owners(self) -> int:
+        """Among how many workers a request for cached shards is split."""
+        return 1
 
-    @property
-    def retries(self) -> int: ...
-
+    @abstractmethod
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
-        """Each file's, in order. Closing it gives up on the rest."""
+        """Each file's summary or error, in order. Closing it gives up on the rest."""
 
-    def open(self, catalog: Catalog) -> None: ...
+    @abstractmethod
+    def describe(self, files: Files) -> Schema: ...
 
-    def await_all(self) -> None:
-        """Wait until every worker has the catalog open. Raises if one can't."""
+    @abstractmethod
+    def open(self, tree: Op) -> object:
+        """Start getting the workers ready for a resolved tree. It is sent to each of them once."""
 
-    def describe(self, catalog_key: str, selection: Selection) -> Schema: ...
+    @abstractmethod
+    def submit(self, tree: Op, request: Request, capacity: int, parts: int = 1) -> Pending:
+        """Start on a request, as `parts` results of up to about `capacity` bytes, or one for each owner."""
 
-    def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        """Start on a request, as `parts` results of up to about `capacity` bytes each, or a result for each
-        owner.
-        """
+    def await_workers(self, tree: Op) -> None:
+        """Wait until every worker has the tree open. Raises if one can't."""
+        self.open(tree)
+
+    def compare_ranks(self, settings: RankSettings, waits: bool) -> bool:
+        """Have them checked against the other ranks', if it can. False if it must be asked again later."""
+        return True
+
+    def close(self) -> None:  # noqa: B027
+        """Free what it keeps. It is not used again."""
+
+
+class Parts:
+    """Several requests as one. Each comes with the places of its rows in the whole."""
+
+    def __init__(self, parts: Sequence[tuple[Pending, Numbers]]) -> None:
+        self._parts = parts
+
+    def result(self, stop: threading.Event) -> list[Result]:
+        if len(self._parts) == 1:
+            return self._parts[0][0].result(stop)
+        return [
+            replace(result, positions=places if result.positions is None else places[result.positions])
+            for pending, places in self._parts
+            for result in pending.result(stop)
+        ]
+
+    def cancel(self) -> None:
+        for pending, _ in self._parts:
+            pending.cancel()

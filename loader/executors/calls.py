@@ -10,13 +10,14 @@ from loader.executors.handles import WorkerHandle
 from loader.executors.transport import Loan
 from workers.common.retry import Backoff
 
+SLOWEST_READ = 10e6  # bytes per second that storage is given before a call counts as stuck
+
 
 @dataclass(eq=False)
 class Call:
     method: str
     arguments: tuple[Any, ...]
-    shared: tuple[Any, ...] = ()  # further arguments, from `ClusterClient.share`
-    needs_catalog: bool = True
+    needs_trees: bool = True
     owner: WorkerHandle | None = None  # the worker that should answer, unless it is unwell
     is_cached: bool = False  # a read of the owner's shards, which any other worker would have to fetch
     capacity: int | None = None  # for a read: the bytes to lend

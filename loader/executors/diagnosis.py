@@ -3,9 +3,8 @@
 import copy
 import time
 
-from loader.cluster.client import UnansweredError, failure_to_start
-from loader.cluster.heartbeat import ClusterClient
-from loader.cluster.registration import Registration
+from loader.cluster.channel import Channel
+from loader.cluster.protocol import UnansweredError, failure_to_start
 from loader.cluster.spec import UNNAMED
 from loader.executors.calls import Attempt
 from loader.executors.handles import Handles
@@ -18,10 +17,9 @@ _GRACE_SECONDS = 20.0
 _REPLACEMENTS_SHOWN = 2
 
 
-def lack_of_workers(
-    cluster: ClusterClient, handles: Handles, registration: Registration, seconds: float
-) -> LoaderError | None:
+def lack_of_workers(channel: Channel, handles: Handles, seconds: float) -> LoaderError | None:
     """The reason to give up before the timeout, if there is one, after `seconds` with no worker ready."""
+    cluster, registration = channel.cluster, channel.registration
     open_errors = [worker.open_error for worker in handles.workers if worker.open_error]
     if open_errors and len(open_errors) == len(handles.workers):
         may_pass = is_unreadable(open_errors[0]) and seconds < retry_seconds(registration.timeout)
@@ -30,7 +28,7 @@ def lack_of_workers(
         return failure_to_start(cluster.worker_list.problem)
     if seconds < min(_GRACE_SECONDS, registration.timeout):
         return None
-    service = cluster.manager.service
+    service = cluster.service
     if cluster.problem and not isinstance(cluster.problem, UnansweredError):
         return WorkerError(f"The workers have gone, as when a service is stopped. {cluster.problem}")
     # Once under way, a loader waits out its timeout: an autoscaler may be bringing a lost node back.
@@ -42,26 +40,21 @@ def lack_of_workers(
     return None
 
 
-def diagnosis(
-    headline: str,
-    cluster: ClusterClient,
-    handles: Handles,
-    registration: Registration,
-    attempts: list[Attempt],
-) -> WorkerError:
+def diagnosis(headline: str, channel: Channel, handles: Handles, attempts: list[Attempt]) -> WorkerError:
+    cluster, registration = channel.cluster, channel.registration
     lines = [f"{registration.name}: {headline}"]
     for worker in handles.workers:
         if oldest := next((attempt for attempt in attempts if attempt.worker is worker), None):
             state = f"has not answered a {oldest.call.method} in {oldest.seconds:.0f} s"
         elif worker.problem:
             state = f"failed: {worker.problem.strip()}"
-        elif worker.asked:
+        elif worker.opening:
             state = f"has not started or answered in {time.monotonic() - worker.silent_since:.0f} s"
         else:
             state = "is idle"
         lines.append(f"  {worker} {state}")
     if not handles.workers:
-        lines.append(f"  service {cluster.manager.service!r} has no running workers")
+        lines.append(f"  service {cluster.service!r} has no running workers")
     if cluster.worker_list:
         lines += [
             f"  {each.describe(registration.worker_name)}"

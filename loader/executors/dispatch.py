@@ -9,21 +9,19 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from loader.cluster.heartbeat import ClusterClient
-from loader.cluster.registration import Registration
+from loader.cluster.channel import Channel
 from loader.executors.base import StoppedError
 from loader.executors.calls import Attempt, Call
 from loader.executors.diagnosis import diagnosis, lack_of_workers
 from loader.executors.handles import Handles, WorkerHandle
 from loader.executors.routing import Router
-from loader.executors.transport import Transports
+from loader.executors.transport import Transport
 from workers.common.errors import LoaderError
 from workers.common.retry import Backoff
-from workers.protocol.catalog import FileSummary
-from workers.protocol.messages import Result, UnknownCatalogError, is_unreadable
+from workers.protocol.messages import Opened, Result, UnknownTreeError, is_unreadable
 from workers.protocol.transfer import SentResult
 
-Supply: TypeAlias = Callable[["Dispatcher", WorkerHandle, list[FileSummary]], None]
+Supply: TypeAlias = Callable[["Dispatcher", WorkerHandle, Opened], None]
 
 _SUSPECT_DEATHS = 2  # after which a read is done in a child process, where it can harm no worker
 _SUSPECT_ALLOWANCE = 20.0
@@ -35,17 +33,15 @@ _POLL_SECONDS = 0.02
 class Dispatcher:
     """`supply` gets a worker the indexes that it lacks; see `Handles.refresh`."""
 
-    def __init__(
-        self, cluster: ClusterClient, registration: Registration, may_share: bool, supply: Supply
-    ) -> None:
+    def __init__(self, channel: Channel, may_share: bool, supply: Supply) -> None:
         answered = self._answered = threading.Event()
         self._wake: Callable[[Any], None] = lambda _: answered.set()
-        self.handles = Handles(cluster, registration, self._wake)
-        self._supply = supply
+        self.channel = channel
+        self.handles = Handles(channel, self._wake)
         self.retries = 0
-        self._cluster = cluster
-        self._registration = registration
-        self._transports = Transports(may_share, registration.workers)
+        self._supply = supply
+        self._registration = channel.registration
+        self._transport = Transport(may_share, channel.registration.workers)
         self._calls: list[Call] = []
         self._attempts: list[Attempt] = []
         self._usual_seconds = 0.0
@@ -60,12 +56,12 @@ class Dispatcher:
 
     def refresh(self) -> None:
         """Bring the handles up to date."""
-        self._cluster.check_connected()
-        self.handles.refresh(lambda worker, files: self._supply(self, worker, files))
+        self.channel.cluster.check_connected()
+        self.handles.refresh(lambda worker, answer: self._supply(self, worker, answer))
 
     def advance(self) -> None:
         """Take in the replies that have come, and send what can be sent."""
-        self._cluster.check_connected()
+        self.channel.cluster.check_connected()
         for attempt in [attempt for attempt in self._attempts if attempt.future.done()]:
             self._attempts.remove(attempt)
             self._settle(attempt)
@@ -83,7 +79,7 @@ class Dispatcher:
         return call.answer
 
     def await_all(self) -> None:
-        """Until every worker is ready for reads. Raises the reason of one that refuses."""
+        """Until every worker is ready for reads. Raises the error of one that can't open its trees."""
         workers = self.handles.workers
         self._advance_until(
             lambda: all(worker.open_error or worker in self.handles.ready(True) for worker in workers)
@@ -102,9 +98,7 @@ class Dispatcher:
                 return
             if stop is not None and stop.is_set():
                 raise StoppedError
-            if unserved and (
-                error := lack_of_workers(self._cluster, self.handles, self._registration, unserved)
-            ):
+            if unserved and (error := lack_of_workers(self.channel, self.handles, unserved)):
                 raise error
             if waited > self._registration.timeout + max((call.allowance for call in self._calls), default=0):
                 raise self._diagnosis(
@@ -115,19 +109,17 @@ class Dispatcher:
             now = time.monotonic()
             elapsed, last = min(now - last, 1.0), now
             waited += elapsed
-            unserved = 0.0 if self.handles.ready(needs_catalog=False) else unserved + elapsed
+            unserved = 0.0 if self.handles.ready(needs_trees=False) else unserved + elapsed
 
     def _send(self, call: Call, worker: WorkerHandle) -> None:
         arguments, loan = call.arguments, None
         if call.capacity is not None:
-            loan = self._transports.lend(call.capacity, self.handles.is_near(worker))
+            loan = self._transport.lend(call.capacity, self.handles.is_near(worker))
             arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
         self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
-        future = self._cluster.call(
-            worker.actor, self._registration, call.method, *arguments, shared=call.shared
-        )
+        future = self.channel.call(worker.actor, call.method, *arguments)
         if not self.handles.is_near(worker):
-            self._cluster.expect_remote_reply(future, self._registration)
+            self.channel.cluster.expect(future, self._registration)
         self._attempts.append(Attempt(call, worker, future, loan))
         future.add_done_callback(self._wake)
 
@@ -137,7 +129,7 @@ class Dispatcher:
             self._settle_death(attempt, error)
             return
         answer = attempt.future.result()
-        if isinstance(answer, UnknownCatalogError):
+        if isinstance(answer, UnknownTreeError):
             worker.forget("")
         elif attempt.is_overtaken:
             worker.latency.lost(attempt.seconds, time.monotonic())
@@ -153,7 +145,7 @@ class Dispatcher:
     def _settle_death(self, attempt: Attempt, error: BaseException) -> None:
         call = attempt.call
         if attempt.loan:
-            self._transports.retire(attempt.loan)
+            self._transport.retire(attempt.loan)
         attempt.worker.forget(str(error))
         call.deaths += 1
         if call.rows and call.deaths == _SUSPECT_DEATHS:
@@ -185,4 +177,4 @@ class Dispatcher:
             call.then(answer)
 
     def _diagnosis(self, headline: str) -> LoaderError:
-        return diagnosis(headline, self._cluster, self.handles, self._registration, self._attempts)
+        return diagnosis(headline, self.channel, self.handles, self._attempts)

@@ -6,20 +6,24 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any
 
-from loader.cluster.heartbeat import ClusterClient
+from loader.cluster.channel import Channel
 from loader.cluster.protocol import WorkerList
-from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError
-from workers.protocol.catalog import Catalog, FileSummary
-from workers.protocol.messages import Greeting
+from workers.protocol.messages import Opened
+from workers.protocol.status import Location
 
 _LEAST_LATE_SECONDS = 0.05
 _LATE_FACTOR = 3.0
 _LONGEST_REST_SECONDS = 30.0
 _MOST_LOSSES = 10
+_REOPEN_SECONDS = 0.2
+_OPEN_ERROR_SECONDS = 2.0
+
+_log = logging.getLogger("shardloader")
 
 
 @dataclass
@@ -50,14 +54,6 @@ class Latency:
         self.rests_until = now + min(seconds * (2**self.losses - 2), _LONGEST_REST_SECONDS)
 
 
-Catalogs: TypeAlias = tuple[Catalog, ...]
-
-_REGREET_SECONDS = 0.2
-_REFUSED_SECONDS = 2.0
-
-_log = logging.getLogger("shardloader")
-
-
 @dataclass(eq=False)
 class WorkerHandle:
     """One worker, as one executor knows it."""
@@ -65,24 +61,21 @@ class WorkerHandle:
     number: int
     name: str
     actor: Any | None = None
-    greeting: Greeting | None = None  # None until it answers, and again after a failure
-    catalogs: Catalogs = ()  # that it has open
+    where: Location | None = None  # None until it answers, and again after a failure
+    trees_open: int = 0
     silent_since: float = field(default_factory=time.monotonic)
-    asked: "tuple[Future[Any], Catalogs] | None" = None
+    opening: "tuple[Future[Any], int] | None" = None  # with the trees that it will then have open
     awaits_indexes: bool = False
     may_scan: bool = False
     problem: str = ""
-    open_error: LoaderError | None = None  # why it can't take the catalog
+    open_error: LoaderError | None = None
     latency: Latency = field(default_factory=Latency)
 
     def forget(self, problem: str) -> None:
-        """It may have restarted, with empty caches and on another node, or been hired anew."""
-        self.actor = self.greeting = self.asked = None
-        self.catalogs = ()
-        self.silent_since = time.monotonic()
-        self.may_scan = False
-        self.problem = problem
-        self.latency = Latency()
+        """It may have restarted, with empty caches and on another node."""
+        self.actor = self.where = self.opening = None
+        self.trees_open, self.may_scan = 0, False
+        self.silent_since, self.problem, self.latency = time.monotonic(), problem, Latency()
 
     def indexes_sent(self) -> None:
         # Any that did not get through, it can make itself.
@@ -90,110 +83,95 @@ class WorkerHandle:
 
     @property
     def is_resting(self) -> bool:
-        pause = _REFUSED_SECONDS if self.open_error else _REGREET_SECONDS
+        pause = _OPEN_ERROR_SECONDS if self.open_error else _REOPEN_SECONDS
         return bool(self.problem) and time.monotonic() < self.silent_since + pause
 
     def __str__(self) -> str:
-        return self.name + (f" ({self.greeting.where})" if self.greeting else "")
+        return self.name + (f" ({self.where})" if self.where else "")
 
 
 class Handles:
-    def __init__(
-        self, cluster: ClusterClient, registration: Registration, wake: Callable[[Any], None]
-    ) -> None:
+    def __init__(self, channel: Channel, wake: Callable[[Any], None]) -> None:
         self.workers: list[WorkerHandle] = []
-        self.catalogs: Catalogs = ()
         self.has_had_workers = False
-        self._cluster = cluster
-        self._registration = registration
+        self._trees: list[list[Any]] = []  # each as `Channel.share` gave it
+        self._channel = channel
         self._wake = wake
         self._worker_list: WorkerList | None = None
         self._has_warned = False
         self._follow_worker_list()
 
-    def open(self, catalog: Catalog) -> None:
-        if all(catalog.key != other.key for other in self.catalogs):
-            self.catalogs += (catalog,)
-            for worker in self.workers:
-                worker.may_scan = False
-                worker.silent_since = worker.silent_since if worker.problem else time.monotonic()
+    def open(self, tree: list[Any]) -> int:
+        """Returns the number that the workers will know it by."""
+        self._trees.append(tree)
+        for worker in self.workers:
+            worker.may_scan = False
+            worker.silent_since = worker.silent_since if worker.problem else time.monotonic()
+        return len(self._trees) - 1
 
-    def ready(self, needs_catalog: bool) -> list[WorkerHandle]:
-        return [p for p in self.workers if p.greeting and (not needs_catalog or p.catalogs is self.catalogs)]
+    def ready(self, needs_trees: bool) -> list[WorkerHandle]:
+        return [
+            each for each in self.workers if each.where and each.trees_open >= needs_trees * len(self._trees)
+        ]
 
     def is_near(self, worker: WorkerHandle) -> bool:
-        return worker.greeting is not None and worker.greeting.where.node_id == self._cluster.where.node_id
+        return worker.where is not None and worker.where.node_id == self._channel.cluster.where.node_id
 
-    def refresh(self, supply: Callable[[WorkerHandle, list[FileSummary]], None]) -> None:
+    def refresh(self, supply: Callable[[WorkerHandle, Opened], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
         self._follow_worker_list()
         for worker in self.workers:
-            if worker.asked and worker.asked[0].done():
-                (future, catalogs), worker.asked = worker.asked, None
-                if unindexed := self._hear(worker, future, catalogs):
-                    worker.awaits_indexes = True
-                    supply(worker, unindexed)
-            is_ready = worker.greeting is not None and worker.catalogs is self.catalogs
-            if not (is_ready or worker.asked or worker.awaits_indexes or worker.is_resting):
-                self._greet(worker)
+            if worker.opening and worker.opening[0].done():
+                (reply, trees), worker.opening = worker.opening, None
+                self._take_answer(worker, reply.exception() or reply.result(), trees, supply)
+            is_ready = worker.where is not None and worker.trees_open == len(self._trees)
+            if not (is_ready or worker.opening or worker.awaits_indexes or worker.is_resting):
+                self._send_trees(worker)
 
     def _follow_worker_list(self) -> None:
-        worker_list = self._cluster.worker_list
-        if worker_list is None or worker_list is self._worker_list:
+        cluster, loader = self._channel.cluster, self._channel.registration
+        if (latest := cluster.worker_list) is None or latest is self._worker_list:
             return
-        self._worker_list, known = worker_list, {worker.number: worker for worker in self.workers}
-        numbers = list(range(len(worker_list.nodes)))
-        if self._cluster.manager.service != UNNAMED:
+        self._worker_list, nodes, known = latest, latest.nodes, {each.number: each for each in self.workers}
+        numbers = list(range(len(nodes)))
+        if cluster.service != UNNAMED:
             # A manager that has just restarted has heard from none, so those in use are kept.
-            numbers = [number for number in numbers if worker_list.nodes[number] or number in known]
-            # The nearest first. Each loader has its own order for the rest, which spreads the load.
-            here, key = self._cluster.where.node_id, self._registration.key
-            numbers.sort(
-                key=lambda n: (not worker_list.nodes[n], worker_list.nodes[n] != here, hash(f"{key} {n}"))
-            )
-            if (
-                self._registration.caches_shards
-            ):  # but all who read the same shards must agree on their owners
-                numbers.sort(
-                    key=lambda n: (
-                        not worker_list.nodes[n],
-                        zlib.crc32(f"{n} {self._registration.files!a}".encode()),
-                    )
-                )
+            numbers = [number for number in numbers if nodes[number] or number in known]
+            if loader.caches_shards:  # all who read the same shards must agree on their owners
+                numbers.sort(key=lambda n: (not nodes[n], zlib.crc32(f"{n} {loader.files!a}".encode())))
+            else:  # the nearest first; each loader has its own order for the rest, which spreads the load
+                here = cluster.where.node_id
+                numbers.sort(key=lambda n: (not nodes[n], nodes[n] != here, hash(f"{loader.key} {n}")))
         self.workers = [
-            known.get(number) or WorkerHandle(number, self._registration.worker_name(number))
-            for number in sorted(numbers[: self._registration.workers])
+            known.get(n) or WorkerHandle(n, loader.worker_name(n)) for n in sorted(numbers[: loader.workers])
         ]
 
-    def _greet(self, worker: WorkerHandle) -> None:
-        worker.actor = worker.actor or self._cluster.manager.worker(worker.number)
+    def _send_trees(self, worker: WorkerHandle) -> None:
+        worker.actor = worker.actor or self._channel.cluster.actor(worker.number)
         if worker.actor is None:
             worker.forget("it has been removed")
             return
-        future = self._cluster.call(worker.actor, self._registration, "greet", self.catalogs, worker.may_scan)
-        worker.asked = (future, self.catalogs)
-        future.add_done_callback(self._wake)
+        trees = self._trees[worker.trees_open :]
+        arguments, shared = (worker.trees_open, list(map(len, trees)), worker.may_scan), tuple(chain(*trees))
+        worker.opening = (
+            self._channel.call(worker.actor, "open", *arguments, shared=shared),
+            len(self._trees),
+        )
+        worker.opening[0].add_done_callback(self._wake)
 
-    def _hear(self, worker: WorkerHandle, future: "Future[Any]", catalogs: Catalogs) -> list[FileSummary]:
-        answer = future.exception() or future.result()
+    def _take_answer(
+        self, worker: WorkerHandle, answer: object, trees: int, supply: Callable[[WorkerHandle, Opened], None]
+    ) -> None:
         worker.open_error = answer if isinstance(answer, LoaderError) else None
-        if not isinstance(answer, Greeting):
-            worker.forget(str(answer))
-            self._warn_of_open_error(worker)
-            return []
-        worker.greeting, worker.problem, self.has_had_workers = answer, "", True
-        lacking = zip(catalogs, answer.unindexed, strict=True)
-        if unindexed := [catalog.files[number] for catalog, numbers in lacking for number in numbers]:
-            return unindexed
-        worker.catalogs = catalogs
-        return []
-
-    def _warn_of_open_error(self, worker: WorkerHandle) -> None:
-        if worker.open_error and not self._has_warned and self.ready(needs_catalog=True):
-            self._has_warned = True
-            _log.warning(
-                "%s: %s is left out, and the others go on: %s",
-                self._registration.name,
-                worker,
-                worker.open_error,
-            )
+        if isinstance(answer, Opened):
+            worker.where, worker.problem, self.has_had_workers = answer.where, "", True
+            worker.awaits_indexes = bool(answer.unindexed)
+            if answer.unindexed:
+                supply(worker, answer)
+            else:
+                worker.trees_open = trees
+            return
+        worker.forget(str(answer))
+        if worker.open_error and not self._has_warned and self.ready(needs_trees=True):
+            self._has_warned, name = True, self._channel.registration.name
+            _log.warning("%s: %s is left out, and the others go on: %s", name, worker, worker.open_error)

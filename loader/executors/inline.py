@@ -1,69 +1,74 @@
-"""The executor that is the trainer itself."""
+"""The executor that is the calling thread."""
 
+import functools
+import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from loader.executors.base import Holding, Outcomes, Pending
-from workers.columns.buffers import Arena, Block, Recycler
+from loader.executors.base import Executor, Outcomes, Pending
+from workers.columns.buffers import Arena, Block, Recycler, fresh
 from workers.common.machine import core_count
 from workers.common.retry import retrying
 from workers.indexing.indexer import Indexer
 from workers.io.stores.base import Url
 from workers.io.stores.retry import within
-from workers.protocol.catalog import Catalog, Opening
-from workers.protocol.messages import NO_SPANS, Lease, Request, Result, is_unreadable
-from workers.runtime.worker import Worker
-from workers.schema.schema import Schema, Selection
+from workers.ops.base import Op
+from workers.ops.files import Files
+from workers.protocol.catalog import Opening
+from workers.protocol.messages import Request, Result, is_unreadable
+from workers.runtime.worker import OpenTree, Worker
+from workers.schema.schema import Schema
 
 Answer = TypeVar("Answer")
 
 LOCAL_INDEXER = Indexer()
 
+_MOST_INDEXING_THREADS = 16
 
-class InlineExecutor:
-    """Runs the workers' code in the calling thread, when the result is asked for."""
 
-    size = 0
+class InlineExecutor(Executor):
+    """Runs the workers' code when a result is asked for. With no timeout, a failed read isn't tried again."""
 
     def __init__(self, timeout: float = 0.0) -> None:
-        self.retries = 0
-        self.worker_names: list[str] = []
         self._timeout = timeout
-        self.worker = Worker(LOCAL_INDEXER)
+        self._worker = Worker(LOCAL_INDEXER)
+        self._trees: dict[Op, OpenTree] = {}
         self._memory = Recycler(Block, keep=8)
+        self._serials = itertools.count()
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         is_remote = any(isinstance(path, Url) for path in paths)
-        threads = ThreadPoolExecutor(16 if is_remote else min(core_count(), 16))  # scans release the GIL
+        threads = ThreadPoolExecutor(
+            _MOST_INDEXING_THREADS if is_remote else min(core_count(), _MOST_INDEXING_THREADS)
+        )
         try:
-            yield from threads.map(
-                lambda path: self._retrying(lambda: self.worker.index([path], opening)[0]), paths
-            )
+            scans = (functools.partial(LOCAL_INDEXER.summarise, path, opening) for path in paths)
+            yield from threads.map(self._retrying, scans)  # which release the GIL
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def open(self, catalog: Catalog) -> None:
-        self.worker.open(catalog)
+    def describe(self, files: Files) -> Schema:
+        return self._retrying(lambda: self._worker.reader(files.catalog).describe(files.selection))
 
-    def await_all(self) -> None:
-        """The only worker opened it at once."""
+    def open(self, tree: Op) -> OpenTree:
+        if tree not in self._trees:
+            self._trees[tree] = OpenTree(self._worker, tree.for_workers(None))
+        return self._trees[tree]
 
-    def describe(self, catalog_key: str, selection: Selection) -> Schema:
-        return self._retrying(lambda: self.worker.describe(catalog_key, selection))
+    def submit(self, tree: Op, request: Request, capacity: int, parts: int = 1) -> Pending:
+        return _Deferred(self._reading(tree, request, capacity))
 
-    def submit(self, request: Request, capacity: int, parts: int, holding: Holding | None) -> Pending:
-        if holding or request.cache_bytes:
-            request = replace(
-                request, lease=Lease(request.schema.key, 0, holding.near if holding else NO_SPANS)
-            )
+    def read(self, tree: Op, request: Request) -> Result:
+        return self.open(tree).read(request, fresh)
 
-        def read() -> Result:
-            return self.worker.read(request, Arena(self._memory.lend(capacity)[1]).allocate)
-
-        return _Deferred(lambda: self._retrying(read))
+    def _reading(self, tree: Op, request: Request, capacity: int) -> Callable[[], Result]:
+        opened, request = self.open(tree), replace(request, serial=next(self._serials))
+        return lambda: self._retrying(
+            lambda: opened.read(request, Arena(self._memory.lend(capacity)[1]).allocate)
+        )
 
     def _retrying(self, work: Callable[[], Answer]) -> Answer:
         with within(self._timeout):
@@ -73,12 +78,11 @@ class InlineExecutor:
         self.retries += 1
 
 
-class _Deferred:
-    def __init__(self, read: Callable[[], Result]) -> None:
-        self._read = read
+class _Deferred(NamedTuple):
+    read: Callable[[], Result]
 
     def result(self, stop: threading.Event) -> list[Result]:
-        return [self._read()]
+        return [self.read()]
 
     def cancel(self) -> None:
         """Nothing has started."""

@@ -1,22 +1,18 @@
-"""Gives each cached shard one owner among the workers, and keeps up a loader's leases with them."""
+"""Gives each cached shard one owner among the workers, and tells each owner which of its shards to pin."""
 
 import hashlib
 import itertools
-import math
-import time
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.cluster.heartbeat import ClusterClient
-from loader.cluster.registration import Registration
+from loader.cluster.channel import Channel
 from loader.executors.handles import WorkerHandle
 from workers.columns.column import Numbers
 from workers.columns.random import mixed
-from workers.protocol.messages import Lease, Request
-
-_RENEWAL_SECONDS = 15.0
+from workers.orders.layout import Layout, distinct
+from workers.protocol.messages import Request
 
 
 def owners_of(keys: Numbers, workers: list[WorkerHandle]) -> Numbers:
@@ -27,62 +23,40 @@ def owners_of(keys: Numbers, workers: list[WorkerHandle]) -> Numbers:
     return owners
 
 
-class _Sent(NamedTuple):
-    request: Request  # of no records
-    at: float
+class Pins:
+    """For one tree, which the workers know by `number`."""
 
-
-class Leaseholder:
-    """`renew` and `end` may be called from any thread."""
-
-    def __init__(self, cluster: ClusterClient, registration: Registration) -> None:
-        self._cluster = cluster
-        self._registration = registration
-        self.shared: tuple[Any, ...] = ()  # the requests' attachments
+    def __init__(self, channel: Channel, number: int, layout: Layout) -> None:
+        self._channel = channel
+        self._number = number
+        self._layout = layout
         self._serials = itertools.count()
-        self._sent: dict[WorkerHandle, _Sent] = {}
+        self._sent: dict[WorkerHandle, Numbers] = {}
 
-    def leased(self, request: Request, worker: WorkerHandle, spans: Numbers) -> Request:
-        """The request with a lease on these spans.
-
-        With no records, it is sent here if it says anything new.
-        """
-        # Named for its owner, so that a worker that stands in for that one keeps its own lease too.
-        lease = Lease(f"{self._registration.key}/{worker.number}", next(self._serials), spans)
-        request = replace(request, lease=lease)
-        at = time.monotonic()
-        if len(request.records) == 0:
-            earlier = self._sent[worker].request.lease if worker in self._sent else None
-            if earlier and np.array_equal(np.asarray(earlier.spans), spans):
-                return request
-            if not self._send(worker, request):
-                at = -math.inf  # so that it is sent as soon as the worker is ready
-        self._sent[worker] = _Sent(request.part(np.arange(0)), at)
-        return request
-
-    def renew(self) -> None:
-        """For a trainer whose steps are so slow that it seldom calls."""
-        for worker, sent in self._sent.copy().items():
-            if sent.at < time.monotonic() - _RENEWAL_SECONDS and self._send(worker, sent.request):
-                self._sent[worker] = self._sent.get(worker, sent)._replace(at=time.monotonic())
-
-    def end(self) -> None:
-        sent, self._sent = self._sent, {}
-        for worker, (request, _) in sent.copy().items():
-            assert request.lease is not None
-            lease = Lease(request.lease.holder, next(self._serials), None)
-            self._send(worker, replace(request, lease=lease, cache_bytes=0))
-
-    def _send(self, worker: WorkerHandle, request: Request) -> bool:
-        """No answer is awaited: a lease that is lost only costs a fetch."""
-        actor = worker.actor
-        if (
-            actor is None
-            or worker.greeting is None
-            or worker.asked
-            or worker.awaits_indexes
-            or not self._cluster.is_connected
-        ):
-            return False
-        self._cluster.call(actor, self._registration, "hold", request, shared=self.shared)
-        return True
+    def split(
+        self, request: Request, workers: list[WorkerHandle]
+    ) -> Iterator[tuple[WorkerHandle, Request, Numbers, int]]:
+        """Each owner that has rows to read: its request, those rows, and the bytes of their shards."""
+        assert request.upcoming is not None
+        layout, serial = self._layout, next(self._serials)
+        homes, upcoming = (
+            layout.shards_of(request.records.astype(np.int64)),
+            layout.overlapping(request.upcoming),
+        )
+        shards, by_shard = distinct(homes), np.empty(len(layout.sizes), np.int64)
+        by_shard[shards] = owners = owners_of(shards, workers)
+        row_owners, upcoming_owners = by_shard[homes], owners_of(upcoming, workers)
+        for place, worker in enumerate(workers):
+            rows, spans = (
+                np.flatnonzero(row_owners == place),
+                layout.spans_of(upcoming[upcoming_owners == place]),
+            )
+            # Named for its owner, so that a worker that stands in for another keeps its own shards too.
+            part = replace(request.part(rows), upcoming=spans, owner=worker.number, serial=serial)
+            if len(rows):
+                self._sent[worker] = spans
+                yield worker, part, rows, int(layout.sizes[shards[owners == place]].sum())
+            elif worker.trees_open > self._number and not np.array_equal(self._sent.get(worker, ()), spans):
+                # No answer is awaited, since a pin that is lost only costs a fetch.
+                self._channel.call(worker.actor, "pin", self._number, part)
+                self._sent[worker] = spans

@@ -29,7 +29,7 @@ class Router:
         """The choice is counted as made."""
         if self._now < call.not_before:
             return None
-        sound = [worker for worker in self._handles.ready(call.needs_catalog) if worker not in self._stuck]
+        sound = [worker for worker in self._handles.ready(call.needs_trees) if worker not in self._stuck]
         sound = [worker for worker in sound if worker not in call.unreadable_on] or sound
         sound = [
             worker for worker in sound if call.is_cached or worker.latency.rests_until <= self._now
@@ -50,7 +50,7 @@ class Router:
         return [worker for worker in sound if self._loads[worker] < _MOST_OUTSTANDING]
 
     def _is_starting(self, worker: WorkerHandle, call: Call) -> bool:
-        is_unready = worker not in self._handles.ready(call.needs_catalog)
+        is_unready = worker not in self._handles.ready(call.needs_trees)
         is_expected = worker in self._handles.workers and is_unready and not worker.problem
         return is_expected and self._now < worker.silent_since + _OWNER_START_SECONDS
 

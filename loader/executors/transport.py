@@ -1,7 +1,11 @@
-"""How a result's buffers get from a worker to the trainer."""
+"""Lends the memory that a result arrives in.
+
+A worker on the trainer's node decodes straight into a shared buffer. From elsewhere the result comes through
+Ray's object store, and is copied once.
+"""
 
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from workers.columns.buffers import Block, Memory, Recycler
 from workers.protocol import shared_memory
@@ -13,56 +17,22 @@ class Loan(NamedTuple):
 
     block: Block
     memory: Memory
-    address: BufferAddress | None
+    address: BufferAddress | None = None
 
 
-class Transport(Protocol):
-    def lend(self, capacity: int) -> Loan: ...
+class Transport:
+    def __init__(self, may_share: bool, workers: int) -> None:
+        keep = 4 * workers + 16  # well over the chunks in flight and in the trainer
+        self._may_share = may_share and shared_memory.SUPPORTED
+        self._shared, self._private = Recycler(SharedBuffer, keep), Recycler(Block, keep)
+
+    def lend(self, capacity: int, is_near: bool) -> Loan:
+        if is_near and self._may_share:
+            with suppress(OSError, MemoryError):  # a sandbox or a limit may forbid shared memory
+                buffer, memory = self._shared.lend(capacity)
+                return Loan(buffer, memory, buffer.address)
+        return Loan(*self._private.lend(capacity))
 
     def retire(self, loan: Loan) -> None:
         """After a call that did not return, when its worker might yet write."""
-
-
-class SharedMemoryTransport:
-    """The worker decodes straight into the trainer's shared memory."""
-
-    def __init__(self, keep: int) -> None:
-        self._segments = Recycler(SharedBuffer, keep)
-
-    def lend(self, capacity: int) -> Loan:
-        segment, memory = self._segments.lend(capacity)
-        return Loan(segment, memory, segment.address)
-
-    def retire(self, loan: Loan) -> None:
-        self._segments.retire(loan.block)
-
-
-class ObjectStoreTransport:
-    """The buffers come in the reply, through Ray's object store, and are copied once."""
-
-    def __init__(self, keep: int) -> None:
-        self._blocks = Recycler(Block, keep)
-
-    def lend(self, capacity: int) -> Loan:
-        return Loan(*self._blocks.lend(capacity), address=None)
-
-    def retire(self, loan: Loan) -> None:
-        """No worker can write to it."""
-
-
-class Transports:
-    """Shared buffers for workers on the trainer's node, and otherwise the object store."""
-
-    def __init__(self, may_share: bool, workers: int) -> None:
-        keep = 4 * workers + 16  # well over the chunks in flight and in the trainer
-        self._far: Transport = ObjectStoreTransport(keep)
-        self._near = SharedMemoryTransport(keep) if may_share and shared_memory.SUPPORTED else self._far
-
-    def lend(self, capacity: int, is_near: bool) -> Loan:
-        if is_near:
-            with suppress(OSError, MemoryError):  # a sandbox or a limit may forbid a shared buffer
-                return self._near.lend(capacity)
-        return self._far.lend(capacity)
-
-    def retire(self, loan: Loan) -> None:
-        self._near.retire(loan)
+        self._shared.retire(loan.block)

@@ -58,9 +58,10 @@ class Verdict(NamedTuple):
 class BottleneckFinder:
     """It begins at the first batch, so start-up doesn't count. `is_over_budget`: by the prefetch budget."""
 
-    def __init__(self, stats: Stats) -> None:
+    def __init__(self, stats: Stats, executor: str = "ray") -> None:
         self.is_over_budget: Callable[[], bool] = lambda: False
         self._stats = stats
+        self._executor = executor
         self._marks: list[dict[str, float]] = []
         self._latest = 0.0
         self._next_mark = -math.inf
@@ -91,10 +92,14 @@ class BottleneckFinder:
             )
         bottleneck = self._bottleneck(spent)
         cause, remedy = _CAUSES[bottleneck]
+        inline = "executor='inline'" if self._executor == "inline" else "workers=0"
         cause = cause.format(
-            workers="the workers are" if self._stats.workers else "with workers=0 it is itself"
+            workers="the workers are" if self._stats.workers else f"with {inline} it is itself"
         )
-        remedy = remedy if self._stats.workers else f"Leave out workers=0. {remedy}"
+        if not self._stats.workers:
+            remedy = f"Leave out {inline}. {remedy}"
+        elif self._executor == "threads" and bottleneck in ("transform", "transport"):
+            remedy = "Threads run Python one at a time, so use executor='ray'."
         return Verdict(share, bottleneck, f"{waiting}: {cause}. {remedy}")
 
     def _bottleneck(self, spent: dict[str, float]) -> str:

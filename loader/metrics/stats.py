@@ -27,7 +27,7 @@ class Stats:
     skipped_records: int = 0
     skipped: list[dict[str, Any]] = field(default_factory=list)
     replaced: list[dict[str, Any]] = field(default_factory=list)
-    results: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
+    pieces: dict[str, int] = field(default_factory=lambda: {"inline": 0, "segment": 0, "object_store": 0})
     by_worker: dict[str, Usage] = field(default_factory=dict)
 
     def note_replaced(self, replacement: dict[str, Any]) -> None:
@@ -35,7 +35,7 @@ class Stats:
 
     def count_results(self, results: list[Result]) -> None:
         for result in results:
-            self.results[result.transport] += 1
+            self.pieces[result.transport] += 1
             self.worker_seconds += result.seconds
             if result.worker not in self.by_worker:  # a new dict, since other threads may be going through it
                 self.by_worker = self.by_worker | {result.worker: Usage()}

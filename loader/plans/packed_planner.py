@@ -20,6 +20,10 @@ class UnitPlanner(Planner):
         return self.units.count(epoch)
 
     @property
+    def seconds(self) -> float:
+        return self.units.seconds
+
+    @property
     def usual_reads(self) -> int:
         return max(math.ceil(self.batch_size * self.units.usual_records), 1)
 

@@ -113,6 +113,11 @@ class Planner(ABC):
         """The records in one step of one rank, roughly."""
         return self.batch_size
 
+    @property
+    def seconds(self) -> float:
+        """Spent so far on counting the units."""
+        return 0.0
+
     def steps_done(self, position: Position) -> int:
         return -(-position.consumed // self._stride)
 
@@ -163,7 +168,7 @@ class Planner(ABC):
         before_last = position.consumed + (self.steps_left(position) - 1) * self._stride
         return self.chunk(Position(position.epoch, position.carry, before_last), 1)
 
-    def near(self, position: Position, after: Position, margin: int) -> Numbers:
+    def upcoming(self, position: Position, after: Position, margin: int) -> Numbers:
         """The order's spans from `position` to `margin` places past `after`, on into the next epoch."""
         size, start = self.order.size, self._places_around(position)[0]
         stop = min(max(self._places_around(after)[1], start) + margin, start + size)

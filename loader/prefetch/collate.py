@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.batch import Batch, Output, converter
-from loader.datasets.base import Source
-from loader.datasets.narrowing import spec_of
 from loader.datasets.scan_cache import scan_cache_folder
+from loader.executors.inline import InlineExecutor
 from loader.plans.planner import Chunk, Position
 from loader.prefetch.slicers import slicer, varying_sizes
 from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Flags
 from workers.common.errors import DataError
+from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.protocol.results import join
-from workers.schema.schema import GEOMETRY, FieldSpec
+from workers.schema.schema import FieldSpec, extra_column
 
 # A slice keeps its whole chunk in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
@@ -40,12 +40,11 @@ class Delivery(NamedTuple):
 class Collator:
     """`measured` is the field and axis whose lengths the plan was made from, if it was."""
 
-    def __init__(self, source: Source, output: Output, measured: tuple[str, int] | None = None) -> None:
-        schema = source.schema()
-        self._source = source
+    def __init__(self, tree: Op, output: Output, measured: tuple[str, int] | None = None) -> None:
+        schema = tree.schema
+        self._tree = tree
         self._specs: Sequence[FieldSpec] = schema.fields
-        self._measured = measured and (spec_of(schema, measured[0]), measured[1])
-        self._pictures = schema.pictures
+        self._measured = measured and (schema[measured[0]], measured[1])
         self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
@@ -54,15 +53,15 @@ class Collator:
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
         """The run's batches, up to the step that holds a bad record, where it raises."""
         result = self._checked(chunk, join(results, self._joined.allocate))
-        faults = deque(sorted((row, error) for row, error in result.skipped.items() if chunk.mask[row]))
+        bad_rows = deque(sorted((row, error) for row, error in result.skipped.items() if chunk.mask[row]))
         batches = self._batches(chunk, result, is_shared=len(results) == 1)
         for step in chunk.steps:
             if step.stop > result.rows:
                 assert result.error is not None
                 raise result.error
             skipped = []
-            while faults and faults[0][0] < step.stop:
-                row, error = faults.popleft()
+            while bad_rows and bad_rows[0][0] < step.stop:
+                row, error = bad_rows.popleft()
                 skipped.append((int(chunk.records[row]), error))
             delivery = next(batches)
             if self._convert:
@@ -87,9 +86,13 @@ class Collator:
         }
         lengths = {spec.name: varying_sizes(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
-        geometry = {name: columns[name + GEOMETRY].values.reshape(-1, 8) for name in self._pictures}
+        extras = [
+            (extra.name, name, columns[extra_column(name, extra.name)].values.reshape(-1, *extra.shape))
+            for name, each in self._tree.schema.decoded.items()
+            for extra in each
+        ]
         padded = {s.name: columns[s.name].offsets for s in self._specs if s.varies and not s.is_string}
-        sources, is_whole = self._source.sources_of(chunk.records), mask.all()
+        sources, is_whole = self._tree.sources_of(chunk.records), mask.all()
 
         for start, stop, number, pad, carried, global_count, after, global_tokens, width in chunk.steps:
             fields = {name: cut(start, stop, width) for name, cut in slicers.items()}
@@ -106,12 +109,8 @@ class Collator:
                 number,
                 self._text_fields,
             )
-            for name, each in geometry.items():
-                batch.crop[name], batch.scale[name] = (
-                    each[start:stop, :4].copy(),
-                    each[start:stop, 4:6].copy(),
-                )
-                batch.flip[name] = each[start:stop, 6:] > 0
+            for extra, name, values in extras:
+                batch.extras.setdefault(extra, {})[name] = values[start:stop].copy()
             batch.global_tokens, batch.bucket_key = global_tokens, width
             if sources is not None:
                 batch.source = sources[start:stop]
@@ -145,8 +144,10 @@ class Collator:
         if not differs.any():
             return result
         row = int(differs.argmax())
-        error = self._source.error_at(
-            int(chunk.records[row]), f"has {found[row]:,} items, but {problem(chunk.lengths[row])}"
+        error = (
+            InlineExecutor()
+            .open(self._tree)
+            .error_at(int(chunk.records[row]), f"has {found[row]:,} items, but {problem(chunk.lengths[row])}")
         )
         error.field = spec.name
         return replace(result, rows=row, error=error)

@@ -8,8 +8,6 @@ import numpy as np
 
 from loader.batch import Output
 from loader.batching import Packed
-from loader.datasets.base import Source
-from loader.datasets.narrowing import spec_of
 from loader.plans.planner import Chunk, Segments
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.slicers import fill_of
@@ -17,6 +15,7 @@ from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
 from workers.common.errors import ConfigError
 from workers.native import kernels
+from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 
@@ -29,11 +28,11 @@ def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
     def is_packable(spec: FieldSpec) -> bool:
         return not spec.is_string and bool(spec.shape) and None not in spec.shape[1:]
 
-    lead, names = spec_of(schema, packed.field), packed.companions
+    lead, names = schema[packed.field], packed.companions
     if names is None:
         alike = (None, *lead.shape[:1])
         names = tuple(spec.name for spec in schema.fields if is_packable(spec) and spec.shape[0] in alike)
-    specs = [spec_of(schema, name) for name in dict.fromkeys((lead.name, *names))]
+    specs = [schema[name] for name in dict.fromkeys((lead.name, *names))]
     for spec in specs:
         if not is_packable(spec):
             raise ConfigError(
@@ -44,11 +43,11 @@ def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
 
 
 class PackedCollator(Collator):
-    def __init__(self, source: Source, output: Output, packed: Packed, rows: int) -> None:
-        super().__init__(source, output, (packed.field, 0))
+    def __init__(self, tree: Op, output: Output, packed: Packed, rows: int) -> None:
+        super().__init__(tree, output, (packed.field, 0))
         self._length = packed.length
         self._rows = rows
-        self._packed = packed_specs(packed, source.schema())
+        self._packed = packed_specs(packed, tree.schema)
         self._names = [spec.name for spec in self._specs]
         self._specs = [spec for spec in self._specs if all(spec is not each for each in self._packed)]
         self._fills = {s.name: fill_of(s, packed.length * _items_per_place(s)) for s in self._packed}
@@ -81,7 +80,7 @@ class PackedCollator(Collator):
             }
             fields |= {name: copy(spans) for name, copy in copiers.items()}
             batch._fields = {name: fields[name] for name in self._names}
-            for by_name in (batch.lengths, batch.valid, batch.crop, batch.scale, batch.flip):
+            for by_name in (batch.lengths, batch.valid, *batch.extras.values()):
                 by_name |= {name: grid.of_records(values) for name, values in by_name.items()}
             batch.lengths |= {name: rows.filled[start:stop].copy() for name in copiers}
             batch.index, batch.mask = grid.of_records(batch.index, -1), np.arange(count) < count - batch.pad

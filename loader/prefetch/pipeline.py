@@ -1,18 +1,22 @@
 """The batches from a position onwards, through the epochs, fetched ahead of need."""
 
+import functools
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 
 from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
 from loader.plans.planner import Chunk, Planner, Position
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.queue import Prefetcher
-from loader.prefetch.requests import Requester
+from loader.prefetch.requests import Requester, pinned_places
 from loader.prefetch.sizing import ChunkSizer
+from loader.settings import Settings
 from workers.common.errors import StateError
+from workers.ops.base import Op
 
 
 class Pipeline:
@@ -20,18 +24,26 @@ class Pipeline:
 
     def __init__(
         self,
-        new_requester: Callable[[], Requester],
+        tree: Op,
+        window: int,
         planner: Planner,
         executor: Executor,
         collator: Collator,
-        sizer: ChunkSizer,
+        settings: Settings,
         stats: Stats,
     ) -> None:
-        self._new_requester = new_requester
+        pinned = pinned_places(tree.layout, window)
+        # A rank that ran further ahead would have its workers let go of shards that the others have yet to
+        # ask for.
+        lead = math.inf if pinned in (0, tree.count) else pinned / 2 / planner.world_size
+        self.sizer = ChunkSizer(settings.prefetch_bytes, planner.usual_reads, tree.schema.row_bytes, lead)
+        self._has_cached_shards = pinned > 0
+        self._new_requester = functools.partial(
+            Requester, tree, planner, executor, self.sizer, settings, pinned
+        )
         self._planner = planner
         self._executor = executor
         self._collator = collator
-        self._sizer = sizer
         self._stats = stats
         self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
@@ -57,20 +69,21 @@ class Pipeline:
 
     def _start(self, position: Position) -> Generator[Delivery, None, None] | Prefetcher:
         self.close()
+        self._count_workers()
         stop = threading.Event()
         deliveries = self._deliveries(position, stop)
-        return Prefetcher(deliveries, stop, self._sizer.chunk_bytes) if self._executor.size else deliveries
+        return Prefetcher(deliveries, stop, self.sizer.chunk_bytes) if self._executor.size else deliveries
 
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[tuple[Chunk, Pending]] = deque()
-        self._sizer.restart()
+        self.sizer.restart()
         requester = self._new_requester()
         try:
             while True:
                 position = self._top_up(requester, in_flight, position)
                 chunk, results = in_flight[0][0], in_flight[0][1].result(stop)
                 in_flight.popleft()
-                self._sizer.observe(results)
+                self.sizer.observe(results)
                 self._stats.count_results(results)
                 self._stats.workers, self._stats.retries = self._executor.size, self._executor.retries
                 if self._executor.size:  # so that the workers go on while this chunk is assembled
@@ -86,16 +99,21 @@ class Pipeline:
             for _, pending in in_flight:
                 pending.cancel()
 
+    def _count_workers(self) -> None:
+        """They may join and leave."""
+        self.sizer.workers = self._executor.size
+        self.sizer.owners = self._executor.shard_owners if self._has_cached_shards else 0
+
     def _top_up(
         self, requester: Requester, in_flight: deque[tuple[Chunk, Pending]], position: Position
     ) -> Position:
-        self._sizer.workers = self._executor.size
-        while len(in_flight) < self._sizer.depth:
+        self._count_workers()
+        while len(in_flight) < self.sizer.depth:
             if (upcoming := self._planner.next_with_steps(position)) is None:
                 break
             position = upcoming
             chunk = self._planner.chunk(
-                position, min(self._sizer.next_steps(), self._planner.steps_left(position))
+                position, min(self.sizer.next_steps(), self._planner.steps_left(position))
             )
             in_flight.append((chunk, requester.submit(position, chunk)))
             position = chunk.steps[-1].after

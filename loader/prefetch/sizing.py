@@ -19,16 +19,12 @@ LEAST_CHUNKS_KEPT = _CHUNKS_IN_TRAINER + 1
 
 
 class ChunkSizer:
-    """Where shards are cached, `lead` is how many rows this rank may run ahead, and chunks are split among
-    owners.
-    """
+    """`lead` is how many rows this rank may run ahead. A chunk of cached shards is split among `owners`."""
 
-    def __init__(
-        self, budget: int, workers: int, step_rows: int, row_bytes: float, lead: float | None = None
-    ) -> None:
+    def __init__(self, budget: int, step_rows: int, row_bytes: float, lead: float) -> None:
+        self.workers = self.owners = 0
         self._budget = budget
         self._lead = lead
-        self.workers = workers  # which may join and leave
         self._step_rows = step_rows
         self._row_bytes = max(row_bytes, 1.0)
         self._row_seconds = 0.0
@@ -36,7 +32,7 @@ class ChunkSizer:
 
     @property
     def chunk_bytes(self) -> int:
-        budget = self._budget if self._lead is None else min(self._budget, self._lead * self._row_bytes)
+        budget = min(self._budget, self._lead * self._row_bytes)
         return max(int(min(_CHUNK_BYTES * self._ways, budget // (self._most_chunks + _CHUNKS_IN_TRAINER))), 1)
 
     @property
@@ -48,16 +44,15 @@ class ChunkSizer:
     @property
     def parts(self) -> int:
         """Steps too large for every worker to have its own are shared out, at the cost of a copy."""
-        return max(1, min(self.workers // self.depth, self._step_rows)) if self._lead is None else 1
+        return max(1, min(self.workers // self.depth, self._step_rows)) if self.owners < 2 else 1
 
-    @property
     def is_over_budget(self) -> bool:
         """Whether the budget leaves some workers with nothing to do."""
         return self.depth * self.parts * self._ways < self.workers
 
     @property
     def _ways(self) -> int:
-        return 1 if self._lead is None else max(self.workers, 1)
+        return max(self.owners, 1)
 
     @property
     def _most_chunks(self) -> int:

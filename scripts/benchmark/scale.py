@@ -6,6 +6,7 @@ import multiprocessing
 import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
 from benchmark.workloads import FILES, WORKLOADS
 from loader import Dataset, Loader
-from loader.datasets.files import FileSource, catalog_of
+from loader.dataset import from_tree, tree_of
 from workers.common.cache_dir import cache_folder
+from workers.indexing.catalogs import catalog_of
+from workers.ops import Files
 from workers.orders.layout import cut_evenly
 from workers.protocol.catalog import FileSummary
 
@@ -36,7 +39,7 @@ class Outcome(NamedTuple):
 def _train(loader: Loader, begins_at: float | None) -> Outcome:
     """After an epoch that isn't timed; or, so that trainers compete throughout, from a set time."""
     with loader, Loader(Dataset.from_arrays([0]), 1) as attaching:
-        attaching._session.try_workers()
+        attaching._session.await_workers()
         started = time.perf_counter()
         len(loader)
         indexing = time.perf_counter() - started
@@ -103,13 +106,13 @@ def trainers(data: Dataset) -> None:
 
 def ranks(data: Dataset, records: int) -> None:
     """With a made-up index of files of 100,000 records, since planning reads none."""
-    source, shards = data._source, cut_evenly(100_000, _RECORD_BYTES).tobytes()
-    assert isinstance(source, FileSource)
+    source, shards = tree_of(data), cut_evenly(100_000, _RECORD_BYTES).tobytes()
+    assert isinstance(source, Files)
     files = (
         FileSummary(f"{n}", 100_000 * _RECORD_BYTES, b"", 100_000, "tfrecord", shards)
         for n in range(records // 100_000)
     )
-    source._catalog = catalog_of(tuple(files), source._opening)
+    data = from_tree(replace(source, indexed=catalog_of(tuple(files), source.opening)))
     loader, seconds = Loader(data, BATCH_SIZE, shuffle=True, rank=1023, world_size=1024, workers=0), []
     for share in np.linspace(0.01, 0.7, 99):
         state, started = (
@@ -130,7 +133,7 @@ def ranks(data: Dataset, records: int) -> None:
 def main() -> None:
     argparse.ArgumentParser(prog="scripts/bench scale", description=__doc__).parse_args()
     with scratch_folder() as scratch, Loader(Dataset.from_arrays([0]), 1) as keeps_ray_running:
-        keeps_ray_running._session.try_workers()
+        keeps_ray_running._session.await_workers()
         sizes(scratch, [(100, 1_000_000), (100, 10_000_000), (1000, 1_000_000), (10_000, 1_000_000)])
         trainers(Dataset(scratch / "100-1000000"))
         for records in (10**6, 10**9):

@@ -143,7 +143,7 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
     indexed = Dataset(pattern)
     len(indexed)  # here, so that the workers start the run with their memory untouched
     with Loader(indexed, 1, workers=_WORKERS, shuffle_window=1) as probe:
-        probe._session.try_workers()
+        probe._session.await_workers()
         pool: Any = probe._session.executor()
         memory = _WorkerMemory(
             [psutil.Process(p.greeting.where.pid) for p in pool._dispatcher.handles.workers]

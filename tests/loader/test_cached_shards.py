@@ -41,7 +41,7 @@ def data(web):
     data = Dataset(f"http://{web.address}/part-{{0..{FILES - 1}}}.tfrecord.gz")
     assert data.schema
     with Loader(data, 1, workers=2) as probe:  # a worker that is still restarting would have a stand-in
-        probe._session.try_workers()
+        probe._session.await_workers()
     web.sent.clear()
     return data
 
@@ -80,7 +80,7 @@ def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(dat
     # What is fetched twice is the start of the next epoch.
     assert FILES <= fetches(web, folder).total() <= FILES + 2 * WINDOW // EACH
     with Loader(data, 1, workers=2) as probe:
-        probe._session.try_workers()
+        probe._session.await_workers()
         for rank in ranks:
             rank.close()
         eventually(lambda: shards_held(probe) == 0)
@@ -116,7 +116,7 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
     first, second = Loader(mix, 41, **options).split(2)
     with first, second:
         web.sent.clear()
-        first._session.try_workers()
+        first._session.await_workers()
         assert len(first) == len(second)
         assert list(fetches(web, folder).values()) == [1] * FILES * bool(batching)
         web.sent.clear()

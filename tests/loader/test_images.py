@@ -112,7 +112,7 @@ def test_a_node_has_one_cache_which_may_be_lost_and_goes_with_its_loaders(data):
 
     ranks = Loader(data, 5, shuffle=True, workers=2, cache="3MiB").split(2)
     for rank in ranks:
-        rank._session.try_workers()
+        rank._session.await_workers()
     pids, streams = worker_pids(ranks[0]), [rank.forever() for rank in ranks]
     seen = [[digest(next(stream)) for stream in streams] for _ in range(10)]
     eventually(lambda: all(map(caches_held_by, pids)))
@@ -126,7 +126,7 @@ def test_a_node_has_one_cache_which_may_be_lost_and_goes_with_its_loaders(data):
     for rank in ranks:
         rank.close()
     with Loader(data, 1, workers=2) as probe:
-        probe._session.try_workers()
+        probe._session.await_workers()
         eventually(lambda: not any(map(caches_held_by, worker_pids(probe))), seconds=15)
 
 

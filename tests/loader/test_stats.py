@@ -53,7 +53,7 @@ def test_a_slow_store_is_named(tmp_path, monkeypatch, workers):
 
 def test_a_slow_trainer_is_told_that_the_loader_keeps_up(numbered):
     with Loader(numbered(120), 4) as loader:
-        loader._session.try_workers()
+        loader._session.await_workers()
         assert loader.stats()["verdict"] is None
         stats = stats_after(loader, 30, pause=0.05)
     assert (stats["bottleneck"], stats["wait_share"] < 0.05) == ("trainer", True)

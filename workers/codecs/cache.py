@@ -1,4 +1,4 @@
-"""Decoded pixels, in one piece of shared memory that all of a node's workers fill and read.
+"""Decoded values, such as pixels, in one shared buffer that all of a node's workers fill and read.
 
 Nothing is ever evicted: every epoch reads every record, so keeping the first that fit does as well as can be.
 It is a memfd, found through /proc, and so vanishes with the last worker that holds it.
@@ -8,8 +8,9 @@ import fcntl
 import glob
 import os
 import socket
+import threading
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class DecodedCache:
 
     def __init__(self, descriptor: int, slots: int) -> None:
         self._descriptor = descriptor
+        self._lock = threading.Lock()  # since threads share the descriptor, and so its lock
         weakref.finalize(self, os.close, descriptor)
         self.memory = kernels.map_writable(descriptor, os.fstat(descriptor).st_size)
         numbers = self.memory[: 8 * (1 + min(slots, len(self.memory) // _BUDGET_PER_SLOT))].view(np.int64)
@@ -61,13 +63,10 @@ class DecodedCache:
 
     def reserve(self, slots: Numbers, sizes: Numbers) -> Numbers:
         """Room for each that nobody has taken on and that fits, or 0. `publish` it once it is filled."""
-        places = np.zeros(len(slots), np.int64)
-        mode = fcntl.LOCK_EX | fcntl.LOCK_NB
-        try:
+        places, mode = np.zeros(len(slots), np.int64), fcntl.LOCK_EX | fcntl.LOCK_NB
+        with self._lock, suppress(OSError), ExitStack() as unlock:
             polling(lambda: fcntl.flock(self._descriptor, mode), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
-        except OSError:
-            return places
-        try:
+            unlock.callback(fcntl.flock, self._descriptor, fcntl.LOCK_UN)
             rows = np.unique(slots, return_index=True)[1]
             rows = rows[slots[rows] < len(self._places)]
             rows = rows[self._places[slots[rows]] == 0]
@@ -77,13 +76,11 @@ class DecodedCache:
             rows, ends = rows[ends <= len(self.memory)], ends[ends <= len(self.memory)]
             places[rows], self._used[0] = ends - sizes[rows], ends.max(initial=start)
             self._places[slots[rows]] = _FILLING
-        finally:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
         return places
 
     def publish(self, slots: Numbers, places: Numbers) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # as any lock, it orders the pixels' writes before these
-        self._places[slots] = places
+        with self._lock:  # as any lock, it orders the values' writes before these
+            self._places[slots] = places
 
 
 def _find(name: str) -> int | None:

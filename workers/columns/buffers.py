@@ -1,5 +1,6 @@
 """Memory that is used again and again, since fresh pages cost more than the copies made into them."""
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -65,17 +66,19 @@ class Recycler(Generic[AnyBlock]):
         self._keep = keep
         self._loans: dict[int, tuple[AnyBlock, weakref.ref[Memory]]] = {}  # by serial number
         self._serial = 0
+        self._lock = threading.Lock()
 
     def lend(self, size: int) -> tuple[AnyBlock, Memory]:
         """A block of at least `size` bytes, and the view of all of it that keeps it on loan."""
         # Rounding up lets a block serve the similar sizes that follow. Untouched pages cost nothing.
         capacity = 1 << max(size - 1, 1).bit_length()
-        block = self._take_free(capacity) or self._make(capacity)
-        # Through a memoryview, so that NumPy makes this array the base of every view taken from it.
-        view = np.frombuffer(block.memory.data, np.uint8)
-        self._serial += 1
-        self._loans[self._serial] = (block, weakref.ref(view))
-        self._loans.pop(self._serial - self._keep, None)
+        with self._lock:
+            block = self._take_free(capacity) or self._make(capacity)
+            # Through a memoryview, so that NumPy makes this array the base of every view taken from it.
+            view = np.frombuffer(block.memory.data, np.uint8)
+            self._serial += 1
+            self._loans[self._serial] = (block, weakref.ref(view))
+            self._loans.pop(self._serial - self._keep, None)
         return block, view
 
     def allocate(self, size: int) -> Memory:

@@ -1,10 +1,12 @@
 """Columns in Arrow's layout, held as NumPy arrays, since Arrow's own views are read-only."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from workers.columns.buffers import Allocate
@@ -14,8 +16,7 @@ Array: TypeAlias = NDArray[Any]
 Numbers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
-_MOST_STEPS = 16
-_even_offsets: dict[int, Numbers] = {}  # by step
+_EVEN_OFFSETS_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Column:
     string_offsets: likewise, the bytes of each string. None for numbers.
     shapes: (rows, rank), for a field with an axis that varies.
     valid: false where a row has no value of its own. None stands for all true.
+    step: the numbers in every row, if the column is from `even_column`.
+    gaps: of a record that is read alone, the places of its items that are null.
     """
 
     values: Array
@@ -34,6 +37,8 @@ class Column:
     string_offsets: Numbers | None = None
     shapes: Numbers | None = None
     valid: Flags | None = None
+    step: int = 0
+    gaps: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -43,16 +48,15 @@ class Column:
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
-    def step(self) -> int | None:
-        """The numbers in every row, if it is just values and `even_offsets`."""
-        if len(self.offsets) < 2 or any(each is not None for each in self.arrays()[2:]):
-            return None
-        step: int = self.offsets.item(1)
-        return step if step in _even_offsets and self.offsets.base is _even_offsets.get(step) else None
+    def is_even(self) -> bool:
+        """Whether `values` and `step` say all that there is to it."""
+        return self.step > 0 and self.shapes is None and self.valid is None
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays()[: 1 if self.step else None] if array is not None)
+        return sum(
+            array.nbytes for array in self.arrays()[: 1 if self.is_even else None] if array is not None
+        )
 
     def arrays(self) -> list[Array | None]:
         """In the order of the constructor's arguments."""
@@ -60,6 +64,8 @@ class Column:
 
     def head(self, count: int) -> "Column":
         """Its first rows, without a copy."""
+        if count == len(self):
+            return self
         items = self.offsets[count]
         strings = None if self.string_offsets is None else self.string_offsets[: items + 1]
         shapes = None if self.shapes is None else self.shapes[:count]
@@ -94,13 +100,6 @@ class Column:
         return cast(list[bytes], self.strings(0, len(self)))
 
 
-@dataclass(frozen=True)
-class GappyColumn(Column):
-    """Of one record, with the places of the items that are null."""
-
-    gaps: tuple[int, ...] = ()
-
-
 def strings_column(strings: Sequence[bytes]) -> Column:
     """With one in each row."""
     offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
@@ -113,16 +112,17 @@ def offsets_of(counts: Array) -> Numbers:
     return offsets
 
 
-def even_offsets(count: int, step: int) -> Numbers:
-    """Shared and read-only, so that they cost nothing to make, to recognise or to send."""
-    offsets = _even_offsets.get(step)
-    if offsets is None or len(offsets) <= count:
-        offsets = np.arange(1 << count.bit_length()) * step
-        offsets.flags.writeable = False
-        if len(_even_offsets) >= _MOST_STEPS:
-            _even_offsets.clear()
-        _even_offsets[step] = offsets
-    return offsets[: count + 1]
+def even_column(values: Array, step: int) -> Column:
+    """With `step` numbers in every row. Its offsets are shared, and cost nothing to make or to send."""
+    rows = len(values) // step
+    return Column(values, _even_offsets(1 << rows.bit_length(), step)[: rows + 1], step=step)
+
+
+@cached(LRUCache(_EVEN_OFFSETS_BYTES, lambda offsets: offsets.nbytes), lock=threading.Lock())
+def _even_offsets(count: int, step: int) -> Numbers:
+    offsets = np.arange(count) * step
+    offsets.flags.writeable = False
+    return offsets
 
 
 def located(bounds: Numbers, values: Numbers) -> Numbers:
@@ -173,16 +173,18 @@ def gather_even(
     tables: Sequence[Mapping[str, Column]], sources: Numbers, rows: Numbers, allocate: Allocate
 ) -> dict[str, Column]:
     """Row `rows[i]` of `tables[sources[i]]` for each i, of the columns that have one `step` in all."""
-    steps = {name: step for name, column in tables[0].items() if (step := column.step)}
+    steps = {name: column.step for name, column in tables[0].items() if column.is_even}
     steps = {
-        name: step for name, step in steps.items() if all(table[name].step == step for table in tables[1:])
+        name: step
+        for name, step in steps.items()
+        if all(t[name].is_even and t[name].step == step for t in tables)
     }
     widths = [step * tables[0][name].values.itemsize for name, step in steps.items()]
     outs = [allocate(len(rows) * width) for width in widths]
     values = [[table[name].values.view(np.uint8) for table in tables] for name in steps]
     kernels.take_columns(values, widths, sources, rows, outs)
     return {
-        name: Column(out.view(tables[0][name].values.dtype), even_offsets(len(rows), steps[name]))
+        name: even_column(out.view(tables[0][name].values.dtype), steps[name])
         for name, out in zip(steps, outs, strict=True)
     }
 

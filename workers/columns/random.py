@@ -29,8 +29,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.records)
 
-    def __getitem__(self, some: slice) -> "Rows":
+    def __getitem__(self, some: slice | Numbers) -> "Rows":
         return Rows(self.records[some], self.epochs[some], self.seed)
+
+    def renumbered(self, records: Numbers) -> "Rows":
+        return Rows(records, self.epochs, self.seed)
 
     def keys(self, purpose: str) -> NDArray[np.uint64]:
         """One for each row."""

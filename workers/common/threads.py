@@ -1,9 +1,10 @@
-"""Threads for fetching. Unlike an executor's, one that is stuck in a read doesn't keep the process alive."""
+"""Daemon threads. Unlike those of `concurrent.futures`, one that is stuck doesn't keep the process alive."""
 
 import atexit
 import contextvars
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
@@ -18,19 +19,22 @@ _EXIT_SECONDS = 5.0
 _THREAD_NAME = "shardloader-io"
 
 EXITING = threading.Event()
+CLOSED_AT_EXIT: weakref.WeakSet[Any] = weakref.WeakSet()  # whose threads wait for work
 
 
-def start(work: Callable[[], Result]) -> "Future[Result]":
+def start(work: Callable[..., Result], *arguments: Any) -> "Future[Result]":
     """In a new thread, which sees the caller's context variables."""
     outcome: Future[Result] = Future()
     run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(settle, outcome, work), name=_THREAD_NAME, daemon=True).start()
+    threading.Thread(
+        target=run, args=(settle, outcome, work, *arguments), name=_THREAD_NAME, daemon=True
+    ).start()
     return outcome
 
 
-def settle(outcome: "Future[Result]", work: Callable[[], Result]) -> None:
+def settle(outcome: "Future[Result]", work: Callable[..., Result], *arguments: Any) -> None:
     try:
-        outcome.set_result(work())
+        outcome.set_result(work(*arguments))
     except BaseException as error:
         outcome.set_exception(error)
 
@@ -74,6 +78,8 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item], thread
 def _let_threads_end() -> None:
     """A thread that leaves native code while Python is finalising can abort the process."""
     EXITING.set()
+    for owner in list(CLOSED_AT_EXIT):
+        owner.close()
     deadline = time.monotonic() + _EXIT_SECONDS
     for thread in threading.enumerate():
         if thread.name == _THREAD_NAME and thread.is_alive():

@@ -99,7 +99,7 @@ class JsonDecoder:
         return table if table.num_rows == len(texts) else None
 
     def _parsed_in_python(self, texts: list[bytes], is_strict: bool) -> Any:
-        """Slower, but it says which is at error, and reads the NaN and Infinity that Python writes."""
+        """Slower, but it says which is bad, and reads the NaN and Infinity that Python writes."""
         import pyarrow as pa
 
         objects = []

@@ -17,7 +17,7 @@ from workers.io.files import OpenFile, Stamp, open_file, unreadable
 from workers.io.stores.base import Url, version_of
 from workers.orders.layout import cut
 from workers.protocol.catalog import Catalog, Index
-from workers.readers.base import ConformingReader, Reader
+from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles
 from workers.readers.scanning import check_record_sizes
 from workers.schema.conform import Stored
@@ -97,7 +97,7 @@ class FolderContainer:
         return _FolderReader(files, "image" if self.only_images else "data")
 
 
-class _FolderReader(ConformingReader):
+class _FolderReader(Reader):
     def __init__(self, files: CatalogFiles, body: str) -> None:
         self._files = files
         self._body = body

@@ -9,11 +9,12 @@ import numpy as np
 from workers import formats
 from workers.common.errors import DataError
 from workers.common.limits import Limits
+from workers.common.threads import in_threads
 from workers.formats.class_folders import ClassFolder, FolderContainer
 from workers.indexing import cache
 from workers.indexing.cache import Entry
 from workers.io.content import Content
-from workers.io.files import OpenFile, Stamp, open_file
+from workers.io.files import REQUESTS_AT_ONCE, OpenFile, Stamp, open_file
 from workers.io.folders import sibling
 from workers.io.stores.base import Url
 from workers.protocol.catalog import FileSummary, Index, Opening
@@ -25,9 +26,16 @@ class Indexer:
         self._unsaved: dict[str, Entry] = {}  # only used when the cache can't be written
         self.scans = 0
 
-    def summarise(self, path: str, opening: Opening) -> FileSummary:
-        with _opened(path, opening.container) as file:
-            return self._known_summary(file, opening) or self._scan(file, opening).summary
+    def summarise(self, path: str, opening: Opening) -> FileSummary | DataError:
+        try:
+            with _opened(path, opening.container) as file:
+                return self._known_summary(file, opening) or self._scan(file, opening).summary
+        except DataError as error:
+            return error
+
+    def summarise_all(self, paths: list[str], opening: Opening) -> list[FileSummary | DataError]:
+        threads = REQUESTS_AT_ONCE if any(isinstance(path, Url) for path in paths) else 1
+        return in_threads(lambda path: self.summarise(path, opening), paths, threads)
 
     def cached_summary(self, path: str, opening: Opening) -> FileSummary | None:
         if isinstance(path, Url) and not self._entry(path, with_body=False):

@@ -1,1 +1,29 @@
-"""The ops that a dataset is a tree of."""
+"""The ops that a dataset is a tree of. base.py says what each does."""
+
+from workers.ops.arrays import Arrays
+from workers.ops.base import Op
+from workers.ops.concat import Concat
+from workers.ops.decode import Decode
+from workers.ops.files import Files
+from workers.ops.filter import Filter
+from workers.ops.map import Map
+from workers.ops.mix import Mix
+from workers.ops.select import Select
+from workers.ops.split import Split
+from workers.ops.subset import Subset
+from workers.ops.zip import Zip
+
+# Pickles name the ops by these keys, which never change.
+OPS: dict[str, type[Op]] = {
+    "arrays": Arrays,
+    "concat": Concat,
+    "decode": Decode,
+    "files": Files,
+    "filter": Filter,
+    "map": Map,
+    "mix": Mix,
+    "select": Select,
+    "split": Split,
+    "subset": Subset,
+    "zip": Zip,
+}

@@ -1,71 +1,198 @@
-"""What every stage offers, and the first one, which is a reader."""
+"""The seam for dataset operations. A dataset is a tree of ops, each an immutable description.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+An op passes through three stages, each of which makes a new copy of it:
+
+1. As the user built it, it has only its arguments.
+2. `resolve` calls `counted` and then `described`, after which it has its count, layout and schema.
+3. `for_workers` gives the tree that is sent to the workers, where `pin`, `read` and `error_at` are called.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers
+from workers.columns.column import Array, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
+from workers.ops.context import Context
+from workers.orders.layout import Layout
+from workers.orders.mixture import Mixture
+from workers.orders.shuffle import Order, Ordering
+from workers.protocol.catalog import Catalog, Opening
 from workers.protocol.messages import Result
-from workers.protocol.results import up_to_error
-from workers.readers.base import Reader
-from workers.readers.shard_cache import Claim
+from workers.readers.shard_cache import Pin
 from workers.schema.schema import Schema
 
+Names: TypeAlias = Collection[str] | None  # of some fields; None stands for all
 
-class Stage(Protocol):
-    """Made for one request."""
+NO_SCHEMA = Schema((), 0.0)
 
-    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        """As `Reader.claim`, for every reader below it."""
-
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        """Up to the first bad record."""
-
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        """With None for a value that is missing and has no default."""
-
-    def error_at(self, record: int, problem: str) -> DataError: ...
+# Marks a field that is worked out from the others, and so is left out of a dataset's pickle.
+DERIVED = {"is_derived": True}
 
 
-@dataclass(frozen=True)
-class Reading:
-    reader: Reader
-    schema: Schema
+class Resolver(Protocol):
+    """Does the reading that an op needs in order to be resolved."""
 
-    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        return [claim] if (claim := self.reader.claim(self.schema, records, near)) else []
+    def index(self, paths: tuple[str, ...], opening: Opening) -> Catalog: ...
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        return self.reader.read(self.schema, rows.records, allocate)
+    def describe(self, files: "Op") -> Schema:
+        """From a sample of the records of a `Files` op."""
 
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        return self.reader.read_one(self.schema, int(row.records[0]))
+    def read(self, op: "Op", records: Numbers) -> Result:
+        """Bad records are skipped."""
 
-    def error_at(self, record: int, problem: str) -> DataError:
-        return self.reader.error_at(record, problem)
+    def scan(self, op: "Op", skips_bad: bool) -> Array:
+        """The op's only field, a whole number, for every record. It is -1 for one that was skipped."""
 
 
-class Transforming:
-    """A stage that changes the records of one other."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op(ABC):
+    phase: ClassVar[str | None] = None  # of `Usage`, that its own reading time counts under
+    runs_user_code: ClassVar[bool] = False
+    counts_by_reading: ClassVar[bool] = False  # so `counted` needs its children's schemas
 
-    def __init__(self, inner: Stage) -> None:
-        self._inner = inner
+    children: tuple["Op", ...] = ()
+    schema: Schema = field(default=NO_SCHEMA, metadata=DERIVED)
 
-    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        return self._inner.claims(records, near)
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its cached properties."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def error_at(self, record: int, problem: str) -> DataError:
-        return self._inner.error_at(record, problem)
+    def walk(self) -> Iterator["Op"]:
+        """Itself, and all below it."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
-    def _placed(self, bad_row: RowError, rows: Rows) -> DataError:
-        error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem)
+    @property
+    def is_mixed(self) -> bool:
+        """Whether its order draws on several sources by their weights."""
+        return False
+
+    # Resolving
+
+    def counted(self, resolver: Resolver) -> "Op":
+        """With all that its count and layout need. Its children are counted already."""
+        return self
+
+    def needs_schema_of(self, child: "Op") -> bool:
+        return True
+
+    @abstractmethod
+    def described(self, resolver: Resolver) -> "Op":
+        """With its schema. Its children have theirs already."""
+
+    # Once it is counted
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Identifies the records, wherever they lie and whichever fields are read. States hold it."""
+
+    @property
+    def mixture(self) -> Mixture | None:
+        return None
+
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        if self.mixture:
+            return self.mixture.order(shuffle, seed, window)
+        return Order(self.count, shuffle, seed, window, self.layout)
+
+    def sources_of(self, records: Numbers) -> Numbers | None:
+        """For `Batch.source`."""
+        return None
+
+    def classes(self) -> list[str]:
+        """What its labels stand for, if they number class folders and no function may have changed them."""
+        return next(filter(None, (child.classes() for child in self.children)), [])
+
+    # Once it has its schema
+
+    def parts(self) -> list["Op"]:
+        """Ops that have its records between them, in order. Each is scanned and cached on its own."""
+        return [self]
+
+    def for_workers(self, names: Names) -> "Op":
+        """The tree that reads at least these fields, and as few others as it can."""
+        children = tuple(child.for_workers(names) for child in self.children)
+        return replace(self, children=children, schema=self.schema.only(names))
+
+    def cache_terms(self) -> object:
+        """What its values depend on besides its schema and children. Cache keys hold its repr."""
+        return None
+
+    # In a worker
+
+    @abstractmethod
+    def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
+        """On the cached shards that hold these records, and the `upcoming` spans of stored records."""
+
+    @abstractmethod
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        """Up to the first bad record. It reads its children through `context.read`."""
+
+    @abstractmethod
+    def error_at(self, record: int, problem: str, context: Context) -> DataError:
+        """An error that names the record's file and its place there."""
+
+
+class Transform(Op):
+    """An op with one child, whose records it changes but doesn't renumber."""
+
+    def __str__(self) -> str:
+        return str(self.child)
+
+    @property
+    def child(self) -> Op:
+        return self.children[0]
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.child.is_mixed
+
+    @property
+    def count(self) -> int:
+        return self.child.count
+
+    @property
+    def layout(self) -> Layout:
+        return self.child.layout
+
+    @property
+    def fingerprint(self) -> str:
+        return self.child.fingerprint
+
+    @property
+    def mixture(self) -> Mixture | None:
+        return self.child.mixture
+
+    def sources_of(self, records: Numbers) -> Numbers | None:
+        return self.child.sources_of(records)
+
+    def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
+        return self.child.pin(records, upcoming, context)
+
+    def error_at(self, record: int, problem: str, context: Context) -> DataError:
+        return self.child.error_at(record, problem, context)
+
+    def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
+        error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem, context)
         error.field = bad_row.field
         return error
 
-    def _up_to_error(
-        self, make: Callable[[int], dict[str, Column]], rows: Rows, error: DataError | None
-    ) -> Result:
-        return up_to_error(make, len(rows), lambda bad_row: self._placed(bad_row, rows), error)
+
+def digest_of(identity: str) -> str:
+    """Saved states and cache entries hold these, so it never changes."""
+    return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()

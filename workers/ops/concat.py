@@ -1,70 +1,184 @@
-"""Several datasets' records, one dataset after another."""
+"""`Dataset.concat`: records numbered through the children, one after another."""
 
-from dataclasses import replace
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers, located
+from workers.columns.column import Column, Numbers, located, offsets_of
 from workers.columns.random import Rows
-from workers.common.errors import DataError
-from workers.ops.base import Stage
-from workers.ops.recipes import Joined
+from workers.common.errors import ConfigError, DataError
+from workers.ops.base import DERIVED, Names, Op, Resolver, digest_of
+from workers.ops.context import Context
+from workers.ops.subset import Subset
+from workers.orders.layout import Layout
+from workers.orders.subset_layout import joined_layout
 from workers.protocol.messages import Result
 from workers.protocol.results import join
-from workers.readers.shard_cache import Claim
-from workers.schema.schema import FieldSpec, Schema
+from workers.readers.shard_cache import Pin
+from workers.schema.common import common_schema
+from workers.schema.schema import FieldSpec
 
 
-class Joining:
-    def __init__(self, members: list[Stage], recipe: Joined, schema: Schema, scratch: Allocate) -> None:
-        self._members = members
-        self._recipe = recipe
-        self._bounds = np.array(recipe.bounds)
-        self._specs = schema.columns
-        self._scratch = scratch
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Concat(Op):
+    """Children that are subsets of one dataset are read as one subset, so a thousand classes cost one read.
 
-    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        homes, claims = located(self._bounds, records), []
-        for number, (first, end) in enumerate(self._recipe.stored_spans):
-            spans = near.clip(first, end) - first
-            own = records[homes == number] - self._bounds[number]
-            claims += self._members[number].claims(own, spans[spans[:, 0] < spans[:, 1]])
-        return claims
+    groups: for each child, the number of the dataset that it is a subset of. Empty if no two share one.
+    stored_spans: in a worker, each child's (first, end) among the stored records.
+    """
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        homes, results = located(self._bounds, rows.records), []
-        numbers = np.unique(homes).tolist() or [0]
+    phase = "decode"
+
+    groups: tuple[int, ...] = ()
+    stored_spans: tuple[tuple[int, int], ...] = field(default=(), metadata=DERIVED)
+
+    def __str__(self) -> str:
+        first, *others = self.children
+        more = others[0] if len(others) == 1 else f"{len(others):,} more datasets"
+        return f"{first}, with {more}" if others else str(first)
+
+    def walk(self) -> Iterator[Op]:
+        yield self
+        for each in self._datasets:
+            yield from each.walk()
+
+    @functools.cached_property
+    def _datasets(self) -> Sequence[Op]:
+        """The distinct ones that its records are read from."""
+        firsts = np.unique(self.groups, return_index=True)[1]
+        return [_whole(self.children[number]) for number in firsts] or self.children
+
+    @functools.cached_property
+    def _equivalent(self) -> Op | None:
+        """The tree to read in its place, if there is a simpler one."""
+        if not self.groups:
+            return self.children[0] if len(self.children) == 1 else None
+        joined = Concat(children=tuple(self._datasets), schema=self.schema)
+        records = [
+            joined.bounds[group] + (child.records if isinstance(child, Subset) else np.arange(child.count))
+            for child, group in zip(self.children, self.groups, strict=True)
+        ]
+        return Subset(children=(joined,), records=np.concatenate(records), schema=self.schema)
+
+    def needs_schema_of(self, child: Op) -> bool:
+        """An empty one has no say, since nothing can be inferred from it."""
+        return _whole(child).count > 0 or (child is self.children[0] and self.count == 0)
+
+    def described(self, resolver: Resolver) -> Op:
+        first, *others = [each for each in self._datasets if each.count] or self._datasets[:1]
+        schema = first.schema
+        for other in others:
+            try:
+                schema = common_schema(schema, other.schema)
+                _check_classes(first.classes(), other.classes())
+            except ConfigError as error:
+                raise ConfigError(f"The fields of {first} and {other} disagree: {error}") from None
+        return replace(self, schema=schema)
+
+    @functools.cached_property
+    def bounds(self) -> Numbers:
+        """The number of each child's first record, then the count."""
+        return offsets_of(np.array([child.count for child in self.children]))
+
+    @property
+    def stored_bounds(self) -> list[int]:
+        """Likewise for the stored records of each distinct dataset."""
+        bounds: list[int] = offsets_of(
+            np.array([each.layout.stored_count for each in self._datasets])
+        ).tolist()
+        return bounds
+
+    @property
+    def count(self) -> int:
+        return int(self.bounds[-1])
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return (
+            self._equivalent.layout if self._equivalent else joined_layout([c.layout for c in self.children])
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest_of(" ".join(["concat", *(child.fingerprint for child in self.children)]))
+
+    def sources_of(self, records: Numbers) -> Numbers:
+        return located(self.bounds, records)
+
+    def classes(self) -> list[str]:
+        """The longest list, since the others must begin as it does."""
+        return max((each.classes() for each in self._datasets), key=len)
+
+    def parts(self) -> list[Op]:
+        return [
+            part
+            for each in ([self._equivalent] if self._equivalent else self.children)
+            for part in each.parts()
+        ]
+
+    def for_workers(self, names: Names) -> Op:
+        if self._equivalent:
+            return self._equivalent.for_workers(names)
+        kept, stored = [n for n, child in enumerate(self.children) if child.count] or [0], self.stored_bounds
+        return Concat(
+            children=tuple(self.children[number].for_workers(names) for number in kept),
+            schema=self.schema.only(names),
+            stored_spans=tuple((stored[number], stored[number + 1]) for number in kept),
+        )
+
+    def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
+        sources, pins = self.sources_of(records), []
+        for number, (first, end) in enumerate(self.stored_spans):
+            spans, own = upcoming.clip(first, end) - first, records[sources == number] - self.bounds[number]
+            pins += self.children[number].pin(own, spans[spans[:, 0] < spans[:, 1]], context)
+        return pins
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        sources, specs, results = self.sources_of(rows.records), self.schema.columns, []
+        numbers = np.unique(sources).tolist() or [0]
         for number in numbers:
-            places = np.flatnonzero(homes == number)
-            own = Rows(rows.records[places] - self._bounds[number], rows.epochs[places], rows.seed)
-            result = self._members[number].read(own, allocate if len(numbers) == 1 else self._scratch)
+            child, places = self.children[number], np.flatnonzero(sources == number)
+            own = rows[places].renumbered(rows.records[places] - self.bounds[number])
+            read = context.read(child, own, allocate if len(numbers) == 1 else context.scratch)
             columns = {
-                spec.name: self._as_common(result.columns[spec.name], spec, number) for spec in self._specs
+                s.name: _as_common(read.columns[s.name], s, child) for s in specs if s.name in read.columns
             }
-            results.append(replace(result, columns=columns, positions=None if len(numbers) == 1 else places))
+            results.append(replace(read, columns=columns, positions=None if len(numbers) == 1 else places))
         return join(results, allocate)
 
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        number = int(located(self._bounds, row.records)[0])
-        columns = self._members[number].read_one(replace(row, records=row.records - self._bounds[number]))
-        for spec in self._specs:
-            if (column := columns.get(spec.name)) is not None:
-                columns[spec.name] = self._as_common(column, spec, number)
-        return columns
+    def error_at(self, record: int, problem: str, context: Context) -> DataError:
+        number = int(self.sources_of(np.array([record]))[0])
+        return self.children[number].error_at(record - int(self.bounds[number]), problem, context)
 
-    def error_at(self, record: int, problem: str) -> DataError:
-        number = int(located(self._bounds, np.array([record]))[0])
-        return self._members[number].error_at(record - int(self._bounds[number]), problem)
 
-    def _as_common(self, column: Column, spec: FieldSpec, member: int) -> Column:
-        """With the shapes and flags that it lacks if only another member's field varies or has a default."""
-        shapes, valid = column.shapes, None
-        if spec.varies and shapes is None:
-            (own,) = (
-                each.shape for each in self._recipe.members[member].schema.fields if each.name == spec.name
+def groups_of(children: Sequence[Op]) -> tuple[int, ...]:
+    """For a new `Concat`. Resolving copies the ops, after which it can't be told which were the same."""
+    numbers: dict[Op, int] = {}
+    groups = tuple(numbers.setdefault(_whole(child), len(numbers)) for child in children)
+    return groups if len(numbers) < len(children) else ()
+
+
+def _whole(op: Op) -> Op:
+    return op.child if isinstance(op, Subset) else op
+
+
+def _as_common(column: Column, spec: FieldSpec, child: Op) -> Column:
+    """With the shapes and flags that it lacks if only another child's field varies or has a default."""
+    shapes, valid = column.shapes, None
+    if spec.varies and shapes is None:
+        shapes = np.tile(np.array(child.schema[spec.name].shape, np.int64), (len(column), 1))
+    if spec.default is not None:
+        valid = np.ones(len(column), bool) if column.valid is None else column.valid
+    return replace(column, shapes=shapes, valid=valid)
+
+
+def _check_classes(ours: list[str], theirs: list[str]) -> None:
+    for label, names in enumerate(zip(ours, theirs, strict=False)):
+        if names[0] != names[1]:
+            raise ConfigError(
+                f"label {label} is class {names[0]!r} in one and {names[1]!r} in the other. Give both the "
+                "same class folders, empty if need be, or renumber one's labels with map."
             )
-            shapes = np.tile(np.array(own, np.int64), (len(column), 1))
-        if spec.default is not None:
-            valid = np.ones(len(column), bool) if column.valid is None else column.valid
-        return replace(column, shapes=shapes, valid=valid)

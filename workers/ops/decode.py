@@ -1,156 +1,95 @@
-"""Turns the columns that hold images into their pixels."""
+"""Decodes the fields that were declared with a codec, such as `Image`."""
 
 import functools
-from contextlib import suppress
+import hashlib
+import secrets
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
+from workers.codecs import codec_for
+from workers.codecs.base import CachedRows, Codec, Declaration
 from workers.codecs.cache import DecodedCache
-from workers.codecs.images import probe as forms
-from workers.codecs.images.geometry import Geometry
-from workers.codecs.images.image import Image
-from workers.codecs.images.ops import Normalize
-from workers.codecs.images.probe import Form, Sources
-from workers.codecs.images.render import Target, render
-from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Column, Numbers, gather, offsets_of
-from workers.columns.random import Draws, Rows
+from workers.columns.buffers import Allocate
+from workers.columns.column import Column
+from workers.columns.random import Rows
 from workers.common.errors import RowError
-from workers.ops.base import Stage, Transforming
-from workers.ops.recipes import Picture, Pictured
+from workers.common.limits import Limits
+from workers.ops.base import DERIVED, Names, Op, Resolver, Transform
+from workers.ops.context import Context
+from workers.ops.files import Files
 from workers.protocol.messages import Result
-from workers.protocol.status import Usage
-from workers.schema.schema import GEOMETRY, Schema
+from workers.protocol.results import up_to_error
+from workers.schema.schema import Schema, extra_column
 
 
-class Picturing(Transforming):
-    """`scratch` is for the images' files, which go no further."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decode(Transform):
+    """The child has each field's stored value under the field's own name."""
 
-    def __init__(
-        self,
-        inner: Stage,
-        recipe: Pictured,
-        schema: Schema,
-        cache: DecodedCache | None,
-        scratch: Allocate,
-        usage: Usage,
-    ) -> None:
-        super().__init__(inner)
-        self._recipe = recipe
-        self._stored = {spec.name: spec for spec in recipe.inner.schema.fields}
-        self._delivered = {spec.name: spec for spec in schema.fields}
-        self._cache = cache
-        self._scratch = scratch
-        self._usage = usage
+    declared: dict[str, Declaration]
+    limits: Limits
+    codecs: dict[str, Codec] = field(default_factory=dict, metadata=DERIVED)
+    cache_key: str = field(default="", metadata=DERIVED)
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        result = self._inner.read(rows, self._scratch)
+    @property
+    def phase(self) -> str:  # type: ignore[override]
+        return next((codec.phase for codec in self.codecs.values()), "decode")
+
+    def described(self, resolver: Resolver) -> Op:
+        stored = self.child.schema
+        codecs = {
+            spec.name: codec_for(self.declared[spec.name])(spec.name, self.declared, stored, self.limits)
+            for spec in stored.fields
+            if spec.name in self.declared
+        }
+        row_bytes = sum(codec.row_bytes for codec in codecs.values())
+        if len(codecs) < len(stored.fields):
+            row_bytes += min(stored.row_bytes, row_bytes / 8)  # a guess, which the first chunks correct
+        specs = tuple(codecs[spec.name].spec if spec.name in codecs else spec for spec in stored.fields)
+        schema = Schema(specs, row_bytes, decoded={name: codec.extras for name, codec in codecs.items()})
+        # Only files are named alike in every process, so other data is never taken for another loader's.
+        data = self.child.catalog.key if isinstance(self.child, Files) else secrets.token_hex(8)
+        identity = ascii((data, stored.payload_name, [spec.field for spec in stored.fields], codecs))
+        key = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
+        return replace(self, schema=schema, codecs=codecs, cache_key=key)
+
+    def for_workers(self, names: Names) -> Op:
+        if names is None or self.codecs.keys() & set(names):
+            return super().for_workers(None)
+        return replace(
+            self, children=(self.child.for_workers(names),), schema=self.schema.only(names), codecs={}
+        )
+
+    def cache_terms(self) -> object:
+        return self.codecs or [{spec.name: spec.name for spec in self.child.schema.fields}]
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        read = context.read(self.child, rows, context.scratch)
 
         def make(count: int) -> dict[str, Column]:
-            made: dict[str, Column] = {}
-            for name, column in result.columns.items():
-                if name in self._recipe.pictures:
-                    made |= self._drawn(name, column.head(count), rows[:count], allocate)
-                else:
-                    made[name] = gather([column], np.arange(count), allocate)
-            return made
+            columns = {name: column.head(count) for name, column in read.columns.items()}
+            for name in [name for name in self.codecs if name in columns]:
+                columns |= self._decoded(name, columns[name], rows[:count], allocate, context)
+            return columns
 
-        return self._up_to_error(make, rows[: result.rows], result.error)
+        return up_to_error(make, read.rows, lambda bad_row: self.located(bad_row, rows, context), read.error)
 
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        columns = self._inner.read_one(row)
+    def _decoded(
+        self, name: str, stored: Column, rows: Rows, allocate: Allocate, context: Context
+    ) -> dict[str, Column]:
         try:
-            for name in self._recipe.pictures:
-                if (column := columns[name]) is not None:
-                    columns |= self._drawn(name, column, row, fresh)
-        except RowError as bad_row:
-            raise self._placed(bad_row, row) from None
-        return columns
-
-    def _drawn(self, name: str, column: Column, rows: Rows, allocate: Allocate) -> dict[str, Column]:
-        try:
-            return self._draw(name, column, rows, allocate)
+            column, extras = self.codecs[name].decode(
+                stored, rows, allocate, self._cached(name, rows, context)
+            )
         except RowError as bad_row:
             bad_row.field = name
             raise
+        return {name: column} | {extra_column(name, extra): values for extra, values in extras.items()}
 
-    def _draw(self, name: str, column: Column, rows: Rows, allocate: Allocate) -> dict[str, Column]:
-        picture = self._recipe.pictures[name]
-        image, is_encoded = picture.image, picture.form == Form.OTHER_FILE
-        sources = (
-            forms.of_files(column, image.mode)
-            if is_encoded
-            else forms.of_arrays(column, self._stored[name].shape, picture.form, image.mode)
+    def _cached(self, name: str, rows: Rows, context: Context) -> CachedRows | None:
+        budget, width = context.request.cache_bytes, len(self.codecs)
+        key = f"{self.cache_key}-{budget}"
+        cache = budget and context.keep(
+            key, functools.partial(DecodedCache.open, key, self.count * width, budget)
         )
-        geometry, _ = self._geometry(picture, sources.sizes, rows)
-        offsets, width = offsets_of(geometry.sizes.prod(axis=1) * image.channels), image.dtype.itemsize
-        memory = allocate(int(offsets[-1]) * width)
-        target = Target(memory, offsets[:-1] * width, geometry.flips, image.layout == "CHW", _table(image))
-        left = np.arange(len(rows))
-        if self._cache and is_encoded:
-            left = self._draw_cached(self._cache, name, sources, rows, target)
-        render(sources, geometry.passes, left, image.mode, target)
-
-        shapes = None
-        if self._delivered[name].varies:
-            shapes = geometry.sizes.copy()
-            if image.mode != "P":
-                shapes = np.insert(shapes, 0 if image.layout == "CHW" else 2, image.channels, axis=1)
-        table = geometry.geometry()
-        return {
-            name: Column(memory.view(image.dtype), offsets, shapes=shapes, valid=column.valid),
-            name + GEOMETRY: Column(table.reshape(-1), np.arange(len(rows) + 1) * table.shape[1]),
-        }
-
-    def _geometry(
-        self, picture: Picture, sizes: Numbers, rows: Rows, divides: bool = False
-    ) -> tuple[Geometry, int]:
-        """If it `divides`, also how many of its passes are the same in every epoch."""
-        geometry, draws, fixed_passes = (
-            Geometry(sizes, self._recipe.limits),
-            Draws(rows.keys(picture.draws_of)),
-            0,
-        )
-        for op in (*picture.ops, None):
-            if divides and not fixed_passes and (op is None or op.is_random):
-                fixed_passes = len(geometry.passes)
-                geometry.divide()
-            if op:
-                op.plan(geometry, draws)
-        return geometry, fixed_passes
-
-    def _draw_cached(
-        self, cache: DecodedCache, name: str, sources: Sources, rows: Rows, target: Target
-    ) -> Numbers:
-        """Those that the cache has or has room for. Gives the other rows."""
-        pictures = self._recipe.pictures
-        mode, slots = pictures[name].image.mode, rows.records * len(pictures) + list(pictures).index(name)
-        geometry, fixed = self._geometry(pictures[name], sources.sizes, rows, divides=True)
-        sizes = geometry.passes[fixed - 1].window[:, 2:]
-        lengths = sizes.prod(axis=1) * len(mode)
-        hits = int(np.count_nonzero(cache.find(slots)))
-        self._usage.cache_hits += hits
-        self._usage.cache_misses += len(slots) - hits
-        if hits < len(slots):
-            room = Target(cache.memory, cache.reserve(slots, lengths))
-            for row in np.flatnonzero(room.starts)[:, None]:
-                with suppress(RowError):  # it raises in its turn, as a miss
-                    render(sources, geometry.passes[:fixed], row, mode, room)
-                    cache.publish(slots[row], room.starts[row])
-        places = cache.find(slots)
-        kept = Sources.of(cache.memory, places, lengths, sizes, len(mode), Form.INTERLEAVED)
-        render(kept, geometry.passes[fixed:], np.flatnonzero(places), mode, target)
-        return np.flatnonzero(places == 0)
-
-
-@functools.lru_cache(maxsize=64)
-def _table(image: Image) -> Memory:
-    """Each channel's value for each byte. None is needed for uint8."""
-    if image.dtype == np.uint8:
-        return fresh(0)
-    values = np.tile(np.arange(256, dtype=np.float32), (image.channels, 1))
-    if image.is_float and image.mode != "P":
-        values /= 255
-    if image.ops and isinstance(last := image.ops[-1], Normalize):
-        values = (values - np.array(last.mean, np.float32)[:, None]) / np.array(last.std, np.float32)[:, None]
-    return values.astype(image.dtype).reshape(-1).view(np.uint8)
+        slots = rows.records * width + list(self.codecs).index(name)
+        return CachedRows(cache, slots, context.usage) if cache else None

@@ -1,28 +1,40 @@
-"""Gives a field's length in place of its value."""
+"""The length of one field, in place of the record. A scan reads it, and it is never part of a dataset."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Column
+from workers.columns.buffers import Allocate
+from workers.columns.column import even_column
 from workers.columns.random import Rows
-from workers.ops.base import Stage, Transforming
-from workers.ops.recipes import Measured
+from workers.ops.base import Names, Op, Resolver, Transform
+from workers.ops.context import Context
 from workers.protocol.messages import Result
+from workers.schema.field import Field
+from workers.schema.schema import FieldSpec, Schema
 
 
-class Measuring(Transforming):
-    def __init__(self, inner: Stage, recipe: Measured, scratch: Allocate) -> None:
-        super().__init__(inner)
-        (self._spec,) = (spec for spec in recipe.inner.schema.fields if spec.name == recipe.name)
-        self._axis = recipe.axis
-        self._scratch = scratch
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Length(Transform):
+    name: str
+    axis: int
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        result = self._inner.read(rows, self._scratch)
-        lengths = result.columns[self._spec.name].lengths(self._spec.shape, self._axis)
-        return Result(
-            {self._spec.name: Column(lengths, np.arange(result.rows + 1))}, result.rows, result.error
-        )
+    def described(self, resolver: Resolver) -> Op:
+        return length_of(self.child, self.name, self.axis)
 
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        return dict(self.read(row, fresh).columns)
+    def for_workers(self, names: Names) -> Op:
+        return replace(self, children=(self.child.for_workers([self.name]),))
+
+    def cache_terms(self) -> object:
+        return self.axis
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        read = context.read(self.child, rows, context.scratch)
+        lengths = read.columns[self.name].lengths(self.child.schema[self.name].shape, self.axis)
+        return Result({self.name: even_column(lengths, 1)}, read.rows, read.error)
+
+
+def length_of(op: Op, name: str, axis: int) -> Length:
+    """`op` is resolved, and so is the result."""
+    spec = FieldSpec(name, Field(), name, np.dtype(np.int64), np.dtype(np.int64), ())
+    return Length(children=(op,), name=name, axis=axis, schema=Schema((spec,), op.schema.row_bytes))

@@ -1,92 +1,115 @@
-"""Puts records through a user's function, one at a time or many at once."""
+"""`Dataset.map` and `map_batches`: puts records through a user's function."""
 
+import functools
 import pickle
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Array, Column, gather, strings_column
+from workers.columns.buffers import Allocate
+from workers.columns.column import Column, Numbers, strings_column
 from workers.columns.random import Rows
-from workers.common.errors import DataError, RowError, UnreadableError
-from workers.ops.base import Stage, Transforming
-from workers.ops.recipes import Mapped
-from workers.ops.user_code import UserFunction, has_torch, kept_generators, told
+from workers.common.errors import ConfigError, DataError, RowError, UnreadableError
+from workers.functions.base import UserFunction, user_traceback
+from workers.functions.code import Code
+from workers.ops.base import DERIVED, Names, Op, Resolver, Transform
+from workers.ops.context import Context
+from workers.orders.layout import Layout
 from workers.protocol.messages import Result
-from workers.schema.conform import Stored, conform_all, conform_one
-from workers.schema.python_values import as_array, stored_of, value_of
-from workers.schema.schema import GEOMETRY, FieldSpec, Schema
-
-PROBED = "result"
-
-# Each value as an array, and whether it was given as a list.
-Returned: TypeAlias = dict[str, tuple[Array | None, bool]]
+from workers.protocol.results import up_to_error
+from workers.schema.conform import conform_all, conform_one
+from workers.schema.field import Field
+from workers.schema.infer import golden_places
+from workers.schema.python_values import as_array, value_of
+from workers.schema.returned import Returned, infer_returned, stored_returned
+from workers.schema.schema import FieldSpec, Schema
 
 _MOST_ROWS_PER_CALL = 1024
+_RECORDS_PROBED, _SHARDS_PROBED = 32, 2
+
+# Before its schema is known, a map gives what the function returned, pickled.
+_PICKLED = Schema((FieldSpec("returned", Field(), "returned", bytes, bytes, ()),), 0.0)
 
 
 class _PassingError(RowError):
-    """The machine's bad_row rather than the record's."""
+    """An error of the machine rather than of the record."""
 
 
-class Applying(Transforming):
-    def __init__(
-        self,
-        inner: Stage,
-        recipe: Mapped,
-        schema: Schema,
-        function: Callable[[], UserFunction],
-        scratch: Allocate,
-    ) -> None:
-        super().__init__(inner)
-        self._recipe = recipe
-        self._schema = schema
-        self._get_function = function
-        self._scratch = scratch
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Transform):
+    """`inputs` are the fields that the function needs. `depth` counts the maps before it, for its draws."""
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        read, results = self._inner.read(rows, self._scratch), list[Returned]()
-        error = read.error
+    phase = "transform"
+    runs_user_code = True
+
+    code: Code
+    is_batched: bool
+    declared: dict[str, Field]
+    version: str | None
+    inputs: tuple[str, ...] | None = None
+    depth: int = field(default=0, metadata=DERIVED)
+    is_probe: bool = field(default=False, metadata=DERIVED)
+
+    def described(self, resolver: Resolver) -> Op:
+        """From a few records, read like any others, so that one which crashes the function is passed over."""
+        numbered = replace(self, depth=sum(isinstance(op, Map) for op in self.child.walk()))
+        returned = []
+        if len(records := _probed_records(self.layout)):
+            result = resolver.read(replace(numbered, schema=_PICKLED, is_probe=True), records)
+            if result.error or len(result.skipped) == len(records):
+                raise result.error or result.skipped[0]
+            returned = [pickle.loads(each) for each in result.columns["returned"].byte_strings() if each]
         try:
-            with kept_generators():
-                for result in self._results(read.columns, rows[: read.rows]):
-                    results.append(result)
+            schema = infer_returned(returned, self.declared)
         except RowError as bad_row:
-            error = self._placed(bad_row, rows)
+            raise ConfigError(f"From {self.code.name}, {bad_row.field!r} {bad_row.problem}") from None
+        decoded = self.child.schema.only([spec.name for spec in schema.fields]).decoded
+        return replace(numbered, schema=replace(schema, decoded=decoded))
+
+    def classes(self) -> list[str]:
+        return []
+
+    def for_workers(self, names: Names) -> Op:
+        return replace(self, children=(self.child.for_workers(self.inputs),))
+
+    def cache_terms(self) -> object:
+        return self.version and f"{self.code.name} {self.version}"
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        read, returned = context.read(self.child, rows, context.scratch), list[Returned]()
+        function, error, specs = context.function(self.code), read.error, self.schema.fields
+        located = functools.partial(self.located, rows=rows, context=context)
+        keys, size = (
+            rows[: read.rows].keys(f"map {self.depth}").tolist(),
+            _MOST_ROWS_PER_CALL if self.is_batched else 1,
+        )
+        try:
+            with function.running():
+                for start in range(0, read.rows, size):
+                    returned.extend(
+                        self._called(function, read.columns, keys, range(read.rows)[start : start + size])
+                    )
+        except RowError as bad_row:
+            error = located(bad_row)
 
         def make(count: int) -> dict[str, Column]:
-            if self._recipe.is_probe:
-                return {PROBED: strings_column([pickle.dumps(result) for result in results])}
-            columns = conform_all(self._stored(results[:count], allocate), self._schema.fields, allocate)
-            passed = (name + GEOMETRY for name in self._schema.pictures)
-            return columns | {
-                name: gather([read.columns[name]], np.arange(count), allocate) for name in passed
-            }
+            if self.is_probe:
+                return {"returned": strings_column(list(map(pickle.dumps, returned)))}
+            conform = conform_one if context.request.allows_missing and count else conform_all
+            extras = [spec.name for spec in self.schema.columns[len(specs) :] if spec.name in read.columns]
+            columns = conform(stored_returned(returned[:count], specs, allocate), specs, allocate)
+            return columns | {name: read.columns[name].head(count) for name in extras}
 
-        return self._up_to_error(make, rows[: len(results)], error)
+        return up_to_error(make, len(returned), located, error)
 
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        columns = self._inner.read_one(row)
-        try:
-            with kept_generators():
-                results = list(self._results(columns, row))
-            return conform_one(self._stored(results, fresh), self._schema.fields)
-        except RowError as bad_row:
-            raise self._placed(bad_row, row) from None
-
-    def _placed(self, bad_row: RowError, rows: Rows) -> DataError:
-        error = super()._placed(bad_row, rows)
+    def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
+        error = super().located(bad_row, rows, context)
         return UnreadableError(str(error)) if isinstance(bad_row, _PassingError) else error
 
-    def _results(self, columns: Mapping[str, Column | None], rows: Rows) -> Iterator[Returned]:
-        function, keys = self._get_function(), rows.keys(f"map {self._recipe.depth}").tolist()
-        size = _MOST_ROWS_PER_CALL if self._recipe.is_batched else 1
-        for start in range(0, len(keys), size):
-            yield from self._called(function, columns, keys, range(start, min(start + size, len(keys))))
-
     def _called(
-        self, function: UserFunction, columns: Mapping[str, Column | None], keys: list[int], span: range
+        self, function: UserFunction, columns: Mapping[str, Column], keys: list[int], span: range
     ) -> Iterator[Returned]:
         """Rows are halved until a failure is one row's, or until their draws can't depend on each other."""
         if len(span) == 1:
@@ -105,73 +128,52 @@ class Applying(Transforming):
             yield from self._called(function, columns, keys, half)
 
     def _attempt(
-        self, function: UserFunction, columns: Mapping[str, Column | None], keys: list[int], span: range
+        self, function: UserFunction, columns: Mapping[str, Column], keys: list[int], span: range
     ) -> list[Returned]:
-        is_batched, had_torch = self._recipe.is_batched, has_torch()
-        argument = {
-            spec.name: _values(columns[spec.name], spec, span)
-            if is_batched
-            else value_of(columns[spec.name], spec, span.start)
-            for spec in self._recipe.inner.schema.fields
-        }
+        name, take = self.code.name, _values if self.is_batched else _value
+        argument = {spec.name: take(columns.get(spec.name), spec, span) for spec in self.child.schema.fields}
         try:
-            returned = function(argument, keys[span.start : span.stop], is_batched)
+            given = function(argument, keys[span.start : span.stop], self.is_batched)
         except Exception as error:
             kind = (
                 _PassingError if isinstance(error, ConnectionError | TimeoutError | MemoryError) else RowError
             )
-            raise kind(span.start, f"{function.name} raised {type(error).__name__}.\n{told(error)}") from None
-        if has_torch() != had_torch:  # it imported torch, whose generator was then unseeded
-            return self._attempt(function, columns, keys, span)
-        if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
-            raise RowError(
-                span.start, f"{function.name} gave {returned!r:.80}. Return a dict of the record's fields."
-            )
-        results: list[Returned] = [{} for _ in span]
-        for name, given in returned.items():
-            values = given if is_batched else [given]
+            raise kind(
+                span.start, f"{name} raised {type(error).__name__}.\n{user_traceback(error)}"
+            ) from None
+        if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+            raise RowError(span.start, f"{name} gave {given!r:.80}. Return a dict of the record's fields.")
+        returned: list[Returned] = [{} for _ in span]
+        for key, value in given.items():
+            values = value if self.is_batched else [value]
             try:
                 if (
                     isinstance(values, str | bytes)
                     or not hasattr(values, "__len__")
                     or len(values) != len(span)
                 ):
-                    raise ValueError(f"is {given!r:.80}. Give a value for each row of the batch.")
-                for result, value in zip(results, values, strict=True):
-                    result[name] = (as_array(value), isinstance(value, list))
+                    raise ValueError(f"is {value!r:.80}. Give a value for each row of the batch.")
+                for record, each in zip(returned, values, strict=True):
+                    record[key] = (as_array(each), isinstance(each, list))
             except (ValueError, TypeError) as error:
-                raise RowError(span.start, f"from {function.name}, it {error}", name) from None
-        return results
+                raise RowError(span.start, f"from {name}, it {error}", key) from None
+        return returned
 
-    def _stored(self, results: list[Returned], allocate: Allocate) -> dict[str, Stored]:
-        names, stored = {spec.name for spec in self._schema.fields}, {}
-        for row, result in enumerate(results):
-            for name in result.keys() - names:
-                problem = (
-                    "wasn't among the results sampled for the schema. Declare it in map's fields=, with a "
-                    "default."
-                )
-                raise RowError(row, problem, name)
-        for spec in self._schema.fields:
-            arrays = [result.get(spec.name, (None, False))[0] for result in results]
-            try:
-                stored[spec.name] = stored_of(arrays, spec.stored, len(spec.shape), allocate)
-            except RowError as bad_row:
-                bad_row.field = spec.name
-                raise
-        return stored
+
+def _value(column: Column | None, spec: FieldSpec, span: range) -> Any:
+    return value_of(column, spec, span.start)
 
 
 def _values(column: Column | None, spec: FieldSpec, span: range) -> Any:
-    """One array if the rows have one shape.
-
-    Otherwise a list, since padding would depend on the neighbours.
-    """
+    """One array if the rows have one shape. Otherwise a list, since padding would depend on the others."""
     if column is None or spec.is_string or spec.varies:
         return [value_of(column, spec, row) for row in span]
     shape: Any = spec.shape
-    return (
-        column.values[column.offsets[span.start] : column.offsets[span.stop]]
-        .reshape(len(span), *shape)
-        .copy()
-    )
+    values = column.values[column.offsets[span.start] : column.offsets[span.stop]]
+    return values.reshape(len(span), *shape).copy()
+
+
+def _probed_records(layout: Layout) -> Numbers:
+    """Where each costs its whole shard, they come from the first few."""
+    count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_cached else layout.count
+    return layout.records_at(np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64)))

@@ -1,29 +1,38 @@
-"""Some of a dataset's records, under new numbers."""
+"""`Dataset.select`: the records that the user lists."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers
-from workers.columns.random import Rows
-from workers.common.errors import DataError
-from workers.ops.base import Stage
-from workers.protocol.messages import Result
-from workers.readers.shard_cache import Claim
+import numpy as np
+
+from workers.columns.column import Array, Numbers
+from workers.common.errors import ConfigError, RangeError
+from workers.ops.base import Resolver
+from workers.ops.subset import Choice
 
 
-@dataclass(frozen=True)
-class Selecting:
-    inner: Stage
-    picks: Numbers
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Select(Choice):
+    """`indices` are record numbers, a slice, or a boolean for each record."""
 
-    def claims(self, records: Numbers, near: Numbers) -> list[Claim]:
-        return self.inner.claims(self.picks[records], near)
+    indices: slice | Array
 
-    def read(self, rows: Rows, allocate: Allocate) -> Result:
-        return self.inner.read(replace(rows, records=self.picks[rows.records]), allocate)
-
-    def read_one(self, row: Rows) -> dict[str, Column | None]:
-        return self.inner.read_one(replace(row, records=self.picks[row.records]))
-
-    def error_at(self, record: int, problem: str) -> DataError:
-        return self.inner.error_at(int(self.picks[record]), problem)
+    def choose(self, resolver: Resolver) -> Numbers:
+        given, count = self.indices, self.child.count
+        if isinstance(given, slice):
+            try:
+                return np.arange(*given.indices(count))
+            except (TypeError, ValueError) as error:
+                raise ConfigError(f"select was given {given}: {error}.") from None
+        if given.dtype == bool:
+            if len(given) != count:
+                raise ConfigError(
+                    f"select was given {len(given):,} booleans for {count:,} records. Give one for each."
+                )
+            return np.flatnonzero(given)
+        for extreme in (int(given.min()), int(given.max())) if len(given) else ():
+            if not -count <= extreme < count:
+                raise RangeError(
+                    f"select was given {extreme}, but {self.child} has {count:,} records, from 0."
+                )
+        records: Numbers = given.astype(np.int64) % max(count, 1)
+        return records

@@ -64,9 +64,6 @@ class Layout:
     sizes: Numbers
     is_cached: bool
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})
-
     @classmethod
     def of(cls, shards: Numbers, is_cached: bool = False) -> Self:
         return cls(offsets_of(shards[:, 0]), shards[:, 1].copy(), is_cached)

@@ -1,14 +1,16 @@
 """What is known of indexed files: each one's index and summary, and a dataset's catalog of them."""
 
+import weakref
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers
 from workers.common.limits import Limits
 
 
-class Opening(NamedTuple):
+@dataclass(frozen=True)
+class Opening:
     """How to index a file. With no container, its bytes tell."""
 
     container: str | None
@@ -50,17 +52,14 @@ class FileSummary:
     version: int = field(default=0, compare=False)
     note: str = field(default="", compare=False)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})
-
     @classmethod
     def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:
         return cls(path, size, digest, index.count, container, index.shards.tobytes(), note=index.note)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalog:
-    """A dataset's files in order. Workers keep it under `key`, so it is sent once."""
+    """A dataset's files in order. `key` is the same for equal catalogs in any process."""
 
     files: tuple[FileSummary, ...]
     container: str
@@ -70,5 +69,13 @@ class Catalog:
     limits: Limits
     is_cached: bool
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({name.replace("is_held", "is_cached"): value for name, value in state.items()})
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (vars(self),)
+
+
+_RECEIVED: weakref.WeakValueDictionary[str, Catalog] = weakref.WeakValueDictionary()
+
+
+def _received(fields: dict[str, Any]) -> Catalog:
+    """A worker keeps one copy of a catalog, however many ranks send it."""
+    return _RECEIVED.setdefault(fields["key"], Catalog(**fields))

@@ -1,54 +1,42 @@
 """What trainers and workers say to each other."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from workers.columns.column import Array, Column, Numbers
 from workers.common.errors import DataError, UnreadableError
+from workers.common.limits import Limits
+from workers.protocol.catalog import FileSummary
 from workers.protocol.status import Location, Usage
-from workers.schema.schema import Schema
 
 NO_SPANS: Numbers = np.zeros((0, 2), np.int64)
 
 
-class Lease(NamedTuple):
-    """Has a worker keep what a loader needs, until a later one from the same holder.
-
-    `spans` are rows of (first record, end), soonest needed first; None ends the lease.
-    """
-
-    holder: str
-    serial: int
-    spans: Numbers | None
-
-
 @dataclass(frozen=True)
 class Request:
-    """`crashers` are records not to touch, each with the problem to report in its place.
+    """Asks for some records of a tree that the worker has open.
 
-    `attachments` are the arrays and the users' functions that the schema names by their keys. `epochs` is one
-    for all the records, or one for each.
+    epochs: those that the records' random draws are keyed by: one for all, or one for each.
+    allows_missing: for one record, as `data[i]` reads it. A value that it lacks is left out of the result.
+    crashers: records not to touch, each with the problem to report in its place.
+    upcoming: rows of (first, end) of the stored records that the loader will ask for next, soonest first.
+        Their shards stay pinned until a request for the same `owner` with a higher `serial` names others.
     """
 
-    catalog_key: str
-    schema: Schema
     records: Array
-    attachments: dict[str, Any] = field(default_factory=dict)
-    skips_bad: bool = False
-    crashers: dict[int, str] = field(default_factory=dict)
-    lease: Lease | None = None
     epochs: int | Numbers = 0
     seed: int = 0
+    skips_bad: bool = False
+    allows_missing: bool = False
     cache_bytes: int = 0
+    crashers: dict[int, str] = field(default_factory=dict)
+    upcoming: Numbers | None = None
+    owner: int = 0
+    serial: int = 0
 
-    def with_attachments(self, values: Sequence[Any]) -> "Request":
-        """They travel apart from it, in the order of their keys."""
-        return replace(self, attachments=dict(zip(self.attachments, values, strict=True)))
-
-    def part(self, rows: Numbers) -> "Request":
+    def part(self, rows: Numbers | slice) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
         return replace(self, records=self.records[rows], epochs=epochs)
 
@@ -85,19 +73,16 @@ class Caller(NamedTuple):
     loader: str
 
 
-@dataclass(frozen=True)
-class Greeting:
-    """A worker's answer to being given catalogs.
-
-    `unindexed` numbers each one's files whose index it lacks.
-    """
+class Opened(NamedTuple):
+    """A worker's answer to being sent trees. It opens them only if it lacks no file's index."""
 
     where: Location
-    unindexed: list[list[int]]
+    unindexed: list[FileSummary]
+    limits: Limits
 
 
-class UnknownCatalogError(Exception):
-    """The worker has restarted, or dropped an idle catalog, and must be given it again."""
+class UnknownTreeError(Exception):
+    """The worker has restarted, or has not heard from the loader for long, and needs its trees again."""
 
 
 def is_unreadable(answer: object) -> bool:

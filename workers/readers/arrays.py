@@ -9,7 +9,7 @@ from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of
 from workers.common.errors import DataError, RowError
 from workers.native import kernels
-from workers.readers.base import ConformingReader
+from workers.readers.base import Reader
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, Shape, with_padded_axes
 from workers.schema.infer import check_sources, infer_schema, spread
@@ -59,7 +59,7 @@ class StoredArray:
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayTable(ConformingReader):
+class ArrayTable(Reader):
     """A `Reader` of its own rows."""
 
     count: int

@@ -1,5 +1,6 @@
 """A catalog's files by number: opening each with its index, and saying where a record is."""
 
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -107,9 +108,22 @@ class MappedFiles:
         self._detach = detach
         self._mapped: dict[int, Stamp] = {}  # oldest first
         self._checked_at = np.full(len(files.catalog.files), -np.inf)
+        self._preparing = threading.Lock()
+        self._reads: queue.Queue[None] = queue.Queue()  # one for each read in progress
 
-    def prepare(self, numbers: Numbers) -> None:
-        """Have each row's file attached, and unchanged. Raises a FileError for one that can't be."""
+    @contextmanager
+    def attached(self, numbers: Numbers) -> Iterator[None]:
+        """Keeps each row's file attached, and unchanged. Raises a FileError for one that can't be."""
+        with self._preparing:
+            self._prepare(numbers)
+            self._reads.put(None)
+        try:
+            yield
+        finally:
+            self._reads.get()
+            self._reads.task_done()
+
+    def _prepare(self, numbers: Numbers) -> None:
         is_needed = np.zeros(len(self._checked_at), bool)
         is_needed[numbers] = True
         due = np.flatnonzero(is_needed)
@@ -136,6 +150,7 @@ class MappedFiles:
         self._mapped[number] = content.file.stamp
 
     def _unmap(self, number: int) -> None:
+        self._reads.join()  # another thread may be reading it
         self._detach(number)
         self._checked_at[number] = -np.inf
         del self._mapped[number]

@@ -1,10 +1,10 @@
 """Containers that are a run of framed payloads, read with any decoder."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from cachetools import LRUCache
 
 from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Numbers
@@ -15,17 +15,15 @@ from workers.io.content import Content
 from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
-from workers.readers.base import ConformingReader, Reader
+from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles
 from workers.readers.frames import CachedFrames, Frames, MappedFrames, ShardBytes
 from workers.readers.sampling import describe
 from workers.readers.scanning import check_record_sizes, scan
-from workers.readers.shard_cache import Claim, ShardCache
+from workers.readers.shard_cache import Pin, ShardCache
 from workers.schema.conform import Stored
 from workers.schema.infer import spread
 from workers.schema.schema import Schema, Selection
-
-_MOST_SCHEMAS = 16
 
 
 @dataclass(frozen=True)
@@ -62,12 +60,12 @@ def index_of_frames(offsets: Numbers, content: Content) -> Index:
     return Index(offsets, cut(offsets), largest=check_record_sizes(content, np.diff(offsets), offsets))
 
 
-class FramedReader(ConformingReader):
+class FramedReader(Reader):
     def __init__(self, container: FramedContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
         self._catalog = files.catalog
-        self._decodings: LRUCache[str, _Decoding] = LRUCache(_MOST_SCHEMAS)
+        self._decodings: weakref.WeakKeyDictionary[Schema, _Decoding] = weakref.WeakKeyDictionary()
         self._shards = shards = ShardCache(files, container.load) if files.catalog.is_cached else None
         self._frames = (
             self._cached_frames(shards, lambda records: shards.get(records, None))
@@ -84,13 +82,13 @@ class FramedReader(ConformingReader):
             records = spread(catalog.count, sum(file.size for file in catalog.files))
         return describe(catalog, frames, records, selection, self._container.guess_payloads)
 
-    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
-        return self._shards.claim(records, near, None) if self._shards else None
+    def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
+        return [self._shards.pin(records, upcoming, None)] if self._shards else []
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
-        if schema.key not in self._decodings:
-            self._decodings[schema.key] = _Decoding(schema)
-        return self._decodings[schema.key].run(self._frames, records, allocate)
+        if schema not in self._decodings:
+            self._decodings[schema] = _Decoding(schema)
+        return self._decodings[schema].run(self._frames, records, allocate)
 
     def place(self, bad_row: RowError, record: int) -> DataError:
         return self._frames.place(bad_row, record)

@@ -64,9 +64,9 @@ class MappedFrames(Frames):
 
     def _decode(self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]) -> list[Column]:
         files = self._files.files_of(records)
-        self._mapped.prepare(files)
-        reads_before = storage_reads()
-        columns = self._table.decode(kernel, files, records - self._files.starts[files], lent, self._is_cold)
+        with self._mapped.attached(files):
+            reads_before, within = storage_reads(), records - self._files.starts[files]
+            columns = self._table.decode(kernel, files, within, lent, self._is_cold)
         # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
         self._is_cold = storage_reads() > reads_before
         return [Column(*arrays) for arrays in columns]

@@ -1,4 +1,4 @@
-"""Shards that must be fetched or decompressed, loaded once and held while anyone has a claim on them."""
+"""Shards that must be fetched or decompressed, loaded once and kept in memory while they are pinned."""
 
 import functools
 import itertools
@@ -44,16 +44,16 @@ Value = TypeVar("Value", bound=Loaded)
 
 
 @dataclass(eq=False)
-class Slot:
+class CachedShard:
     """One shard, loaded by whichever thread comes to it first."""
 
     load: Callable[[], Any]
     stamp: Stamp | None
     outcome: "Future[Any]" = field(default_factory=Future)
-    _turn: threading.Lock = field(default_factory=threading.Lock)
+    _begun: threading.Lock = field(default_factory=threading.Lock)
 
     def begin(self) -> None:
-        if self._turn.acquire(blocking=False):
+        if self._begun.acquire(blocking=False):
             threads.settle(self.outcome, self.load)
 
     @property
@@ -66,17 +66,17 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Claim:
+class Pin:
     """Keeps shards in memory for as long as it is referenced."""
 
-    needed: list[Slot]
-    near: list[Slot]
-    _load_ahead: Callable[[list[Slot]], None]
+    needed: list[CachedShard]
+    upcoming: list[CachedShard]
+    _load_ahead: Callable[[list[CachedShard]], None]
 
-    def fulfil(self) -> None:
+    def load(self) -> None:
         """Wait for the shards that are needed now, and start on the others. Reading raises any failure."""
         _finish(self.needed)
-        self._load_ahead(self.near)
+        self._load_ahead(self.upcoming)
 
 
 class ShardCache(Generic[Value]):
@@ -89,25 +89,25 @@ class ShardCache(Generic[Value]):
         self._trimmer = Trimmer()
         self._start_afresh()
 
-    def claim(self, records: Numbers, near: Numbers, wanted: Hashable) -> Claim:
-        needed = [self._slot(shard, wanted, renews=True) for shard in self._distinct(records)]
-        return Claim(
+    def pin(self, records: Numbers, upcoming: Numbers, wanted: Hashable) -> Pin:
+        needed = [self._entry(shard, wanted, renews=True) for shard in self._distinct(records)]
+        return Pin(
             needed,
-            [self._slot(shard, wanted) for shard in self.layout.overlapping(near).tolist()],
+            [self._entry(shard, wanted) for shard in self.layout.overlapping(upcoming).tolist()],
             self._load_ahead,
         )
 
     def get(self, records: Numbers, wanted: Hashable) -> dict[int, Value]:
         """The records' shards by number. Raises a FileError for the first row whose shard can't be had."""
-        slots = {shard: self._slot(shard, wanted) for shard in self._distinct(records)}
-        _finish(list(slots.values()))
-        if failed := [shard for shard, slot in slots.items() if slot.has_failed]:
+        entries = {shard: self._entry(shard, wanted) for shard in self._distinct(records)}
+        _finish(list(entries.values()))
+        if failed := [shard for shard, entry in entries.items() if entry.has_failed]:
             shards = self.layout.shards_of(records)
             row = int(np.isin(shards, failed).argmax())
-            error = slots[shards[row]].outcome.exception()
+            error = entries[shards[row]].outcome.exception()
             assert error is not None
             raise FileError(row, error) if isinstance(error, DataError) else error
-        return {shard: slot.outcome.result() for shard, slot in slots.items()}
+        return {shard: entry.outcome.result() for shard, entry in entries.items()}
 
     def sample(self, wanted: Hashable) -> tuple[Numbers, dict[int, Value]]:
         """Some records for the schema, and as much of their shards as holds them.
@@ -152,32 +152,32 @@ class ShardCache(Generic[Value]):
         return shards
 
     def _start_afresh(self) -> None:
-        self._slots: weakref.WeakValueDictionary[Hashable, Slot] = weakref.WeakValueDictionary()
-        self._ahead: deque[weakref.ref[Slot]] = deque()
-        self._queued: weakref.WeakSet[Slot] = weakref.WeakSet()
+        self._entries: weakref.WeakValueDictionary[Hashable, CachedShard] = weakref.WeakValueDictionary()
+        self._ahead: deque[weakref.ref[CachedShard]] = deque()
+        self._queued: weakref.WeakSet[CachedShard] = weakref.WeakSet()
         self._loaders = 0
         self._lock = threading.Lock()
         self._pid = os.getpid()
 
-    def _slot(self, shard: int, wanted: Hashable, renews: bool = False) -> Slot:
+    def _entry(self, shard: int, wanted: Hashable, renews: bool = False) -> CachedShard:
         """`renews` one that has failed, or whose file on a disk has been written since."""
         if self._pid != os.getpid():  # the threads that were loading didn't survive the fork
             self._start_afresh()
         with self._lock:
-            slot = self._slots.get((shard, wanted))
-            if slot is None or (renews and (slot.has_failed or slot.stamp != self._stamp(shard))):
-                slot = Slot(functools.partial(self._read_to_cache, shard, wanted), self._stamp(shard))
-                self._slots[shard, wanted] = slot
-            return slot
+            entry = self._entries.get((shard, wanted))
+            if entry is None or (renews and (entry.has_failed or entry.stamp != self._stamp(shard))):
+                entry = CachedShard(functools.partial(self._read_to_cache, shard, wanted), self._stamp(shard))
+                self._entries[shard, wanted] = entry
+            return entry
 
     def _stamp(self, shard: int) -> Stamp | None:
         path = self._files.path_of(self.layout.bounds[shard])
         return None if isinstance(path, Url) else current_stamp(path)
 
     def _read_to_cache(self, shard: int, wanted: Hashable) -> Value:
-        if (held := self._cached_bytes()) > memory_limit() // 2:
+        if (cached := self._cached_bytes()) > memory_limit() // 2:
             raise DataError(
-                f"A worker on host {os.uname().nodename} holds {held:,} bytes of shards for the shuffle, "
+                f"A worker on host {os.uname().nodename} holds {cached:,} bytes of shards for the shuffle, "
                 "over half the memory there, and needs more. Lower shuffle_window, or spread the workers "
                 "over more machines."
             )
@@ -188,7 +188,7 @@ class ShardCache(Generic[Value]):
 
     def _cached_bytes(self) -> int:
         with self._lock:
-            return sum(slot.nbytes for slot in self._slots.values())
+            return sum(entry.nbytes for entry in self._entries.values())
 
     def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
         """With how many of the file's bytes that took."""
@@ -205,9 +205,9 @@ class ShardCache(Generic[Value]):
                 raise DataError(problem, path=content.path) from None
             return value, content.file.bytes_read
 
-    def _load_ahead(self, slots: list[Slot]) -> None:
+    def _load_ahead(self, entries: list[CachedShard]) -> None:
         with self._lock:
-            new = [slot for slot in slots if slot not in self._queued and not slot.outcome.done()]
+            new = [entry for entry in entries if entry not in self._queued and not entry.outcome.done()]
             self._queued.update(new)
             self._ahead.extend(map(weakref.ref, new))
             more = min(_LOADS_AHEAD - self._loaders, len(self._ahead))
@@ -221,19 +221,19 @@ class ShardCache(Generic[Value]):
                 if not self._ahead or threads.EXITING.is_set():
                     self._loaders -= 1
                     return
-                slot = self._ahead.popleft()()
-            if slot:
-                slot.begin()
+                entry = self._ahead.popleft()()
+            if entry:
+                entry.begin()
 
 
-def _finish(slots: list[Slot]) -> None:
+def _finish(entries: list[CachedShard]) -> None:
     """Load them in order, up to the first that fails, past which no read can go."""
-    sound = itertools.takewhile(lambda slot: not slot.has_failed, slots)
-    due = [slot for slot in sound if not slot.outcome.done()]
+    sound = itertools.takewhile(lambda entry: not entry.has_failed, entries)
+    due = [entry for entry in sound if not entry.outcome.done()]
 
-    def load(slot: Slot) -> None:
-        slot.begin()
-        threads.result_of(slot.outcome)
+    def load(entry: CachedShard) -> None:
+        entry.begin()
+        threads.result_of(entry.outcome)
 
-    with suppress(Exception):  # it stays in its slot
+    with suppress(Exception):  # it stays in its entry
         threads.in_threads(load, due, _LOADS_AT_ONCE)

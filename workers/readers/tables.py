@@ -11,9 +11,9 @@ from workers.columns.column import Numbers, located
 from workers.common.errors import ConfigError, DataError, RowError
 from workers.io.content import Content
 from workers.protocol.catalog import Index
-from workers.readers.base import ConformingReader, Reader
+from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles, MappedFiles
-from workers.readers.shard_cache import Claim, ShardCache
+from workers.readers.shard_cache import Pin, ShardCache
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.infer import check_sources, infer_schema, spread, with_step_lengths
@@ -64,7 +64,7 @@ class TableContainer:
         return TableReader(self, files)
 
 
-class TableReader(ConformingReader):
+class TableReader(Reader):
     def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
@@ -102,8 +102,8 @@ class TableReader(ConformingReader):
             fields = with_step_lengths(fields, sample)
         return infer_schema(self._container.name, fields, sample, takes_all=selection.fields is None)
 
-    def claim(self, schema: Schema, records: Numbers, near: Numbers) -> Claim | None:
-        return self._shards.claim(records, near, _sources(schema)) if self._shards else None
+    def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
+        return [self._shards.pin(records, upcoming, _sources(schema))] if self._shards else []
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         loaded = self._loaded(records, _sources(schema))
@@ -139,8 +139,8 @@ class TableReader(ConformingReader):
         if self._shards:
             return self._by_file(self._shards.get(records, wanted), self._shards.layout.bounds)
         numbers = self._files.files_of(records)
-        self._mapped.prepare(numbers)
-        return [(int(self._files.starts[n]), self._whole_files[n]) for n in np.unique(numbers).tolist()]
+        with self._mapped.attached(numbers):
+            return [(int(self._files.starts[n]), self._whole_files[n]) for n in np.unique(numbers).tolist()]
 
     def _by_file(self, shards: dict[int, Rows], bounds: Numbers) -> list[tuple[int, Rows]]:
         numbers = sorted(shards)

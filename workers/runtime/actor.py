@@ -2,35 +2,37 @@
 
 import contextvars
 import functools
+import math
 import os
 import pickle
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import ray
-from cachetools import LRUCache
 from ray.util.metrics import Counter
 
-from workers.columns.buffers import Arena, Block, Recycler
-from workers.common.errors import DataError, LoaderError, WorkerError
+from workers.columns.buffers import Arena, Block, Memory, Recycler
+from workers.common.errors import LoaderError, WorkerError
 from workers.common.limits import Limits
+from workers.common.machine import return_free_memory
 from workers.common.version import require_version
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
-from workers.protocol.catalog import Catalog, FileSummary, Index, Opening
-from workers.protocol.messages import Greeting, Request, UnknownCatalogError
+from workers.ops.files import files_in
+from workers.protocol.catalog import FileSummary, Index, Opening
+from workers.protocol.messages import Caller, Opened, Request, UnknownTreeError
 from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
 from workers.protocol.status import Location, Status, Usage
 from workers.protocol.transfer import SentResult
 from workers.runtime.isolate import read_isolated
 from workers.runtime.metrics import Exporter
 from workers.runtime.scheduler import Scheduler, long_activity
-from workers.runtime.worker import Prepared, Worker
-from workers.schema.schema import Schema, Selection
+from workers.runtime.worker import OpenTree, Worker
 
 # Workers reserve no CPUs unless a service says so, and so start even where trainers hold them all. Only
 # the executor retries a call, since only it knows that the lent shared buffer must not be used again.
@@ -39,13 +41,14 @@ OPTIONS: dict[str, Any] = {
     "max_restarts": -1,
     "max_task_retries": 0,
     "enable_task_events": False,
-    "max_concurrency": 64,  # the calls among which turns are fair; more wait their turn to be one of them
+    "max_concurrency": 64,  # the calls that the scheduler chooses among; more wait in Ray's queue
     "concurrency_groups": {"status": 1},
 }
 
-_MOST_SCHEMAS = 16
 _TIDY_SECONDS = 0.5
-_IDLE_CATALOG_SECONDS = 600.0
+
+# A loader calls well within this. One that was killed can't say that it has finished.
+_LOADER_SECONDS = 60.0
 
 
 class Actor:
@@ -53,10 +56,11 @@ class Actor:
 
     def __init__(self) -> None:
         self._worker = Worker(Indexer())
-        self._segments = BorrowedBuffers()
+        self._trees: dict[str, dict[int, OpenTree]] = {}  # by loader, then by number
+        self._heard_at: dict[str, float] = {}
+        self._buffers = BorrowedBuffers()
         self._scratch = Recycler(Block, keep=4)
         self._scheduler = Scheduler()
-        self._schemas: LRUCache[tuple[str, bytes], Schema] = LRUCache(_MOST_SCHEMAS)
         self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._usage = Usage()
         self._exporter = Exporter(
@@ -68,24 +72,15 @@ class Actor:
     def call(self, version: str, message: bytes, *shared: Any) -> Any:
         """Run one of the methods below. Errors return as values, so they reach users unwrapped.
 
-        `shared` are a request's attachments, which come through the object store.
+        `shared` are further arguments, which come through the object store.
         """
-        # Ray sends a reply after this returns, so its cost shows only at the same thread's next call.
-        sending = time.thread_time() - getattr(self._returned, "at", time.thread_time())
         try:
             require_version(version)
             caller, timeout, method, arguments = pickle.loads(message)
+            self._heard_at[caller.loader] = time.monotonic()
             with within(timeout):
-                if method == "hold":
-                    self._worker.prepare(arguments[0].with_attachments(shared))
-                    return None
-                if method == "read":
-                    arguments = (max(sending, 0.0), *self._prepared(shared, *arguments))
-                work = functools.partial(getattr(self, f"_{method}"), *arguments)
-                return self._scheduler.take(
-                    caller, method, functools.partial(contextvars.copy_context().run, work)
-                )
-        except (LoaderError, UnknownCatalogError) as error:
+                return getattr(self, f"_{method}")(caller, *arguments, *shared)
+        except (LoaderError, UnknownTreeError) as error:
             return error.with_traceback(None)
         except Exception:
             return WorkerError(f"A worker on host {self._where.host} failed:\n{traceback.format_exc()}")
@@ -104,61 +99,99 @@ class Actor:
             self._where, scheduler.finished, scheduler.waiting, long_activity(scheduler), self._usage
         )
 
-    def _greet(self, catalogs: tuple[Catalog, ...], may_scan: bool) -> Greeting:
-        unindexed = [[] if may_scan else self._worker.unindexed(catalog) for catalog in catalogs]
-        for catalog in () if any(unindexed) else catalogs:
-            self._worker.open(catalog)
-        return Greeting(self._where, unindexed)
+    def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:
+        """Each tree comes as `sizes` of the `shared` arrays: its pickle, then its large buffers."""
 
-    def _index(self, paths: list[str], opening: Opening) -> list[FileSummary | DataError]:
-        return self._worker.index(paths, opening)
+        def open_trees() -> Opened:
+            if first:
+                self._tree(caller, first - 1)
+            parts = iter(shared)
+            ops = [pickle.loads(next(parts).data, buffers=list(islice(parts, size - 1))) for size in sizes]
+            catalogs = [] if may_scan else [files.catalog for op in ops for files in files_in(op)]
+            unindexed = [file for catalog in catalogs for file in self._worker.unindexed(catalog)]
+            if not unindexed:
+                trees = {number: OpenTree(self._worker, op) for number, op in enumerate(ops, first)}
+                self._trees[caller.loader] = trees | self._trees.get(caller.loader, {})
+            return Opened(self._where, unindexed, catalogs[0].limits if catalogs else Limits())
 
-    def _export_indexes(self, files: list[FileSummary], limits: Limits) -> list[Index]:
-        return self._worker.export_indexes(files, limits)
+        opened: Opened = self._scheduled(caller, "open", open_trees)
+        return opened
 
-    def _adopt_indexes(self, files: list[FileSummary], indexes: list[Index]) -> None:
-        self._worker.adopt_indexes(files, indexes)
+    def _renew(self, caller: Caller) -> None:
+        """Any call keeps the loader's trees open."""
 
-    def _describe(self, catalog_key: str, selection: Selection) -> Schema:
-        """Ranks ask the same worker, so that one sample serves them all."""
-        key = (catalog_key, pickle.dumps(selection))
-        if key not in self._schemas:
-            self._schemas[key] = self._worker.describe(catalog_key, selection)
-        return self._schemas[key]
+    def _close(self, caller: Caller) -> None:
+        self._heard_at[caller.loader] = -math.inf
+        self._trees.pop(caller.loader, None)
 
-    def _prepared(
-        self, shared: Sequence[Any], request: Request, is_suspect: bool, *rest: Any
-    ) -> tuple[Any, ...]:
-        """Shards are fetched in Ray's thread, so that slow storage holds up no other caller."""
-        request = request.with_attachments(shared)
-        return request, None if is_suspect else self._worker.prepare(request), *rest
+    def _index(self, caller: Caller, paths: list[str], opening: Opening) -> Any:
+        return self._scheduled(caller, "index", lambda: self._worker.indexer.summarise_all(paths, opening))
+
+    def _export_indexes(self, caller: Caller, files: list[FileSummary], limits: Limits) -> Any:
+        return self._scheduled(
+            caller, "export_indexes", lambda: [self._worker.indexer.find(f, limits) for f in files]
+        )
+
+    def _adopt_indexes(self, caller: Caller, files: list[FileSummary], indexes: list[Index]) -> None:
+        self._scheduled(
+            caller, "adopt_indexes", lambda: list(map(self._worker.indexer.adopt, files, indexes))
+        )
+
+    def _describe(self, caller: Caller, tree: int) -> Any:
+        (files,) = files_in(self._tree(caller, tree).op)
+        return self._scheduled(caller, "describe", lambda: self._worker.describe(files))
+
+    def _pin(self, caller: Caller, tree: int, request: Request) -> None:
+        self._tree(caller, tree).prepare(request)
 
     def _read(
         self,
-        sending: float,
+        caller: Caller,
+        number: int,
         request: Request,
-        prepared: Prepared | None,
+        is_suspect: bool,
         capacity: int,
         address: BufferAddress | None,
-    ) -> SentResult:
-        """A request that workers have died on comes unprepared, and is read in a child process."""
-        segment = self._segments.open(address) if address else None
-        arena = Arena(self._scratch.lend(capacity)[1] if segment is None else segment)
-        if prepared is None:
-            result = read_isolated(self._worker.catalogs_of(request), request)
-        else:
-            result = self._worker.read(request, arena.allocate, prepared)
-        started = time.perf_counter()
-        sent = SentResult.of(result, None if segment is None else arena)
-        result.usage.transport_seconds = sending + time.perf_counter() - started
-        result.usage.queued_seconds = (
-            self._scheduler.current.behind_others if self._scheduler.current else 0.0
-        )
-        self._usage.add(result.usage)
-        return sent
+    ) -> Any:
+        """A request that workers have died on is suspect, and is read in a child process."""
+        # Ray sends a reply after a call returns, so its cost shows only at the same thread's next call.
+        sending = max(time.thread_time() - getattr(self._returned, "at", math.inf), 0.0)
+        # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
+        tree = self._tree(caller, number)
+        prepared = None if is_suspect else tree.prepare(request)
+
+        def read() -> SentResult:
+            buffer = self._buffers.open(address) if address else None
+            arena = Arena(self._scratch.lend(capacity)[1] if buffer is None else buffer)
+            result = (
+                tree.read(request, arena.allocate, prepared) if prepared else read_isolated(tree.op, request)
+            )
+            started, task = time.perf_counter(), self._scheduler.current
+            sent = SentResult.of(result, None if buffer is None else arena)
+            result.usage.transport_seconds = sending + time.perf_counter() - started
+            result.usage.queued_seconds = task.behind_others if task else 0.0
+            self._usage.add(result.usage)
+            return sent
+
+        return self._scheduled(caller, "read", read)
+
+    def _scheduled(self, caller: Caller, method: str, work: Callable[[], Any]) -> Any:
+        return self._scheduler.take(caller, method, functools.partial(contextvars.copy_context().run, work))
+
+    def _tree(self, caller: Caller, number: int) -> OpenTree:
+        if (tree := self._trees.get(caller.loader, {}).get(number)) is None:
+            raise UnknownTreeError
+        return tree
 
     def _tidy(self) -> None:
         while True:
             time.sleep(_TIDY_SECONDS)
-            self._segments.drop_abandoned()
-            self._worker.drop_idle(_IDLE_CATALOG_SECONDS)
+            self._buffers.drop_abandoned()
+            self._worker.drop_idle()
+            since = time.monotonic() - _LOADER_SECONDS
+            gone = [loader for loader, at in self._heard_at.copy().items() if at < since]
+            for loader in gone:
+                del self._heard_at[loader]
+                self._trees.pop(loader, None)
+            if gone:
+                return_free_memory()

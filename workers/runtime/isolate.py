@@ -19,9 +19,9 @@ from workers.columns.buffers import fresh
 from workers.columns.column import Array
 from workers.common.errors import WorkerError
 from workers.indexing.indexer import Indexer
-from workers.protocol.catalog import Catalog
+from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
-from workers.runtime.worker import Worker
+from workers.runtime.worker import OpenTree, Worker
 
 # A crash costs a new process and a clean read next to nothing, so suspects are split many ways at once.
 _WAYS = 32
@@ -31,10 +31,10 @@ class _Crash(NamedTuple):
     cause: str
 
 
-def read_isolated(catalogs: list[Catalog], request: Request) -> Result:
-    """As `Worker.read`. The result's `crashers` are the records that crash when read alone, twice over."""
+def read_isolated(tree: Op, request: Request) -> Result:
+    """As `OpenTree.read`. The result's `crashers` are the records that crash when read alone, twice over."""
     started = time.perf_counter()
-    child, request = _Child(catalogs), replace(request, lease=None, cache_bytes=0)
+    child, request = _Child(tree), replace(request, upcoming=None, cache_bytes=0)
     try:
         found: dict[int, str] = {}
         outcome = child.read(request)
@@ -75,14 +75,16 @@ def _crashers(child: "_Child", request: Request, suspects: Array) -> Iterator[tu
 class _Child:
     """A reading process, started anew after each crash. Not forked, since a worker has threads."""
 
-    def __init__(self, catalogs: list[Catalog]) -> None:
-        self._catalogs = catalogs
+    def __init__(self, tree: Op) -> None:
+        self._tree = tree
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def read(self, request: Request) -> Result | _Crash:
+        messages = [request] if self._running else [self._tree, request]
         process, pipe = self._running = self._running or _start()
         try:
-            pipe.send((self._catalogs, request))
+            for message in messages:
+                pipe.send(message)
             outcome: Result | Exception = pipe.recv()
         except (EOFError, ConnectionError):
             crash = _Crash(_cause(process.wait()))
@@ -125,14 +127,12 @@ def _serve(pipe: Connection, parent: int) -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    worker = Worker(Indexer())
     with suppress(EOFError):
+        tree = OpenTree(Worker(Indexer()), pipe.recv())
         while True:
-            catalogs, request = pipe.recv()
+            request = pipe.recv()
             try:
-                for catalog in catalogs:
-                    worker.open(catalog)
-                pipe.send(worker.read(request, fresh))
+                pipe.send(tree.read(request, fresh))
             except Exception as error:  # an error of ours, which must not pass for a crash
                 pipe.send(error)
 

@@ -1,5 +1,6 @@
 """Reads past bad records, leaving a blank row in the place of each."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -10,7 +11,8 @@ from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Column, gather
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.ops.base import Stage
+from workers.ops.base import Op
+from workers.ops.context import Context
 from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 
@@ -20,18 +22,18 @@ Read: TypeAlias = Callable[[Rows, Allocate], Result]
 _ROWS_AFTER_ERROR = 32
 
 
-def avoiding(crashers: dict[int, str], stage: Stage) -> Read:
-    """The stage's `read`, which takes these records for bad without touching them."""
+def avoiding(crashers: dict[int, str], tree: Op, context: Context) -> Read:
+    """The tree's `read`, which takes these records for bad without touching them."""
 
     def read(rows: Rows, allocate: Allocate) -> Result:
         found = np.flatnonzero(np.isin(rows.records, list(crashers)))
-        result = stage.read(rows[: found[0]] if len(found) else rows, allocate)
+        result = context.read(tree, rows[: found[0]] if len(found) else rows, allocate)
         if len(found) and result.error is None:
             record = int(rows.records[found[0]])
-            result.error = stage.error_at(record, crashers[record])
+            result.error = tree.error_at(record, crashers[record], context)
         return result
 
-    return read if crashers else stage.read
+    return read if crashers else functools.partial(context.read, tree)
 
 
 def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate) -> Result:

@@ -1,211 +1,168 @@
-"""The work itself, the same in an actor as in the trainer's process. All that it keeps is a cache."""
+"""Runs trees of ops, the same in a Ray actor as in the trainer's process. All that it keeps is a cache."""
 
 import functools
+import math
 import threading
 import time
 import weakref
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
-from workers.codecs.cache import DecodedCache
 from workers.columns.buffers import Allocate, Block, Recycler
-from workers.columns.column import Column
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.common.limits import Limits
-from workers.common.threads import in_threads
 from workers.formats import CONTAINERS
+from workers.functions.base import UserFunction
+from workers.functions.code import Code
+from workers.functions.seeded import SeededFunction
 from workers.indexing.indexer import Indexer
-from workers.io.files import REQUESTS_AT_ONCE
-from workers.io.stores.base import Url
-from workers.ops.base import Reading, Stage
-from workers.ops.concat import Joining
-from workers.ops.decode import Picturing
-from workers.ops.length import Measuring
-from workers.ops.map import Applying
-from workers.ops.recipes import (
-    Joined,
-    Mapped,
-    Measured,
-    Origin,
-    Pictured,
-    Selected,
-    Zipped,
-    keys_below,
-    origins_below,
-)
-from workers.ops.select import Selecting
-from workers.ops.timing import Timed
-from workers.ops.user_code import Code, UserFunction
-from workers.ops.zip import Zipping
-from workers.protocol.catalog import Catalog, FileSummary, Index, Opening
-from workers.protocol.messages import NO_SPANS, Request, Result, UnknownCatalogError
-from workers.protocol.status import Usage
+from workers.ops.base import Op
+from workers.ops.context import Context
+from workers.ops.files import Files, files_in
+from workers.protocol.catalog import Catalog, FileSummary
+from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles
-from workers.readers.shard_cache import Claim
-from workers.runtime.pins import Leases
+from workers.readers.shard_cache import CachedShard, Pin
 from workers.runtime.skip import avoiding, read_skipping
-from workers.schema.schema import Schema, Selection
+from workers.schema.schema import Schema
 
-_MOST_FUNCTIONS = 8
-
-
-class Prepared(NamedTuple):
-    stage: Stage
-    claims: list[Claim]
-    usage: Usage
+# Opening files is slow, and a job may make a new loader for each epoch.
+_IDLE_READER_SECONDS = 600.0
+_RECENT_SHARD_BYTES = 256 << 20
 
 
 class Worker:
-    """For one thread at a time, except `index`, `prepare` and `drop_idle`."""
+    """What the trees that are open in one process share. For any number of threads."""
 
-    def __init__(self, indexes: Indexer) -> None:
-        self.indexes = indexes
-        self._readers: dict[str, Reader] = {}
-        self._catalogs: dict[str, Catalog] = {}
-        self._used_at: dict[str, float] = {}
-        self._leases = Leases()
-        self._functions: LRUCache[str, UserFunction] = LRUCache(_MOST_FUNCTIONS)
-        self._caches: weakref.WeakValueDictionary[str, DecodedCache] = weakref.WeakValueDictionary()
-        self._opening_cache = threading.Lock()
-        self._scratch = Recycler(Block, keep=8)
+    def __init__(
+        self, indexer: Indexer, make_function: Callable[[Code], UserFunction] = SeededFunction
+    ) -> None:
+        self.indexer = indexer
+        self.make_function = make_function
+        self.scratch = Recycler(Block, keep=32)
+        self._shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+        self._recent: TTLCache[Hashable, object] = TTLCache(math.inf, _IDLE_READER_SECONDS)
+        self._recent_shards: LRUCache[CachedShard, int] = LRUCache(_RECENT_SHARD_BYTES, int)
+        self._latest_pins: list[Pin] = []
+        self._lock = threading.Lock()
 
-    def index(self, paths: list[str], opening: Opening) -> list[FileSummary | DataError]:
-        def summary(path: str) -> FileSummary | DataError:
-            try:
-                return self.indexes.summarise(path, opening)
-            except DataError as error:
-                return error
+    def shared(self, key: Hashable, make: Callable[[], Any], lingers: bool = False) -> Any:
+        """The one object for a key. It lasts while it is referenced and, if it `lingers`, a while more."""
+        if (value := self._shared.get(key)) is None and (value := make()) is None:
+            return None
+        with self._lock:
+            value = self._shared.setdefault(key, value)
+            if lingers:
+                self._recent[key] = value
+        return value
 
-        return in_threads(summary, paths, REQUESTS_AT_ONCE if any(isinstance(p, Url) for p in paths) else 1)
+    def reader(self, catalog: Catalog) -> Reader:
+        def make() -> Reader:
+            return CONTAINERS[catalog.container].reader(CatalogFiles(catalog, self.indexer.find))
 
-    def export_indexes(self, files: list[FileSummary], limits: Limits) -> list[Index]:
-        return [self.indexes.find(summary, limits) for summary in files]
+        reader: Reader = self.shared(catalog.key, make, lingers=True)
+        return reader
 
-    def adopt_indexes(self, files: list[FileSummary], indexes: list[Index]) -> None:
-        for summary, index in zip(files, indexes, strict=True):
-            self.indexes.adopt(summary, index)
+    def describe(self, files: Files) -> Schema:
+        """Ranks ask the same worker, so that one sample serves them all."""
+        describe = functools.partial(self.reader(files.catalog).describe, files.selection)
+        schema: Schema = self.shared((files.catalog.key, repr(files.selection)), describe, lingers=True)
+        return schema
 
-    def unindexed(self, catalog: Catalog) -> list[int]:
-        """The numbers of the files that this worker would have to scan before reading."""
-        if catalog.key in self._readers:
-            return []
-        files = enumerate(catalog.files)
-        return [number for number, file in files if file.count and not self.indexes.has(file, catalog.limits)]
+    def unindexed(self, catalog: Catalog) -> list[FileSummary]:
+        """The files that this worker would have to scan before reading."""
+        files = () if catalog.key in self._shared else catalog.files
+        return [file for file in files if file.count and not self.indexer.has(file, catalog.limits)]
 
-    def open(self, catalog: Catalog) -> None:
-        self._used_at[catalog.key] = time.monotonic()
-        if catalog.key not in self._readers:
-            files = CatalogFiles(catalog, self.indexes.find)
-            self._catalogs[catalog.key] = catalog
-            self._readers[catalog.key] = CONTAINERS[catalog.container].reader(files)
+    def keep_recent(self, pins: list[Pin]) -> None:
+        """For requests that pin nothing themselves, such as `data[i]`, whose next is likely to be near."""
+        with self._lock:
+            self._latest_pins = pins  # whatever their size
+            for shard in (
+                shard for pin in pins for shard in pin.needed if shard.nbytes <= _RECENT_SHARD_BYTES
+            ):
+                self._recent_shards[shard] = shard.nbytes
 
-    def describe(self, catalog_key: str, selection: Selection) -> Schema:
-        return self._reader(catalog_key).describe(selection)
+    def drop_idle(self) -> None:
+        with self._lock:
+            self._recent.expire()
+
+
+class Prepared(NamedTuple):
+    context: Context
+    pins: list[Pin]
+
+
+class OpenTree:
+    """One loader's tree in a worker. It keeps the readers, functions, caches and shards that it uses."""
+
+    def __init__(self, worker: Worker, op: Op) -> None:
+        self.op = op
+        self._worker = worker
+        self._kept: dict[Hashable, Any] = {}
+        self._pinned: dict[int, tuple[int, list[Pin]]] = {}  # by owner, with the request's serial
+        self._pinning = threading.Lock()
+        catalogs = [files.catalog for files in files_in(op)]
+        self._has_cached_shards = any(catalog.is_cached for catalog in catalogs)
+        for catalog in catalogs:
+            self._reader(catalog)
 
     def prepare(self, request: Request) -> Prepared:
-        """Fetch any shards that a request needs. They stay for as long as the result or a lease does."""
-        caches: list[DecodedCache] = []
-        usage, lease, started = Usage(), request.lease, time.perf_counter()
-        stage = self._stage(Origin(request.catalog_key, request.schema), request, caches, usage)
-        near = NO_SPANS if lease is None or lease.spans is None else lease.spans
-        claims = stage.claims(request.records.astype(np.int64, copy=False), near)
-        if lease and not self._leases.grant(lease, (claims, caches)):
-            # Its loader has moved on, and may have let go of the shards that were near.
-            claims = [replace(claim, near=[]) for claim in claims]
-        elif caches and not lease:
-            self._leases.keep_briefly(caches)
-        are_ready = [slot.outcome.done() for claim in claims for slot in claim.needed]
+        """Fetch any shards that a request needs. They stay for as long as the result is referenced."""
+        context, started = self._context(request), time.perf_counter()
+        if not self._has_cached_shards:
+            return Prepared(context, [])
+        upcoming = NO_SPANS if request.upcoming is None else request.upcoming
+        pins = self.op.pin(request.records.astype(np.int64, copy=False), upcoming, context)
+        if request.upcoming is not None and not self._replace_pins(request, pins):
+            pins = [replace(pin, upcoming=[]) for pin in pins]  # its loader has moved on from those
+        are_ready, usage = [shard.outcome.done() for pin in pins for shard in pin.needed], context.usage
         usage.shard_hits, usage.shard_misses = are_ready.count(True), are_ready.count(False)
-        for claim in claims:
-            claim.fulfil()
-        if claims and not lease:
-            self._leases.keep_recent(claims)
+        for pin in pins:
+            pin.load()
+        if request.upcoming is None:
+            self._worker.keep_recent(pins)
         usage.charge("read" if usage.shard_misses else "decode", time.perf_counter() - started)
-        return Prepared(stage, claims, usage)
+        return Prepared(context, pins)
 
     def read(self, request: Request, allocate: Allocate, prepared: Prepared | None = None) -> Result:
         started, prepared = time.perf_counter(), prepared or self.prepare(request)
-        read, rows = avoiding(request.crashers, prepared.stage), _rows_of(request)
+        records = request.records.astype(np.int64, copy=False)
+        rows = Rows(records, np.broadcast_to(request.epochs, len(records)), request.seed)
+        read = avoiding(request.crashers, self.op, prepared.context)
         result = (
-            read_skipping(read, request.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
+            read_skipping(read, self.op.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
         )
-        result.seconds, result.usage = time.perf_counter() - started, prepared.usage
+        result.seconds, result.usage = time.perf_counter() - started, prepared.context.usage
         return result
 
-    def read_one(self, request: Request) -> dict[str, Column | None]:
-        prepared = self.prepare(request)
-        return prepared.stage.read_one(_rows_of(request))
+    def error_at(self, record: int, problem: str) -> DataError:
+        return self.op.error_at(record, problem, self._context(Request(np.arange(0))))
 
-    def catalogs_of(self, request: Request) -> list[Catalog]:
-        keys = [
-            key
-            for key in keys_below(Origin(request.catalog_key, request.schema))
-            if key not in request.attachments
-        ]
-        for key in keys:
-            self._reader(key)
-        return [self._catalogs[key] for key in keys]
+    def _replace_pins(self, request: Request, pins: list[Pin]) -> bool:
+        """False if a later request has overtaken this one."""
+        with self._pinning:
+            is_latest = request.serial >= self._pinned.get(request.owner, (0,))[0]
+            if is_latest:
+                self._pinned[request.owner] = (request.serial, pins)
+            return is_latest
 
-    def drop_idle(self, seconds: float) -> None:
-        """Close the catalogs unused for that long, since a trainer that dies can't say it has finished."""
-        self._leases.drop_expired()
-        for key, used_at in list(self._used_at.items()):
-            if used_at < time.monotonic() - seconds:
-                self._readers.pop(key, None)
-                self._catalogs.pop(key, None)
-                del self._used_at[key]
+    def _context(self, request: Request) -> Context:
+        return Context(request, self._reader, self._function, self._keep, self._worker.scratch.allocate)
 
-    def _stage(self, origin: Origin, request: Request, caches: list[DecodedCache], usage: Usage) -> Stage:
-        (key, schema), scratch = origin, self._scratch.allocate
-        inners = [self._stage(each, request, caches, usage) for each in origins_below(origin)]
-        match recipe := schema.recipe:
-            case Zipped():
-                return Zipping(
-                    list(zip(inners, (names for _, names in recipe.members), strict=True)), recipe.lead
-                )
-            case Selected():
-                return Selecting(inners[0], request.attachments[recipe.picks_key].records)
-            case Joined():
-                return Timed(Joining(inners, recipe, schema, scratch), "decode", usage)
-            case Measured():
-                return Measuring(inners[0], recipe, scratch)
-            case Pictured():
-                cache = self._cache(recipe, request.cache_bytes) if request.cache_bytes else None
-                caches += [cache] if cache else []
-                return Timed(Picturing(inners[0], recipe, schema, cache, scratch, usage), "pictures", usage)
-            case Mapped():
-                function = functools.partial(self._function, request.attachments[recipe.code_key])
-                return Timed(Applying(inners[0], recipe, schema, function, scratch), "transform", usage)
-        return Timed(Reading(request.attachments.get(key) or self._reader(key), schema), "decode", usage)
+    def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        self._kept[key] = value = self._kept.get(key) or self._worker.shared(key, make)
+        return value
 
-    def _cache(self, recipe: Pictured, budget: int) -> DecodedCache | None:
-        key = f"{recipe.cache_key}-{budget}"
-        with self._opening_cache:
-            cache = self._caches.get(key) or DecodedCache.open(
-                key, recipe.count * len(recipe.pictures), budget
-            )
-            if cache:
-                self._caches[key] = cache
-            return cache
-
-    def _function(self, code: Code) -> UserFunction:
-        if code.key not in self._functions:
-            self._functions[code.key] = UserFunction(code)
-        return self._functions[code.key]
-
-    def _reader(self, catalog_key: str) -> Reader:
-        reader = self._readers.get(catalog_key)
-        if reader is None:
-            raise UnknownCatalogError
-        self._used_at[catalog_key] = time.monotonic()
+    def _reader(self, catalog: Catalog) -> Reader:
+        self._kept[catalog.key] = reader = self._worker.reader(catalog)
         return reader
 
-
-def _rows_of(request: Request) -> Rows:
-    records = request.records.astype(np.int64, copy=False)
-    return Rows(records, np.broadcast_to(request.epochs, len(records)), request.seed)
+    def _function(self, code: Code) -> UserFunction:
+        function: UserFunction = self._keep(code.key, functools.partial(self._worker.make_function, code))
+        return function

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Column, Flags, GappyColumn, Numbers, gather, offsets_of, ranges
+from workers.columns.column import Column, Flags, Numbers, gather, offsets_of, ranges
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.casts import convert
@@ -59,22 +59,22 @@ def conform_all(
     return columns
 
 
-def conform_one(stored: Mapping[str, Stored], specs: Sequence[FieldSpec]) -> dict[str, Column | None]:
-    """For one record, with None for a value that is missing and has no default."""
-    values: dict[str, Column | None] = {}
+def conform_one(
+    stored: Mapping[str, Stored], specs: Sequence[FieldSpec], allocate: Allocate
+) -> dict[str, Column]:
+    """For one record. A value that is missing and has no default is left out, and nulls in lists are kept."""
+    columns = {}
     for spec in specs:
         try:
-            values[spec.name] = conform(stored[spec.source], spec, fresh)
+            columns[spec.name] = conform(stored[spec.source], spec, allocate)
         except MissingValueError:
-            values[spec.name] = None
+            continue
         except _GapError:
             gaps = stored[spec.source].gaps
             assert gaps is not None
-            column = conform(replace(stored[spec.source], gaps=None), spec, fresh)
-            values[spec.name] = GappyColumn(
-                **vars(column), gaps=tuple(gaps.values[gaps.values >= 0].tolist())
-            )
-    return values
+            column = conform(replace(stored[spec.source], gaps=None), spec, allocate)
+            columns[spec.name] = replace(column, gaps=tuple(gaps.values[gaps.values >= 0].tolist()))
+    return columns
 
 
 def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
@@ -91,7 +91,7 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     is_plain = (
         not (spec.varies or spec.uses_stored_shape or spec.step_size) and stored.gaps is spec.default is None
     )
-    if is_plain and column.step == math.prod(size or 0 for size in spec.shape):
+    if is_plain and column.is_even and column.step == math.prod(size or 0 for size in spec.shape):
         return column
     present = np.ones(len(column), bool) if column.valid is None else column.valid
     if spec.default is not None and not spec.varies and 0 not in spec.shape:

@@ -1,7 +1,6 @@
 """Settles each field's type and shape from what the user said and a sample of the records."""
 
 import math
-import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -95,7 +94,7 @@ def infer_schema(
             raise ConfigError(f"Field {name!r}: {error}") from None
         specs.append(spec)
         row_bytes += _row_bytes(spec, stored.column)
-    return Schema(payload, tuple(specs), takes_all, row_bytes, secrets.token_hex(8))
+    return Schema(tuple(specs), row_bytes, payload, takes_all)
 
 
 def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Array, Column, GappyColumn, offsets_of, strings_column
+from workers.columns.column import Array, Column, offsets_of, strings_column
 from workers.common.dtypes import is_number_type
 from workers.common.errors import RowError
 from workers.schema.casts import convert
@@ -21,7 +21,7 @@ def value_of(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
     if column is None:
         return None
     shape: Any = spec.shape if column.shapes is None else column.shapes[row]
-    if isinstance(column, GappyColumn):
+    if column.gaps is not None:
         found = column.strings(0, 1, spec.dtype is str) if spec.is_string else column.values.tolist()
         items = np.fromiter(found, object)
         items[[gap for gap in column.gaps if gap < len(items)]] = None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Column, Numbers, even_offsets
+from workers.columns.column import Numbers, even_column
 from workers.native import kernels
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
@@ -69,8 +69,6 @@ def take_together(
         [each.data for each in tables if each], first.stride, sources, rows, offsets, widths, outs
     )
     return {
-        name: Stored(
-            Column(out.view(dtype), even_offsets(len(rows), width // dtype.itemsize)), has_lists=True
-        )
+        name: Stored(even_column(out.view(dtype), width // dtype.itemsize), has_lists=True)
         for (name, (_, width, dtype)), out in zip(places.items(), outs, strict=True)
     }

@@ -1,18 +1,17 @@
 """What a dataset's records hold: the fields asked for, and the schema that is inferred from them."""
 
 import functools
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workers.columns.column import Column
+from workers.common.errors import ConfigError, suggest
 from workers.common.limits import Limits
 from workers.schema.field import Field, ItemType, Shape, length_options
 from workers.schema.padding import AxisRule, axis_rules
-
-# After an image's name, it is that of the column with each row's crop, scale and flip.
-GEOMETRY = "\0geometry"
 
 
 @dataclass(frozen=True)
@@ -107,20 +106,52 @@ class FieldSpec:
         return self.stored is not bytes and self.stored != self.dtype
 
 
-@dataclass(frozen=True)
-class Schema:
-    """How to decode a dataset's records. Workers keep what they derive from it under `key`."""
+class Extra(NamedTuple):
+    """An output that a codec gives for each row beside its value, as `Batch.extras` names it."""
 
-    payload: Payload
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+def extra_column(field: str, extra: str) -> str:
+    return f"{field}\0{extra}"
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What a dataset's records hold. For files, `payload` says how to decode them."""
+
     fields: tuple[FieldSpec, ...]
-    takes_all: bool  # so a value with no field is a loss, and an error
     row_bytes: float  # decoded, on average over the sample
-    key: str
-    recipe: Any = None  # unless the records are read as they are stored
-    pictures: tuple[str, ...] = ()  # the fields that come with their geometry
+    payload: Payload = ""
+    takes_all: bool = False  # so a value with no field is a loss, and an error
+    decoded: Mapping[str, tuple[Extra, ...]] = field(default_factory=dict)  # the fields that a codec made
+
+    def __getitem__(self, name: str) -> FieldSpec:
+        specs = {spec.name: spec for spec in self.fields}
+        if name not in specs:
+            raise ConfigError(f"The dataset has no field {name!r}. {suggest(name, specs)}")
+        return specs[name]
+
+    @property
+    def payload_name(self) -> str | MessageType:
+        """As `format=` has it, unless it is a user's own message."""
+        return self.payload if isinstance(self.payload, str | MessageType) else self.payload.format_name
 
     @property
     def columns(self) -> list[FieldSpec]:
-        """All that a piece has."""
-        floats, names = np.dtype("float32"), (name + GEOMETRY for name in self.pictures)
-        return [*self.fields, *(FieldSpec(name, Field(), name, floats, floats, (8,)) for name in names)]
+        """All that a result has: the fields, then their extras."""
+        extras = [(extra_column(name, e.name), e) for name, each in self.decoded.items() for e in each]
+        return [
+            *self.fields,
+            *(FieldSpec(name, Field(), name, e.dtype, e.dtype, e.shape) for name, e in extras),
+        ]
+
+    def only(self, names: Collection[str] | None) -> "Schema":
+        """With just these fields. None keeps all."""
+        if names is None:
+            return self
+        fields = tuple(spec for spec in self.fields if spec.name in names)
+        decoded = {name: extras for name, extras in self.decoded.items() if name in names}
+        return Schema(fields, self.row_bytes, self.payload, False, decoded)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Array, Column, Numbers, even_offsets, gather, offsets_of
+from workers.columns.column import Array, Column, Numbers, even_column, gather, offsets_of
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.casts import cast_into
@@ -143,7 +143,7 @@ def _dense(
         return None
     out = allocate(len(rows) * width)
     kernels.take_rows([part.values.data for part in parts], width, sources, rows, [0], [width], [out])
-    return Column(out.view(item_type), even_offsets(len(rows), width // item_type.itemsize))
+    return even_column(out.view(item_type), width // item_type.itemsize)
 
 
 class _Kind(NamedTuple):

@@ -2,29 +2,58 @@
 
 import functools
 import hashlib
+import importlib
 import io
 import os
+import pickle
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from workers.ops.user_code import Code
+from workers.columns.buffers import Memory
+from workers.common.errors import ConfigError
 
-_OURS = (
-    "loader",
-    "workers",
-    "_shardloader_native",
-    "__main__",
-    "__mp_main__",
-)  # the last two go by value anyway
+# The last two are pickled by value anyway.
+_OURS = ("loader", "workers", "_shardloader_native", "__main__", "__mp_main__")
 
 _registering = threading.Lock()
+
+
+@dataclass(eq=False)
+class Code:
+    """A function, or a class to make one from. `folders` are where the trainer has its own modules."""
+
+    key: str
+    name: str
+    pickled: Memory | str  # or why it can't be
+    folders: tuple[str, ...]
+    original: Any = field(default=None, repr=False)  # in the process that it came from
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.require_pickled()
+        return vars(self) | {"original": None}
+
+    def require_pickled(self) -> None:
+        if isinstance(self.pickled, str):
+            raise ConfigError(
+                f"{self.name} can't be sent to the workers: {self.pickled}. Give a class that makes such "
+                "things in its __init__, or use executor='threads' or workers=0."
+            )
+
+    def unpickled(self) -> Any:
+        """A new copy of the function as it was when it was given."""
+        # For what it imports only when it runs. All that it had imported already came with it.
+        sys.path += [folder for folder in self.folders if folder not in map(os.path.abspath, sys.path)]
+        importlib.invalidate_caches()
+        assert not isinstance(self.pickled, str)
+        return pickle.loads(self.pickled.data)
 
 
 def packed(function: Callable[..., Any]) -> Code:

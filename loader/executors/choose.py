@@ -1,0 +1,34 @@
+"""Picks a loader's executor."""
+
+from loader.cluster.connect import CONNECTION
+from loader.cluster.registration import Registration
+from loader.executors.base import Executor
+from loader.executors.inline import InlineExecutor
+from loader.executors.remote import RayExecutor
+from loader.executors.startup import StartupExecutor
+from loader.executors.threads import ThreadExecutor
+from loader.settings import Settings
+from workers.ops.base import Op
+from workers.ops.files import files_in
+
+
+def choose_executor(tree: Op, settings: Settings, registration: Registration) -> Executor:
+    if settings.is_inline:
+        return InlineExecutor(settings.timeout)
+    if settings.executor == "threads":
+        return ThreadExecutor(settings.workers, settings.timeout)
+    files = files_in(tree)
+    registration.caches_shards = any(each.may_be_cached() for each in files)
+    ray = RayExecutor(registration, settings.transport == "auto")
+    # What the threads load, the workers load again, and so would the threads of every other rank.
+    loads_much = any(each.is_remote for each in files) or (
+        registration.caches_shards and registration.world_size > 1
+    )
+    if (
+        settings.service
+        or not CONNECTION.would_start_ray
+        or loads_much
+        or any(op.runs_user_code for op in tree.walk())
+    ):
+        return ray
+    return StartupExecutor(ThreadExecutor(None, settings.timeout), ray, registration)

@@ -1,0 +1,100 @@
+"""The executor whose workers are threads of the trainer's process. Decoding releases the GIL."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import NamedTuple
+
+import numpy as np
+
+from loader.executors.base import Parts, Pending, StoppedError
+from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
+from workers.columns.buffers import Block, Recycler
+from workers.common import threads
+from workers.common.errors import WorkerError
+from workers.common.machine import core_count
+from workers.functions.guarded import GuardedFunction, guard_numpy
+from workers.ops.base import Op
+from workers.protocol.messages import Request, Result
+from workers.runtime.worker import OpenTree, Worker
+
+# With more, they mostly wait for the GIL.
+_MOST_DEFAULT_THREADS = 8
+_POLL_SECONDS = 0.05
+
+
+class ThreadExecutor(InlineExecutor):
+    """The threads share one `Worker`, and so its open files and cached shards."""
+
+    def __init__(self, count: int | None, timeout: float) -> None:
+        super().__init__(timeout)
+        self._names = [
+            f"thread{number}" for number in range(count or min(core_count(), _MOST_DEFAULT_THREADS))
+        ]
+        self._worker = Worker(LOCAL_INDEXER, GuardedFunction)
+        self._memory = Recycler(Block, keep=4 * len(self._names) + 16)
+        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._started_in: int | None = None  # a process id, since threads don't survive a fork
+
+    @property
+    def worker_names(self) -> list[str]:
+        return self._names
+
+    def open(self, tree: Op) -> OpenTree:
+        if tree not in self._trees and any(op.runs_user_code for op in tree.walk()):
+            guard_numpy()
+        return super().open(tree)
+
+    def submit(self, tree: Op, request: Request, capacity: int, parts: int = 1) -> Pending:
+        if self._started_in != os.getpid():
+            self._started_in, self._tasks = os.getpid(), SimpleQueue()
+            threads.CLOSED_AT_EXIT.add(self)
+            for name in self._names:
+                threads.start(_serve, self._tasks, name)
+        shares = np.array_split(np.arange(len(request.records)), parts)
+        requests = [request.part(rows) for rows in shares] if parts > 1 else [request]
+        tasks = [_Task(self._reading(tree, each, capacity), Future(), self._timeout) for each in requests]
+        for task in tasks:
+            self._tasks.put(task)
+        return Parts(list(zip(tasks, shares, strict=True)))
+
+    def close(self) -> None:
+        """The threads end once they have finished what was submitted."""
+        self._started_in = None
+        for _ in self._names:
+            self._tasks.put(None)
+
+
+class _Task(NamedTuple):
+    read: Callable[[], Result]
+    outcome: "Future[Result]"
+    timeout: float
+
+    def result(self, stop: threading.Event) -> list[Result]:
+        deadline = time.monotonic() + self.timeout
+        while not wait([self.outcome], _POLL_SECONDS).done:
+            if stop.is_set():
+                raise StoppedError
+            if time.monotonic() > deadline:
+                raise WorkerError(
+                    f"No thread answered in {self.timeout:.0f} s. If reading takes that long, raise timeout=."
+                )
+        return [self.outcome.result()]
+
+    def cancel(self) -> None:
+        self.outcome.cancel()
+
+
+def _serve(tasks: "SimpleQueue[_Task | None]", name: str) -> None:
+    def run(task: _Task) -> Result:
+        result = task.read()
+        result.worker = name
+        return result
+
+    while (task := tasks.get()) and not threads.EXITING.is_set():
+        if task.outcome.set_running_or_notify_cancel():
+            threads.settle(task.outcome, run, task)
+        del task  # or its result's memory would stay lent while this thread waits

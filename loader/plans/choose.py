@@ -1,0 +1,27 @@
+"""Picks the planner for a loader's `batching`."""
+
+from loader.batching import Batching, Buckets, TokenBudget
+from loader.plans.buckets import BucketPlanner
+from loader.plans.lengths import Lengths
+from loader.plans.packed_planner import BudgetPlanner, PackingPlanner
+from loader.plans.packing import BudgetBatches, CutRows, FittedRows
+from loader.plans.plain import PlainPlanner
+from loader.plans.planner import LastBatch, Planner
+from workers.orders.shuffle import Ordering
+
+
+def choose_planner(
+    order: Ordering, rows: int, last_batch: LastBatch, batching: Batching | None, lengths: Lengths | None
+) -> Planner:
+    """For rank 0 of 1. A copy with another rank shares what is costly to work out."""
+    alone = last_batch, 0, 1
+    if batching is None or lengths is None:
+        return PlainPlanner(order, rows, *alone)
+    if isinstance(batching, Buckets):
+        return BucketPlanner(order, rows, *alone, lengths, batching.window_steps)
+    if isinstance(batching, TokenBudget):
+        return BudgetPlanner(
+            order, 1, *alone, BudgetBatches(order, lengths, batching.window, batching.budget, rows)
+        )
+    kind = FittedRows if batching.method == "best_fit" else CutRows
+    return PackingPlanner(order, rows, *alone, kind(order, lengths, batching.window, batching.length))

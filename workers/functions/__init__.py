@@ -1,0 +1,1 @@
+"""Users' functions: sending them to workers, and running them so that their results can be repeated."""

@@ -1,0 +1,36 @@
+"""Makes a dataset's catalog from the summaries of its files."""
+
+import hashlib
+import struct
+
+from workers import formats
+from workers.common.errors import DataError
+from workers.io.stores.base import Url
+from workers.protocol.catalog import Catalog, FileSummary, Opening
+
+
+def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
+    filled = [file for file in files if file.count]
+    for file in filled:
+        if formats.family_of(file.container) != formats.family_of(filled[0].container):
+            raise DataError(
+                f"is a {file.container} file, but {filled[0].path} is {filled[0].container}. A dataset has "
+                "one format: leave one kind out with a narrower pattern.",
+                path=file.path,
+            )
+    # Saved states hold this fingerprint, so its recipe never changes.
+    identity = b"".join(struct.pack("<QQ", file.count, file.size) + file.digest for file in filled)
+    # Workers keep a catalog with its credentials, so those are part of what tells it from another.
+    secrets = {secret for file in files if isinstance(file.path, Url) for secret in file.path.store.secrets}
+    credentials = ascii(sorted(secrets)).encode()
+    return Catalog(
+        files,
+        container=next(
+            filter(None, (file.container for file in (*filled, *files))), opening.container or "tfrecord"
+        ),
+        count=sum(file.count for file in files),
+        fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
+        key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),
+        limits=opening.limits,
+        is_cached=any(file.is_cached for file in filled),
+    )

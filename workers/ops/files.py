@@ -1,0 +1,97 @@
+"""`Dataset(files)`: records numbered through files in order."""
+
+import functools
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from workers import formats
+from workers.common.errors import DataError
+from workers.formats.arrow_ipc import ARROW
+from workers.formats.class_folders import class_names
+from workers.formats.parquet import PARQUET
+from workers.io.files import current_stamp, open_file
+from workers.io.stores.base import Url
+from workers.ops.base import Names, Op, Resolver
+from workers.ops.context import Context
+from workers.ops.leaf import Leaf
+from workers.orders.layout import Layout
+from workers.protocol.catalog import Catalog, Opening
+from workers.readers.base import Reader
+from workers.schema.schema import Selection
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Files(Leaf):
+    """`indexed` is found when it is counted. It has a count for each shard, and no offsets."""
+
+    paths: tuple[str, ...]
+    opening: Opening
+    selection: Selection
+    indexed: Catalog | None = None
+
+    def __str__(self) -> str:
+        others = len(self.paths) - 1
+        return repr(self.paths[0]) + (f" and {others:,} more" if others else "")
+
+    @property
+    def is_remote(self) -> bool:
+        return any(isinstance(path, Url) for path in self.paths)
+
+    def may_be_cached(self) -> bool:
+        """A guess at whether its shards must be loaded whole, made without indexing."""
+        if self.indexed:
+            return self.indexed.is_cached
+        if isinstance(self.paths[0], Url):
+            return not formats.is_of_folders(self.opening.container)
+        with suppress(DataError), open_file(self.paths[0]) as file:
+            container, content = formats.identify(file, self.opening)
+            return bool(content.compression) or container in (PARQUET, ARROW)
+        return False
+
+    def counted(self, resolver: Resolver) -> Op:
+        return replace(self, indexed=self.indexed or resolver.index(self.paths, self.opening))
+
+    def described(self, resolver: Resolver) -> Op:
+        return replace(self, schema=resolver.describe(self))
+
+    @property
+    def catalog(self) -> Catalog:
+        assert self.indexed is not None
+        return self.indexed
+
+    @property
+    def count(self) -> int:
+        return self.catalog.count
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout.of_files(self.catalog.files)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.catalog.fingerprint
+
+    def classes(self) -> list[str]:
+        return class_names(self.catalog) if formats.is_of_folders(self.catalog.container) else []
+
+    @property
+    def format(self) -> str:
+        """As `format=` would name it."""
+        container, name = self.catalog.container, self.schema.payload_name
+        return container + (f"/{name}" if isinstance(name, str) and name != container else "")
+
+    def for_workers(self, names: Names) -> Op:
+        # The catalog has the paths too, and a worker shares that among its trees.
+        return replace(self, paths=self.paths[:1], schema=self.schema.only(names))
+
+    def contents_key(self) -> str:
+        files = self.catalog.files
+        stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
+        return f"{self.catalog.container} {self.fingerprint} {stamps}"
+
+    def reader(self, context: Context) -> Reader:
+        return context.reader(self.catalog)
+
+
+def files_in(tree: Op) -> list[Files]:
+    return [op for op in tree.walk() if isinstance(op, Files)]

@@ -1,0 +1,70 @@
+"""`Dataset.filter`: the records that a user's test accepts."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workers.columns.column import Numbers
+from workers.functions.code import Code
+from workers.ops.base import Resolver
+from workers.ops.map import Map
+from workers.ops.subset import Choice
+from workers.schema.field import Field
+
+_KEPT = "kept"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filter(Choice):
+    """`code` is a `Sieve`, and `inputs` are the fields that it reads."""
+
+    runs_user_code = True
+    counts_by_reading = True
+
+    code: Code
+    inputs: tuple[str, ...] | None
+    version: str | None
+    skips_bad: bool
+
+    def choose(self, resolver: Resolver) -> Numbers:
+        schema = self.child.schema
+        if self.child.count == 0:
+            return np.arange(0)
+        plain = [spec.name for spec in schema.fields if spec.name not in schema.decoded]
+        test = Map(
+            children=self.children,
+            code=self.code,
+            is_batched=True,
+            declared={_KEPT: Field(_KEPT, dtype=bool, shape=())},
+            # A wrong verdict would go unnoticed, so tests that share a version must not share their verdicts.
+            version=self.version and f"{self.version} {self.code.key}",
+            inputs=tuple(schema[name].name for name in self.inputs or plain or schema.decoded),
+        )
+        verdicts = resolver.scan(test.described(resolver), self.skips_bad)
+        if len(bad := np.flatnonzero(verdicts < 0)):
+            warnings.warn(
+                f"filter left out {len(bad):,} records of {self.child} that it could not read or test. The "
+                f"first is data[{bad[0]}].",
+                stacklevel=2,
+            )
+        return np.flatnonzero(verdicts > 0)
+
+
+class Sieve:
+    """A filter's test of one record, as a function of many rows."""
+
+    __module__ = "workers.user_code"  # its pickle is part of the key that verdicts are cached under
+
+    def __init__(self, test: Callable[..., Any]) -> None:
+        self.__name__ = getattr(test, "__name__", type(test).__name__)
+        self._test: Any = test
+
+    def __call__(self, rows: dict[str, Any]) -> dict[str, Any]:
+        if inspect.isclass(self._test):
+            self._test = self._test()
+        records = (dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True))
+        return {_KEPT: np.array([bool(self._test(record)) for record in records])}

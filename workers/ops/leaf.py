@@ -1,0 +1,36 @@
+"""The base of the ops that have no children, and get their records from a `Reader`."""
+
+from abc import abstractmethod
+
+from workers.columns.buffers import Allocate
+from workers.columns.column import Numbers
+from workers.columns.random import Rows
+from workers.common.errors import DataError, RowError
+from workers.ops.base import Op
+from workers.ops.context import Context
+from workers.protocol.messages import Result
+from workers.readers.base import Reader
+from workers.readers.shard_cache import Pin
+
+
+class Leaf(Op):
+    phase = "decode"
+
+    @abstractmethod
+    def reader(self, context: Context) -> Reader: ...
+
+    @abstractmethod
+    def contents_key(self) -> str:
+        """Unlike the fingerprint, it changes with any write to the records."""
+
+    def cache_terms(self) -> object:
+        return self.count > 0 and self.contents_key(), self.schema.payload_name
+
+    def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
+        return self.reader(context).pin(self.schema, records, upcoming)
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        return self.reader(context).read(self.schema, rows.records, allocate, context.request.allows_missing)
+
+    def error_at(self, record: int, problem: str, context: Context) -> DataError:
+        return self.reader(context).place(RowError(0, problem), record)

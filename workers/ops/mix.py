@@ -1,0 +1,39 @@
+"""`Dataset.mix`: a concatenation whose order draws on the children by their weights."""
+
+import functools
+from dataclasses import dataclass
+from fractions import Fraction
+
+from workers.common.errors import ConfigError
+from workers.ops.base import digest_of
+from workers.ops.concat import Concat
+from workers.orders.mixture import Mixture, Until
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mix(Concat):
+    weights: tuple[float, ...]
+    until: Until
+
+    @property
+    def is_mixed(self) -> bool:
+        return True
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        records = Concat(children=self.children).fingerprint
+        return digest_of(f"mix {records} {self.mixture.quotas}")
+
+    @functools.cached_property
+    def mixture(self) -> Mixture:
+        for number, (child, weight) in enumerate(zip(self.children, self.weights, strict=True)):
+            if weight and not child.count:
+                raise ConfigError(f"Source {number} of the mix, {child}, is empty. Give it weight 0.")
+        stored = self.stored_bounds
+        return Mixture(
+            tuple(child.mixture or child.layout for child in self.children),
+            tuple(stored[group] for group in self.groups or range(len(self.children))),
+            # As written, so that 0.7 and 0.3 are the same mix as 7 and 3.
+            tuple(Fraction(repr(weight)) for weight in self.weights),
+            self.until,
+        )

@@ -1,0 +1,65 @@
+"""What a user's function returns, as a schema and as stored values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from workers.columns.buffers import Allocate, fresh
+from workers.columns.column import Array
+from workers.common.errors import RowError
+from workers.schema.conform import Stored
+from workers.schema.field import Field, ItemType
+from workers.schema.infer import infer_schema
+from workers.schema.python_values import stored_of, type_of
+from workers.schema.schema import FieldSpec, Schema
+
+# For one record: each value as an array, and whether it was given as a list.
+Returned: TypeAlias = dict[str, tuple[Array | None, bool]]
+
+
+def infer_returned(returned: Sequence[Returned], declared: Mapping[str, Field]) -> Schema:
+    fields = {name: Field(name) for record in returned for name in record} | dict(declared)
+    sample, varying = {}, set()
+    for name, field in fields.items():
+        given = [record[name] for record in returned if name in record]
+        arrays = [array for array, _ in given if array is not None]
+        rank = max((array.ndim for array in arrays), default=len(field.shape or ()))
+        sample[name] = _stored(returned, name, _type_for(field, arrays), rank, fresh)
+        if field.shape is None and rank == 1 and any(is_list for _, is_list in given):
+            varying.add(name)  # a few records can't show that a list's length never changes
+    fields |= {name: replace(fields[name], shape=(None,)) for name in varying}
+    schema = infer_schema("map", fields, sample, takes_all=True)
+    specs = (replace(spec, empty_if_absent=False) if spec.name in varying else spec for spec in schema.fields)
+    return replace(schema, fields=tuple(specs))
+
+
+def stored_returned(
+    returned: Sequence[Returned], specs: Sequence[FieldSpec], allocate: Allocate
+) -> dict[str, Stored]:
+    names = {spec.name for spec in specs}
+    for row, record in enumerate(returned):
+        for name in record.keys() - names:
+            advice = "Declare it in map's fields=, with a default."
+            raise RowError(row, f"wasn't among the results sampled for the schema. {advice}", name)
+    return {spec.name: _stored(returned, spec.name, spec.stored, len(spec.shape), allocate) for spec in specs}
+
+
+def _stored(
+    returned: Sequence[Returned], name: str, item_type: ItemType, rank: int, allocate: Allocate
+) -> Stored:
+    try:
+        return stored_of([record.get(name, (None,))[0] for record in returned], item_type, rank, allocate)
+    except RowError as bad_row:
+        bad_row.field = name
+        raise
+
+
+def _type_for(field: Field, arrays: list[Array]) -> ItemType:
+    types = [type_of(array) for array in arrays if array.size]
+    if types and not isinstance(types[0], np.dtype):
+        return bytes if isinstance(field.dtype, np.dtype) else types[0]
+    if field.dtype is not None:
+        return field.dtype.newbyteorder("=") if isinstance(field.dtype, np.dtype) else field.dtype
+    return np.result_type(*([each for each in types if isinstance(each, np.dtype)] or [np.dtype(np.int64)]))
