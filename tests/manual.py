@@ -91,7 +91,7 @@ def _formats():
     return {"photo_pb2": type("module", (), module)}
 
 
-def _pictures():
+def _images():
     jpegs = _jpegs(4)
     Path("train-0.tar").write_bytes(writers.tar_bytes((f"{n}.jpg", jpeg) for n, jpeg in enumerate(jpegs)))
     _write("data/train/0", [{"image": jpeg} for jpeg in jpegs])
@@ -150,7 +150,7 @@ def _training():
 GIVEN = {
     "README": _readme,
     "formats": _formats,
-    "pictures": _pictures,
+    "images": _images,
     "mixing": _mixing,
     "trainers": _trainers,
     "writing": _writing,
