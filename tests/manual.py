@@ -111,6 +111,8 @@ def _mixing():
     for name in ("2024", "2025", "books"):
         os.mkdir(name)
         pq.write_table(pa.table({"score": [4] * 2600, "label": list(range(10)) * 260}), f"{name}/0.parquet")
+    np.save("images.npy", np.zeros((3, 4, 4), np.uint8))
+    np.save("labels.npy", np.arange(3))
     return {}
 
 
