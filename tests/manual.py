@@ -4,7 +4,9 @@ import ast
 import json
 import os
 import re
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import yaml
 import loader
 from loader import Dataset, Image, Loader, RandomFlip, TensorProto, Writer
 from tests import writers
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run
 from tests.pictures import encoded, scene
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -50,6 +52,25 @@ def run_python(page, folder):
         config = {"dataset": {"files": "train-0.tar", "fields": yaml.safe_load(block)}, "batch_size": 2}
         Path("page.yaml").write_text(json.dumps(config))
         _read_from(Loader.from_config("page.yaml"))
+
+
+def follow(page, folder):
+    """Does as a reader would: saves each script under the name in its first line, and runs each command.
+
+    Gives what the commands printed and what the page says they print, in pairs. There "..." ends a quotation.
+    """
+    python = shlex.quote(sys.executable)
+    commands = f'python() {{ {python} "$@"; }}; loader() {{ python -m loader "$@"; }}'
+    printed = None
+    for language, block in blocks(page, r"(\w+)"):
+        if language == "python":
+            (folder / block.splitlines()[0].removeprefix("# ")).write_text(block)
+        elif language == "sh":
+            output = run(["bash", "-ec", f"{commands}\n{block}"], cwd=folder)
+            printed = [line.rstrip() for line in output.splitlines()]
+        else:
+            shown = block.splitlines()
+            yield ([*printed[: len(shown) - 1], "..."] if shown[-1] == "..." else printed), shown
 
 
 def _read_from(made):

@@ -15,7 +15,7 @@ from loader.cli import app
 from loader.cli.service_config import read_service
 from tests.helpers import ROOT, run, start
 from tests.kinds import WRITERS
-from tests.manual import PAGES, blocks
+from tests.manual import PAGES, blocks, follow
 from tests.pictures import encoded, scene
 from tests.remote import Remote
 from tests.writers import example, write_tfrecord
@@ -51,7 +51,15 @@ def reader(configs):
         server.communicate()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:python|yaml|sh)")])
+def test_the_tutorial_prints_what_it_shows_and_resumes_with_each_record_once(tmp_path):
+    for printed, shown in follow("tutorial", tmp_path):
+        assert printed == shown
+    assert printed[-1].endswith("each record once")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != "tutorial" and blocks(page, "(?:python|yaml|sh)")]
+)
 def test_a_pages_code_runs(page, reader, tmp_path):
     if page == "trainers":
         pytest.importorskip("torch")
