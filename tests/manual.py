@@ -178,5 +178,5 @@ GIVEN = {
     "trainers": _trainers,
     "writing": _writing,
     "classic": _classic,
-    **dict.fromkeys(("epochs", "sequences", "service", "tuning", "troubleshooting"), _training),
+    **dict.fromkeys(("epochs", "sequences", "running", "service", "tuning", "troubleshooting"), _training),
 }
