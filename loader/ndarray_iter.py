@@ -78,7 +78,7 @@ class NDArrayIter:
         weakref.finalize(self, self._session.close)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
+        return {name: value for name, value in vars(self).items() if name != "_session"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from loader import Dataset
+from loader.cluster.connect import CONNECTION
 from tests.helpers import MIXED_FIELDS
 from tests.writers import example, mixed_record, write_tfrecord
 
@@ -31,8 +32,15 @@ LONGEST_FILES = (
 )
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that need no Ray")
+
+
+def pytest_collection_modifyitems(config, items):
     """The longest go first, so that none is left running alone at the end."""
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ray")])
+        items[:] = [item for item in items if not item.get_closest_marker("ray")]
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
@@ -68,6 +76,21 @@ def own_environment():
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     yield
     shutil.rmtree(home, ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ray_means_ray(request, own_environment):
+    """Here a loader waits for Ray, or threads would serve most tests of it whole. test_startup.py has those.
+
+    With --quick, a test that comes to need Ray here is skipped. One that needs it in another process has the
+    mark `ray`, and fails at once without that.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(CONNECTION), "would_start_ray", False)
+        if request.config.getoption("quick"):
+            patch.setattr(type(CONNECTION), "attach", lambda *_, **__: pytest.skip("needs Ray"))
+            patch.setenv("RAY_ADDRESS", "ray://127.0.0.1:9")  # which is refused before any connection is made
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import time
 from multiprocessing.connection import Connection, Pipe
 
 from tests.helpers import digest, environment
+from tests.internals import dispatcher_of
 
 PREAMBLE = """
 import itertools, os, time
@@ -67,8 +68,8 @@ def take(batches, count):
 def use_all(loader, batches, count):
     """Take batches until that many workers, and no others, are in use. Gives the batches' digests."""
     seen = take(batches, 1)
-    handles = loader._session._hookup.executor._dispatcher.handles
-    while not len(handles.ready(needs_catalog=True)) == len(handles.workers) == count:
+    handles = dispatcher_of(loader).handles
+    while not len(handles.ready(needs_trees=True)) == len(handles.workers) == count:
         seen += take(batches, 1)
         time.sleep(0.01)
     return seen

@@ -44,6 +44,7 @@ class Contender(NamedTuple):
         memory, output = [used_memory()], scratch / "output"
         command = [
             self.python,
+            "-P",  # or this checkout would hide a baseline's packages
             "-m",
             f"benchmark.{self.module}",
             json.dumps(asdict(job) | {"launched_at": time.time()}),
@@ -66,6 +67,9 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full record count")
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs to repeat (default: made-up ones)")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the rates in")
+    parser.add_argument(
+        "--baseline", help="a Python that has another release of Shardloader, to run beside this"
+    )
     parser.add_argument("--tensorflow", help="a Python that has TensorFlow")
     parser.add_argument("--torch", help="a Python that has the other peers")
     options = parser.parse_args()
@@ -98,6 +102,9 @@ def _contenders(workload: str, options: argparse.Namespace) -> list[Contender]:
     found = [
         Contender(f"{OURS}, {each}", each, sys.executable, "with_shardloader") for each in VARIANTS[workload]
     ]
+    for each in VARIANTS[workload]:
+        if each != "threads":  # which the first releases lack
+            found.append(Contender(f"{OURS} baseline, {each}", each, options.baseline, "with_shardloader"))
     for variant in TFDATA_VARIANTS[: 1 if is_photos else None]:
         found.append(Contender(f"tf.data, {variant}", variant, options.tensorflow, "with_tfdata"))
     for name in (with_photo_peers if is_photos else with_record_peers).PEERS:
@@ -128,7 +135,7 @@ def _print_table(title: str, runs: dict[Contender, list[list[float]]]) -> None:
             f"| {contender.label} | {figures.rate / unit:,.0f}{suffix} ({min(rates) / unit:,.0f} to "
             f"{max(rates) / unit:,.0f}) "
             f"| {f'{figures.rate / best_peer:.2f}' if best_peer else ''} | {figures.cpu:,.2f} | "
-            f"{figures.trainer_cpu:,.2f} | {figures.p99_wait:,.1f} | {figures.first_batch:.1f} | "
+            f"{figures.trainer_cpu:,.2f} | {figures.p99_wait:,.1f} | {figures.first_batch:.2f} | "
             f"{memory:,.0f} |"
         )
     print(flush=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import pickle
 import statistics
 import subprocess
 import sys
@@ -9,11 +10,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
+from ray.actor import ActorMethod
 
 from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE, machine_cpu_seconds
+from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS
 from loader import Dataset, Loader
 
@@ -52,13 +57,15 @@ def first_batches(scratch: Path, folder: Path) -> str:
     def first_batch(options: str) -> str:
         return _FIRST_BATCH.format(folder=str(folder), options=options)
 
-    statements = first_batch("workers=0"), first_batch(""), _BARE_RAY.format(scratch=str(scratch))
-    inline, cold, bare = np.median([list(map(_seconds, statements)) for _ in range(_ROUNDS)], axis=0)
+    options = ("workers=0", "executor='threads'", "")
+    statements = *map(first_batch, options), _BARE_RAY.format(scratch=str(scratch))
+    inline, threads, cold, bare = np.median([list(map(_seconds, statements)) for _ in range(_ROUNDS)], axis=0)
     with _serving(scratch):
         served = statistics.median(_seconds(first_batch(f"service={_SERVICE!r}")) for _ in range(_ROUNDS))
     return (
-        f"first batch, with imports, index cached: {inline:.2f} s with workers=0, {served:.2f} s on a "
-        f"running service, {cold:.2f} s from cold, where bare ray.init takes {bare:.2f} s"
+        f"first batch, with imports, index cached: {inline:.2f} s with workers=0, {threads:.2f} s with "
+        f"threads, {served:.2f} s on a running service, {cold:.2f} s from cold, where bare ray.init "
+        f"takes {bare:.2f} s"
     )
 
 
@@ -96,6 +103,25 @@ def call_cost(data: Dataset) -> str:
     )
 
 
+def request_sizes() -> str:
+    def size(sources: int) -> int:
+        sizes, remote = [], ActorMethod.remote
+
+        def noting(method: Any, *arguments: Any) -> Any:
+            if len(arguments) > 1 and pickle.loads(arguments[1])[2:3] == ("read",):
+                sizes.append(len(arguments[1]))
+            return remote(method, *arguments)
+
+        mix = Dataset.mix([Dataset.from_arrays([number] * 100) for number in range(sources)])
+        with mock.patch.object(ActorMethod, "remote", noting), Loader(mix, 64, workers=1) as loader:
+            next(iter(loader))
+        return min(sizes)
+
+    return "a request for 64 records: " + ", ".join(
+        f"{size(n):,} bytes from {n:,} sources" for n in (2, 1000)
+    )
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="scripts/bench latency", description=__doc__).parse_args()
     with scratch_folder() as scratch:
@@ -103,7 +129,8 @@ def main() -> None:
         data = Dataset(folder)
         len(data)
         print(first_batches(scratch, folder), flush=True)
-        print(prefetched(data), call_cost(data), sep="\n")
+        start_ray()
+        print(prefetched(data), call_cost(data), request_sizes(), sep="\n")
 
 
 if __name__ == "__main__":

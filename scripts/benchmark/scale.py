@@ -15,6 +15,7 @@ import psutil
 
 from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
+from benchmark.with_shardloader import start_ray
 from benchmark.workloads import FILES, WORKLOADS
 from loader import Dataset, Loader
 from loader.dataset import from_tree, tree_of
@@ -38,8 +39,8 @@ class Outcome(NamedTuple):
 
 def _train(loader: Loader, begins_at: float | None) -> Outcome:
     """After an epoch that isn't timed; or, so that trainers compete throughout, from a set time."""
-    with loader, Loader(Dataset.from_arrays([0]), 1) as attaching:
-        attaching._session.await_workers()
+    with loader:
+        start_ray()
         started = time.perf_counter()
         len(loader)
         indexing = time.perf_counter() - started
@@ -132,8 +133,8 @@ def ranks(data: Dataset, records: int) -> None:
 
 def main() -> None:
     argparse.ArgumentParser(prog="scripts/bench scale", description=__doc__).parse_args()
-    with scratch_folder() as scratch, Loader(Dataset.from_arrays([0]), 1) as keeps_ray_running:
-        keeps_ray_running._session.await_workers()
+    with scratch_folder() as scratch:
+        start_ray()
         sizes(scratch, [(100, 1_000_000), (100, 10_000_000), (1000, 1_000_000), (10_000, 1_000_000)])
         trainers(Dataset(scratch / "100-1000000"))
         for records in (10**6, 10**9):

@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmark.machine import scratch_folder
 from benchmark.timing import BATCH_SIZE
+from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS, token_lengths
 from loader import Buckets, Dataset, Loader, Packed, TokenBudget
 from loader.plans.planner import Planner, Position
@@ -35,6 +36,7 @@ class Outcome(NamedTuple):
 
 def measure(data: Dataset, batching: Any, batch_size: int, totals: tuple[int, int]) -> Outcome:
     """The first epoch is checked token by token, and isn't timed."""
+    start_ray()
     with Loader(data, batch_size, shuffle=True, batching=batching) as loader:
         tokens = checksum = room = filler_rows = 0
         for batch in loader:

@@ -145,9 +145,7 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
     with Loader(indexed, 1, workers=_WORKERS, shuffle_window=1) as probe:
         probe._session.await_workers()
         pool: Any = probe._session.executor()
-        memory = _WorkerMemory(
-            [psutil.Process(p.greeting.where.pid) for p in pool._dispatcher.handles.workers]
-        )
+        memory = _WorkerMemory([psutil.Process(p.where.pid) for p in pool.connect().handles.workers])
     sent.value = 0
     memory.start()
 

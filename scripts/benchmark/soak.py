@@ -17,6 +17,7 @@ import psutil
 
 from benchmark.machine import footprint, local_mode, scratch_folder
 from benchmark.timing import BATCH_SIZE
+from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS
 from loader import Batch, Dataset, Loader
 
@@ -42,6 +43,7 @@ def _checked(ours: Iterator[Batch], alone: Iterator[Batch]) -> Iterator[Batch]:
 def soak(data: Dataset, seconds: float, chance: random.Random) -> bool:
     options: dict[str, Any] = {"shuffle": True, "last_batch": "roll_over"}
     footprints, kills = [], 0
+    start_ray()
     with Loader(data, BATCH_SIZE, workers=_WORKERS, **options) as loader:
         batches = _checked(loader.forever(), Loader(data, BATCH_SIZE, workers=0, **options).forever())
         next(batches)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmark.machine import footprint, local_mode, scratch_folder
 from benchmark.timing import BATCH_SIZE
+from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS, write_examples
 from loader import Dataset, Loader
 
@@ -37,7 +38,9 @@ def cold_start(scratch: Path) -> str:
     (folder := scratch / "small-files").mkdir()
     for number in range(10_000):
         write_examples(folder / f"{number}.tfrecord", ({"id": [i]} for i in range(100)))
-    cold, warm = (_first_batch_seconds(Loader(Dataset(folder), BATCH_SIZE, shuffle=True)) for _ in range(2))
+    cold = _first_batch_seconds(Loader(Dataset(folder), BATCH_SIZE, shuffle=True))
+    start_ray()
+    warm = _first_batch_seconds(Loader(Dataset(folder), BATCH_SIZE, shuffle=True))
     return f"first batch from 10,000 files: {cold:.1f} s with no Ray and no index, {warm:.1f} s with both"
 
 
@@ -84,6 +87,7 @@ def epoch_changes(data: Dataset) -> str:
 
 def _rate(loader: Loader, started: Callable[[], object] = lambda: None) -> float:
     with loader:
+        start_ray()
         batches = loader.forever()
         sum(1 for _ in itertools.islice(batches, 2000))
         started()

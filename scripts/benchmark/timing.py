@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,16 +57,21 @@ def machine_cpu_seconds() -> float:
     return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
 
 
-def report(job: Job, batches: Iterator[Any]) -> None:
+def report(job: Job, batches: Iterator[Any], has_started: Callable[[], bool] = lambda: True) -> None:
     """Print the `Figures` of whole epochs, for some seconds, after some that are not timed.
 
     `batches` gives each step's real rows as a NumPy array, through all the epochs; or for photos, the
-    images and their labels. One may run on from an epoch into the next.
+    images and their labels. One may run on from an epoch into the next. The warm-up counts from
+    when `has_started` first holds.
     """
     waits: list[float] = []
     values = _first_values(job, batches, waits)
     _consume_epoch(job, values)
-    while time.time() < job.launched_at + waits[0] + _WARM_SECONDS:
+    warm_at = job.launched_at + waits[0] + _WARM_SECONDS
+    while not has_started():
+        _consume_epoch(job, values)
+        warm_at = time.time() + _WARM_SECONDS
+    while time.time() < warm_at:
         _consume_epoch(job, values)
     first_batch, epochs = waits[0], 0
     waits.clear()

@@ -1,5 +1,6 @@
 """Shardloader with its defaults, but for what the variant names."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,19 @@ _LARGE, _COPIES = "four copies", 4
 OPTIONS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "object store": {"transport": "object_store"},
+    "threads": {"executor": "threads"},
     "workers=0": {"workers": 0},
     "small window": {"shuffle_window": 250_000},
     _LARGE: {},
     "cached": {"cache": "8GiB"},
 }
-_USUAL = ("defaults", "object store", "workers=0")
+WITHOUT_RAY = ("threads", "workers=0")
+_USUAL = ("defaults", "object store", "threads", "workers=0")
 VARIANTS = {
     "pixels": _USUAL,
     "tokens": _USUAL,
-    "table": ("defaults", _LARGE, "small window"),
-    "photos": ("defaults", "cached"),
+    "table": ("defaults", "threads", _LARGE, "small window"),
+    "photos": ("defaults", "threads", "cached"),
 }
 
 FIELDS: dict[str, Any] = {
@@ -28,6 +31,17 @@ FIELDS: dict[str, Any] = {
     "tokens": {"tokens": Field()},
     "photos": {"image": Image("image", RandomResizedCrop(PHOTO_SIDE), RandomFlip()), "label": "label"},
 }
+
+
+def start_ray() -> None:
+    """Until it is running, threads would serve a loader in its place."""
+    with Loader(Dataset.from_arrays([0]), 1) as loader:
+        any(_is_past_start(loader) for _ in loader.forever())
+
+
+def _is_past_start(loader: Loader) -> bool:
+    pieces = loader.stats()["pieces"]
+    return bool(pieces["segment"] or pieces["object_store"])
 
 
 def main() -> None:
@@ -39,10 +53,10 @@ def main() -> None:
     data = Dataset(files, fields=FIELDS.get(job.workload))
     name, rows = next(iter(FIELDS.get(job.workload, INTEGERS))), job.batch_size
     with Loader(data, rows, shuffle=True, **OPTIONS[job.variant]) as loader:
+        batches: Iterator[Any] = (batch[name][: rows - batch.pad] for batch in loader.forever())
         if job.workload == "photos":
-            report(job, ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever()))
-        else:
-            report(job, (batch[name][: rows - batch.pad] for batch in loader.forever()))
+            batches = ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever())
+        report(job, batches, lambda: job.variant in WITHOUT_RAY or _is_past_start(loader))
 
 
 if __name__ == "__main__":

@@ -37,9 +37,9 @@ class Injector:
             execute(module)
             read = module.FramedReader.read
 
-            def faulty_read(self, schema, records, allocate):
+            def faulty_read(self, schema, records, *rest):
                 misbehave(Path(self._catalog.files[0].path).parent, records.tolist())
-                return read(self, schema, records, allocate)
+                return read(self, schema, records, *rest)
 
             module.FramedReader.read = faulty_read
 

@@ -1,24 +1,27 @@
-"""What remote shards cost: how often they are fetched, and how many are held."""
+"""What remote shards cost: how often they are fetched, and how many are cached."""
 
 import itertools
 import os
 import shutil
 import signal
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
+from loader.cluster import channel
 from loader.datasets.scan_cache import scan_cache_folder
 from loader.executors import pins
 from loader.executors.handles import WorkerHandle
+from loader.executors.inline import InlineExecutor
+from loader.iterator import session_of
 from loader.prefetch import requests
 from tests.helpers import digest, digests, eventually, frozen
+from tests.internals import await_workers, dispatcher_of, in_workers, resolved
 from tests.kinds import write_kind
 from tests.stores import Front, files_in
-from workers.protocol.messages import Lease
+from workers.protocol.messages import Request
 from workers.readers import shard_cache
 
 FILES, EACH, WINDOW = 40, 400, 1600
@@ -31,7 +34,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def web(folder, monkeypatch):
-    monkeypatch.setattr(requests, "_LEAST_REACH_BYTES", 0)
+    monkeypatch.setattr(requests, "_LEAST_PINNED_BYTES", 0)
     with Front(files_in(folder)) as front:
         yield front
 
@@ -41,7 +44,7 @@ def data(web):
     data = Dataset(f"http://{web.address}/part-{{0..{FILES - 1}}}.tfrecord.gz")
     assert data.schema
     with Loader(data, 1, workers=2) as probe:  # a worker that is still restarting would have a stand-in
-        probe._session.await_workers()
+        await_workers(probe)
     web.sent.clear()
     return data
 
@@ -53,46 +56,37 @@ def fetches(web, folder):
     )
 
 
-def shards_held(loader):
+def shards_cached(loader):
     """By all its workers."""
-    import ray
-
-    key = loader.dataset._source.catalog().key
-    peers = loader._session._hookup.executor._dispatcher.handles.workers
-    counts = (
-        peer.actor.__ray_call__.remote(lambda a: len(a._worker._readers[key]._shards._slots))
-        for peer in peers
-    )
-    return sum(ray.get(list(counts)))
+    key = resolved(loader.dataset).catalog.key
+    return sum(in_workers(loader, lambda actor: len(actor._worker._shared[key]._shards._entries)))
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_ranks_in_step_fetch_each_shard_once_an_epoch_and_hold_a_few_windows(data, web, folder, shuffle):
     # 16,000 isn't a multiple of 3 x 41, so the last step has filler from the first window.
     ranks = Loader(data, 41, shuffle=shuffle, shuffle_window=WINDOW, workers=2).split(3)
-    seen, most_held = [], 0
+    seen, most_cached = [], 0
     for step, batches in enumerate(zip(*ranks, strict=True)):
         seen += [record for batch in batches for record in batch["id"][batch.mask].tolist()]
         if step % 5 == 4:
-            most_held = max(most_held, shards_held(ranks[0]))
+            most_cached = max(most_cached, shards_cached(ranks[0]))
     assert sorted(seen) == list(range(FILES * EACH))
-    assert most_held <= 3 * WINDOW // EACH + 2
+    assert most_cached <= 3 * WINDOW // EACH + 2
     # What is fetched twice is the start of the next epoch.
     assert FILES <= fetches(web, folder).total() <= FILES + 2 * WINDOW // EACH
     with Loader(data, 1, workers=2) as probe:
-        probe._session.await_workers()
+        await_workers(probe)
         for rank in ranks:
             rank.close()
-        eventually(lambda: shards_held(probe) == 0)
+        eventually(lambda: shards_cached(probe) == 0)
 
 
 def test_a_call_that_was_overtaken_fetches_nothing_ahead(data, web, folder, monkeypatch):
     monkeypatch.setattr(shard_cache.ShardCache, "_load_ahead", lambda _, slots: shard_cache._finish(slots))
-    source = data._source
-    source.open_on(source._local)
-    for serial, near in ((2, [1, 2]), (1, [0, 2])):
-        lease = Lease("holder", serial, EACH * np.array([near]))
-        source._local.worker.prepare(replace(source.request(np.array([EACH])), lease=lease))
+    tree = InlineExecutor().open(resolved(data))
+    for serial, upcoming in ((2, [1, 2]), (1, [0, 2])):
+        tree.prepare(Request(np.array([EACH]), upcoming=EACH * np.array([upcoming]), serial=serial))
     assert fetches(web, folder) == {"/part-1.tfrecord.gz": 1}
 
 
@@ -116,7 +110,7 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
     first, second = Loader(mix, 41, **options).split(2)
     with first, second:
         web.sent.clear()
-        first._session.await_workers()
+        await_workers(first)
         assert len(first) == len(second)
         assert list(fetches(web, folder).values()) == [1] * FILES * bool(batching)
         web.sent.clear()
@@ -156,23 +150,17 @@ def test_shards_are_fetched_ahead_of_need(data, web, folder):
     eventually(lambda: fetches(web, folder).total() >= 8)
 
 
-def test_a_lease_is_renewed_while_the_trainer_is_busy(data, monkeypatch):
-    monkeypatch.setattr(pins, "_RENEWAL_SECONDS", 0.0)
+def test_the_pins_are_renewed_while_the_trainer_is_busy(data, monkeypatch):
+    monkeypatch.setattr(channel, "_RENEWAL_SECONDS", 0.0)
     with Loader(data, 100, shuffle=True, shuffle_window=WINDOW, workers=1) as loader:
-        import ray
-
         next(iter(loader))
-        (peer,) = loader._session._hookup.executor._dispatcher.handles.workers
+        key = session_of(loader)._registration.key
 
-        def last_granted():
-            return ray.get(
-                peer.actor.__ray_call__.remote(
-                    lambda a: max(g.at for g in a._worker._leases._granted.values())
-                )
-            )
+        def last_heard():
+            return in_workers(loader, lambda actor: actor._heard_at[key])[0]
 
-        started = last_granted()
-        eventually(lambda: last_granted() > started + 2.5)
+        started = last_heard()
+        eventually(lambda: last_heard() > started + 2.5)
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
@@ -181,7 +169,7 @@ def test_the_stream_outlasts_an_owner(data, folder, fault):
     with Loader(data, 100, workers=2, **options) as loader:
         batches = iter(loader)
         seen = [digest(next(batches)) for _ in range(20)]
-        pid = loader._session._hookup.executor._dispatcher.handles.workers[0].greeting.where.pid
+        pid = dispatcher_of(loader).handles.workers[0].where.pid
         if fault == "killed":
             os.kill(pid, signal.SIGKILL)
         with frozen(*[pid] * (fault == "frozen")):

@@ -12,10 +12,13 @@ from tests.helpers import digests, python_command, run, start
 from tests.kinds import write_kind
 from tests.stores import Front, files_in
 
+pytestmark = pytest.mark.ray
+
 PREAMBLE = """
         import json, sys
         from loader import Dataset, Loader, LoaderError
         from tests.helpers import MIXED_FIELDS, digests, eventually
+        from tests.internals import dispatcher_of, in_workers
 """
 
 
@@ -53,7 +56,7 @@ def test_ray_is_not_shut_down_while_another_node_has_yet_to_reply(cluster, mixed
         batches = loader.forever()
         while not all(loader.stats()["pieces"][way] for way in ("segment", "object_store")):
             next(batches)
-        dispatcher = loader._session._hookup.executor._dispatcher
+        dispatcher = dispatcher_of(loader)
         (far,) = [peer for peer in dispatcher.handles.workers if not dispatcher.handles.is_near(peer)]
         far.actor.__ray_call__.remote(
             lambda actor: actor._scheduler.take(Caller("other", "other"), "nap", lambda: time.sleep(2))
@@ -99,14 +102,12 @@ def test_each_file_is_scanned_once_and_its_index_reaches_the_other_node(cluster,
     for number in range(16):
         shutil.copyfile(mixed_folder / "3.tfrecord", tmp_path / f"{number}")
     script = f"""{PREAMBLE}
-        import ray
         from loader.executors.inline import LOCAL_INDEXER
 
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=2)
         ways = ("segment", "object_store")
         eventually(lambda: list(loader) and all(loader.stats()["pieces"][way] for way in ways), 90)
-        peers = loader._session._hookup.executor._dispatcher.handles.workers
-        scans = ray.get([peer.actor.__ray_call__.remote(lambda a: a._worker.indexes.scans) for peer in peers])
+        scans = in_workers(loader, lambda actor: actor._worker.indexer.scans)
         print(json.dumps([LOCAL_INDEXER.scans, sum(scans)]))
     """
     caches = [Path(cluster["RAY_TMPDIR"], f"cache-{node}", "index-v2") for node in (0, 1)]

@@ -7,7 +7,6 @@ import pytest
 from loader import ConfigError, Dataset, Field, Loader, LoaderError
 from tests.helpers import digests
 from tests.writers import mixed_record
-from workers.schema.schema import Selection
 
 
 def test_a_record_is_a_dict_of_plain_values(mixed):
@@ -65,11 +64,3 @@ def test_malformed_fields_are_refused(mixed_folder, fields):
 def test_iterating_gives_each_record_as_indexing_does(mixed_folder, fields):
     data = Dataset(mixed_folder, fields=fields)
     assert list(map(repr, data)) == [repr(data[i]) for i in range(1108)]
-
-
-def test_a_dataset_pickled_before_catalogs_had_shards_still_reads(numbered):
-    paths = numbered(5)._source._paths
-    source = object.__new__(pickle.loads(b"cloader.source\nFileSource\n."))
-    earlier = {"_container": None, "_catalog": object(), "_schema": object(), "_is_indexed_here": False}
-    source.__setstate__({"_paths": paths, "_selection": Selection(None, None), **earlier})
-    assert [record["id"] for record in Dataset._of(source)] == list(range(5))

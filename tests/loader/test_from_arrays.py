@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from loader import ConfigError, DataError, Dataset, Field, Loader, StateError
-from loader.cluster.connect import CONNECTION
 from tests.helpers import digests
+from tests.internals import dispatcher_of
 
 COUNT = 203
 
@@ -69,16 +69,18 @@ def test_types_that_arrow_lacks_are_shared_with_their_names_beside_them():
 
 def test_the_arrays_are_put_in_shared_memory_once_and_freed_with_the_dataset():
     data = Dataset.from_arrays(np.arange(100_000))
-    cluster = CONNECTION.cluster("", 2, 60)
+    with Loader(Dataset.from_arrays([1]), 1, workers=2) as other:
+        shared = dispatcher_of(other).channel.cluster._shared
+    del other
     gc.collect()
-    others = len(cluster._shared)
-    for loader in Loader(data, 1000, workers=2).split(2):
+    others = len(shared)
+    for loader in [*Loader(data, 1000, workers=2).split(2), Loader(data.select(slice(50)), 1, workers=2)]:
         with loader:
             assert len(list(loader)) == 50 and loader.stats()["pieces"]["inline"] == 0
-    assert len(cluster._shared) == others + 1
+            assert len(shared) == others + 1
     del data, loader
     gc.collect()
-    assert len(cluster._shared) == others
+    assert len(shared) == others
 
 
 def test_fields_cast_and_pad_and_a_bad_row_is_named_or_skipped():

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from loader import CenterCrop, Dataset, Image, Loader, Normalize, RandomFlip, RandomResizedCrop, Resize
 from loader.cli import app
 from tests.helpers import ROOT, digest, digests, eventually
+from tests.internals import await_workers, worker_pids
 from tests.pictures import encoded, scene
 from tests.writers import example, write_tfrecord
 from workers.codecs.images.probe import Form
@@ -106,13 +107,9 @@ def caches_held_by(pid):
 
 
 def test_a_node_has_one_cache_which_may_be_lost_and_goes_with_its_loaders(data):
-    def worker_pids(loader):
-        loader._session.executor().await_all()
-        return [peer.greeting.where.pid for peer in loader._session.executor()._dispatcher.handles.workers]
-
     ranks = Loader(data, 5, shuffle=True, workers=2, cache="3MiB").split(2)
     for rank in ranks:
-        rank._session.await_workers()
+        await_workers(rank)
     pids, streams = worker_pids(ranks[0]), [rank.forever() for rank in ranks]
     seen = [[digest(next(stream)) for stream in streams] for _ in range(10)]
     eventually(lambda: all(map(caches_held_by, pids)))
@@ -126,7 +123,7 @@ def test_a_node_has_one_cache_which_may_be_lost_and_goes_with_its_loaders(data):
     for rank in ranks:
         rank.close()
     with Loader(data, 1, workers=2) as probe:
-        probe._session.await_workers()
+        await_workers(probe)
         eventually(lambda: not any(map(caches_held_by, worker_pids(probe))), seconds=15)
 
 

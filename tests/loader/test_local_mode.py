@@ -12,11 +12,15 @@ import pytest
 from tests.helpers import eventually, is_gone, python_command, run, start, supervised
 from tests.network import counting_way_out, needs_network_namespace
 
+pytestmark = pytest.mark.ray
+
 TRAINER = """
     import sys
     from loader import Dataset, Loader
+    from tests.internals import await_workers
     loader = Loader(Dataset(sys.argv[1], fields=["id", "image"]), 100, workers=1)
     for line in sys.stdin:
+        await_workers(loader)
         print(sum(batch.global_count for _ in range(20) for batch in loader), flush=True)
 """
 
@@ -113,6 +117,8 @@ def test_the_trainers_process_is_left_as_it_was(launch, mixed_folder):
         loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100)
         signal.signal(signal.SIGTERM, lambda *_: print("saved at", loader.state_dict()["consumed"]))
         before = snapshot()
+        while not loader.stats()["pieces"]["segment"]:  # Ray starts in the background
+            list(loader)
         for batch in loader:
             if batch.step == 2:
                 os.killpg(0, signal.SIGTERM)
@@ -132,6 +138,7 @@ def test_a_fork_or_a_shutdown_of_ray_gives_an_error_and_no_hang(launch, mixed_fo
     script = """
         import os, sys
         from loader import Dataset, Loader, LoaderError
+        from tests.internals import await_workers
 
         def outcome(batches):
             try:
@@ -141,13 +148,15 @@ def test_a_fork_or_a_shutdown_of_ray_gives_an_error_and_no_hang(launch, mixed_fo
 
         data = Dataset(sys.argv[1], fields=["id"])
         loader = Loader(data, 554, workers=1)
+        await_workers(loader)
         print(outcome(loader), flush=True)
         if os.fork() == 0:
             print(*map(outcome, [loader, Loader(data, 554), Loader(data, 554, workers=0)]), flush=True)
             os._exit(0)
         os.wait()
         sys.modules["ray"].shutdown()
-        print(outcome(loader.forever()), outcome(Loader(data, 554, workers=1)))
+        later = Loader(data, 554, workers=1)
+        print(outcome(loader.forever()), await_workers(later) and outcome(later))
     """
     output, errors = launch(python_command(script, mixed_folder)).communicate()
     assert output.splitlines() == ["2", "StateError StateError 2", "WorkerError 2"], errors
@@ -161,7 +170,9 @@ def test_it_listens_on_loopback_only_and_sends_nothing_out(mixed_folder, tmp_pat
         from loader import Dataset, Loader
         from tests.network import packets_out, the_way_out_counts
 
-        steps = len(list(Loader(Dataset(sys.argv[1], fields=["id"]), 100)))
+        loader = Loader(Dataset(sys.argv[1], fields=["id"]), 100)
+        while not loader.stats()["pieces"]["segment"]:
+            steps = len(list(loader))
         listening = {c.laddr.ip.removeprefix("::ffff:") for c in psutil.net_connections() if not c.raddr}
         print(json.dumps([steps, sorted(listening), packets_out(), the_way_out_counts()]))
     """

@@ -11,6 +11,7 @@ import pytest
 
 from loader import ConfigError, DataError, Field, Loader
 from tests.helpers import digests, python_command, run
+from tests.internals import paths_of
 from tests.kinds import open_kind, write_kind
 
 
@@ -139,7 +140,7 @@ def test_functions_from_modules_that_the_workers_cannot_import_work(numbered, tm
             data = Dataset(sys.argv[1:]).map(steps.step).map(lambda record: {"n": record["n"] + extra})
             print(next(iter(Loader(data, 5, workers=2)))["n"].tolist())
         """
-        assert run(python_command(script, *numbered(5)._source._paths), cwd=tmp_path) == "[1, 4, 7, 10, 13]\n"
+        assert run(python_command(script, *paths_of(numbered(5))), cwd=tmp_path) == "[1, 4, 7, 10, 13]\n"
 
 
 def fail_on_7(record):

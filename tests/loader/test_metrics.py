@@ -9,6 +9,8 @@ from tests.helpers import ROOT
 from tests.network import loopback_only, needs_network_namespace
 from tests.remote import Remote
 
+pytestmark = pytest.mark.ray
+
 # Apart from .venv, since with them every Ray that the tests start would be slower.
 EXTRAS = ROOT / ".peers/ray-metrics"
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import ConfigError, Dataset, Loader, StateError
+from tests.internals import resolved
 from tests.kinds import write_kind
 from workers.orders.mix import MixOrder, MixSourceOrder
 from workers.orders.shuffle import Order
@@ -132,7 +133,7 @@ def test_a_place_deep_in_a_trillion_records_is_found_directly():
 def test_the_spans_to_hold_cover_the_records_and_little_else(tmp_path, shuffle):
     first, second = (Dataset(write_kind(tmp_path / name, "tfrecord.gz", [10] * 40)) for name in "ab")
     mix = Dataset.mix([first.select(slice(None, None, -2)), second, first.select(range(200))], [1, 3, 1])
-    order, layout = mix._source.order(shuffle, 0, 40), mix._source.layout()
+    order, layout = resolved(mix).order(shuffle, 0, 40), resolved(mix).layout
     for epoch, start in itertools.product(range(3), range(0, order.size - 30, 50)):
         held = set(layout.overlapping(order.spans(epoch, start, start + 30)).tolist())
         assert set(layout.shards_of(order.draws(epoch, start + np.arange(30))[0]).tolist()) <= held

@@ -14,26 +14,15 @@ import pytest
 
 from loader import DataError, Dataset, Field, Loader, WorkerError
 from loader.executors.handles import WorkerHandle
+from loader.executors.indexing import _by_owner
 from loader.executors.inline import LOCAL_INDEXER
-from loader.executors.remote import _by_owner
 from tests.helpers import assert_is_mixed, digest, digests, eventually, frozen, segments_mapped_by
+from tests.internals import rows_requested, worker_pids
 from tests.writers import example, write_tfrecord
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="segments need Linux")
 
 OPTIONS = {"batch_size": 37, "shuffle": True, "last_batch": "roll_over"}
-
-
-def worker_pids(loader):
-    def all_greeted():
-        next(batches)
-        peers = loader._session._hookup.executor._dispatcher.handles.workers
-        return all(peer.greeting for peer in peers) and [peer.greeting.where.pid for peer in peers]
-
-    state, batches = loader.state_dict(), loader.forever()
-    pids = eventually(all_greeted, seconds=60)
-    loader.load_state_dict(state)
-    return pids
 
 
 @pytest.fixture
@@ -202,8 +191,7 @@ def test_keeping_every_batch_does_not_run_out_of_descriptors(mixed):
 
 
 def test_fetching_runs_ahead_of_a_slow_trainer_but_within_the_budget(mixed, monkeypatch):
-    asked, request = [], mixed._source.request
-    monkeypatch.setattr(mixed._source, "request", lambda rows: asked.append(len(rows)) or request(rows))
+    asked = rows_requested(monkeypatch)
     ahead = []
     with Loader(mixed, 20, workers=2, prefetch="2MiB") as loader:
         for step, _ in enumerate(itertools.islice(loader.forever(), 150), start=1):

@@ -56,6 +56,7 @@ def test_attaching_without_a_switch_is_explained(monkeypatch):
         ray_private.init_quietly("127.0.0.1:1", is_local=True)
 
 
+@pytest.mark.ray
 def test_the_supervisors_error_reaches_the_trainer(mixed_folder, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text(
@@ -65,7 +66,7 @@ def test_the_supervisors_error_reaches_the_trainer(mixed_folder, tmp_path):
         import sys
         from loader import Dataset, Loader, WorkerError
         try:
-            list(Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=1))
+            all(Loader(Dataset(sys.argv[1], fields=["id"]), 100, workers=1).forever())
         except WorkerError as error:
             print(error)
     """

@@ -9,6 +9,7 @@ import pytest
 
 from loader import ConfigError, DataError, Dataset, Loader, session
 from tests.helpers import digests, eventually, python_command, run
+from tests.internals import rows_requested
 from tests.network import needs_network_namespace
 from tests.writers import example, write_tfrecord
 
@@ -84,8 +85,7 @@ def test_a_rank_that_never_joins_or_leaves_blocks_no_other(numbered):
 
 def test_epochs_follow_each_other_on_the_same_workers_with_no_restart(numbered, monkeypatch):
     data = numbered(1003)
-    asked, request = [], data._source.request
-    monkeypatch.setattr(data._source, "request", lambda rows: asked.append(len(rows)) or request(rows))
+    asked = rows_requested(monkeypatch)
     with Loader(data, 59, shuffle=True, workers=2) as loader:
         for epoch in range(1, 21):
             assert len(list(loader)) == 17
@@ -142,14 +142,17 @@ def test_where_segments_are_forbidden_the_object_store_serves(mixed):
 
 
 @needs_network_namespace
+@pytest.mark.ray
 def test_batches_larger_than_dev_shm_arrive_by_either_transport(tmp_path):
     path = write_tfrecord(tmp_path / "data", [example(x=[bytes([i]) * (1 << 20)]) for i in range(8)])
     script = """
         import sys
         from loader import Dataset, Field, Loader
+        from tests.internals import await_workers
         data = Dataset([sys.argv[1]] * 25, fields={"x": Field(dtype="uint8")})
         for transport in ("auto", "object_store"):
             with Loader(data, 100, workers=1, transport=transport) as loader:
+                await_workers(loader)
                 print([bool((batch["x"].T == batch.index % 8).all()) for batch in loader])
     """
     as_in_docker = [

@@ -11,6 +11,7 @@ from loader import Buckets, Dataset, Image, Loader, Packed
 from loader.metrics import bottleneck
 from loader.metrics.stats import Stats
 from loader.prefetch import requests
+from tests.internals import await_workers
 from tests.kinds import write_kind
 from tests.pictures import encoded
 from tests.stores import Front, files_in
@@ -40,7 +41,7 @@ def test_a_slow_transform_is_named(numbered, workers):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_slow_store_is_named(tmp_path, monkeypatch, workers):
-    monkeypatch.setattr(requests, "_LEAST_REACH_BYTES", 0)
+    monkeypatch.setattr(requests, "_LEAST_PINNED_BYTES", 0)
     with Front(files_in(write_kind(tmp_path, "tfrecord.gz", [20] * 16))) as web:
         data = Dataset(f"http://{web.address}/part-{{0..15}}.tfrecord.gz")
         assert data.schema
@@ -53,7 +54,7 @@ def test_a_slow_store_is_named(tmp_path, monkeypatch, workers):
 
 def test_a_slow_trainer_is_told_that_the_loader_keeps_up(numbered):
     with Loader(numbered(120), 4) as loader:
-        loader._session.await_workers()
+        await_workers(loader)
         assert loader.stats()["verdict"] is None
         stats = stats_after(loader, 30, pause=0.05)
     assert (stats["bottleneck"], stats["wait_share"] < 0.05) == ("trainer", True)
@@ -68,7 +69,7 @@ def test_a_starved_trainer_is_warned_once(numbered, monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(
-    ("effort", "assembly", "is_cramped", "expected"),
+    ("usage", "assembly", "is_over_budget", "expected"),
     [
         (Usage(decode_seconds=15, pictures_seconds=4), 1, False, "decode"),
         (Usage(decode_seconds=1, pictures_seconds=18), 1, False, "pictures"),
@@ -81,7 +82,7 @@ def test_a_starved_trainer_is_warned_once(numbered, monkeypatch, caplog):
 def test_each_other_cause_is_told_by_how_ten_seconds_of_two_workers_were_spent(
     usage, assembly, is_over_budget, expected
 ):
-    watch = bottleneck.Watch(stats := Stats("train", workers=2))
+    watch = bottleneck.BottleneckFinder(stats := Stats("train", workers=2))
     watch.is_over_budget = lambda: is_over_budget
     watch.note_batch(100.0)
     stats.wait_seconds, stats.assembly_seconds, stats.by_worker = 5.0, assembly, {"worker0": usage}

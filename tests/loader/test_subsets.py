@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from loader import ConfigError, DataError, Dataset, Field, Image, Loader, LoaderError, RandomCrop, StateError
 from tests.helpers import digests
+from tests.internals import paths_of
 from tests.kinds import open_kind, write_kind
 from tests.writers import example, write_tfrecord
 
@@ -216,7 +217,7 @@ def test_subsets_of_joined_subsets_are_exact_in_any_window(held, numbered, inner
     inner = [i % 30 for i in (sorted(inner) if is_sorted else inner)]
     whole = [*range(5), *inner, *range(30)]
     outer = [i % len(whole) for i in outer]
-    data = Dataset.concat(numbered(5), held.select(inner), Dataset(held._source._paths, fields=["id"]))
+    data = Dataset.concat(numbered(5), held.select(inner), Dataset(paths_of(held), fields=["id"]))
     assert sorted(ids(data, shuffle=True, shuffle_window=window)) == sorted(whole)
     assert ids(data.select(outer), shuffle_window=window) == [whole[i] for i in outer]
     zipped = Dataset.zip(data.select(outer), place=Dataset.from_arrays(np.arange(len(outer))))

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader import ConfigError, DataError, Dataset, Field, Loader
+from tests.internals import paths_of
 
 
 def write_arrow(new, **options):
@@ -153,7 +154,7 @@ def test_structs_and_maps_go_by_dotted_names(written):
         "counts.value": [[1, 2], []],
         "image": [b"png", None],
     }
-    picked = Dataset(data._source._paths, fields=["image.path", "counts.value", "objects.id"])
+    picked = Dataset(paths_of(data), fields=["image.path", "counts.value", "objects.id"])
     assert [list(map(plain, record.values())) for record in picked] == [
         [None, [1, 2], [1, 2]],
         ["1.png", [], []],

@@ -8,7 +8,7 @@ from workers.columns.buffers import Arena, Block, Recycler, fresh
 from workers.common import machine
 from workers.protocol import shared_memory
 
-needs_segments = pytest.mark.skipif(not shared_memory.SUPPORTED, reason="segments need Linux")
+needs_buffers = pytest.mark.skipif(not shared_memory.SUPPORTED, reason="segments need Linux")
 
 
 def test_a_block_is_lent_again_only_when_its_last_view_is_gone():
@@ -48,17 +48,17 @@ def test_memory_is_trimmed_only_once_more_than_the_slack_is_unaccounted_for(monk
     assert trims
 
 
-@needs_segments
-def test_a_borrowed_segment_is_the_same_memory():
-    segment = shared_memory.Segment(4096)
-    shared_memory.BorrowedBuffers().open(segment.address)[:3] = [1, 2, 3]
-    assert segment.memory[:3].tolist() == [1, 2, 3]
+@needs_buffers
+def test_a_borrowed_buffer_is_the_same_memory():
+    buffer = shared_memory.SharedBuffer(4096)
+    shared_memory.BorrowedBuffers().open(buffer.address)[:3] = [1, 2, 3]
+    assert buffer.memory[:3].tolist() == [1, 2, 3]
 
 
-@needs_segments
-def test_a_recycled_descriptor_is_not_mistaken_for_the_segment(tmp_path):
-    stale = shared_memory.Segment(4096).address
-    successor = shared_memory.Segment(4096)
+@needs_buffers
+def test_a_recycled_descriptor_is_not_mistaken_for_the_buffer(tmp_path):
+    stale = shared_memory.SharedBuffer(4096).address
+    successor = shared_memory.SharedBuffer(4096)
     assert successor.address.descriptor == stale.descriptor
     assert shared_memory.BorrowedBuffers().open(stale) is None
     with open(tmp_path / "mine", "wb") as file:

@@ -228,7 +228,7 @@ def test_credentials_stay_out_of_errors_logs_reports_state_and_the_cache(
     with pytest.raises(SystemExit, match="0"):
         main()
     (tmp_path / "bad.yaml").write_text(f"dataset:\n  files: {{wrong: '{files}'}}\nbatch_size: 1")
-    said = [repr(loader), loader.state_dict(), loader.stats(), loader._session._hookup._registration.report()]
+    said = [repr(loader), loader.state_dict(), loader.stats(), loader._session._registration.report()]
     said += [entry.read_bytes() for entry in (tmp_path / "cache").rglob("*") if entry.is_file()]
     said.append(everything_said(lambda: Loader.from_config(tmp_path / "bad.yaml")))
     unread = Loader(Dataset(files), 10, workers=0, timeout=1)

@@ -4,11 +4,14 @@ import sys
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.cluster import processes_of_node, running_cluster
 from tests.helpers import eventually, is_gone, run, start
 from tests.loader.service.conftest import Service, command, write_config
 from tests.network import needs_network_namespace, two_hosts
+
+pytestmark = pytest.mark.ray
 
 # By default Ray takes up to a minute to give a node up.
 QUICK_TO_NOTICE = {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "0"}

@@ -16,6 +16,8 @@ from tests.helpers import digests, eventually, frozen, is_gone
 from tests.loader.service.conftest import WITH_FAULTS, Service, command, write_config
 from tests.writers import example, write_tfrecord
 
+pytestmark = pytest.mark.ray
+
 
 @pytest.fixture(scope="module")
 def cluster():
