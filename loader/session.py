@@ -216,11 +216,7 @@ class Session:
     def stats(self) -> dict[str, Any]:
         stats, executor = self._stats, self._executor
         if executor is not None:
-            stats.workers, stats.retries, stats.worker_names = (
-                executor.size,
-                executor.retries,
-                executor.worker_names,
-            )
+            stats.worker_names, stats.workers, stats.retries = executor.workers[:3]
         stats.plan_seconds = self._lengths_seconds + (self._planner[1].seconds if self._planner else 0.0)
         stats.plan_bytes = self._lengths.nbytes if self._lengths else 0
         stats.skipped = list(self._skips.listed)

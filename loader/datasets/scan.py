@@ -110,7 +110,7 @@ class _Reader:
                 in_flight.append(
                     (places, near[0], executor.submit(op, request, 32 * len(places) + (1 << 20)))
                 )
-                while len(in_flight) > 2 * executor.size:
+                while len(in_flight) > 2 * executor.workers.size:
                     receive()
             while in_flight:
                 receive()
@@ -129,7 +129,11 @@ class _Reader:
         width = len(shards)
         if layout.is_cached:
             width = max(
-                1, min(2 * self._executor.size, _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1))
+                1,
+                min(
+                    2 * self._executor.workers.size,
+                    _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1),
+                ),
             )
         for start in range(0, len(shards), width):
             group = shards[start : start + width]

@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from loader.cluster.protocol import RankSettings
 from workers.columns.column import Numbers
@@ -29,24 +29,23 @@ class Pending(Protocol):
     def cancel(self) -> None: ...
 
 
+class Workers(NamedTuple):
+    names: list[str]
+    size: int  # how many requests they work on at once; 0 if only while the caller waits
+    retries: int
+    own_shards: bool = False  # so a request for cached shards is split among them
+    # A Ray call costs a millisecond or two of CPU whatever its size, so it should carry many steps;
+    # but not so many that a reset or a retry wastes much.
+    chunk_bytes: int = 32 << 20
+
+
 class Executor(ABC):
     """All give the same bytes. One starts nothing before it is used, and is for one thread at a time."""
 
-    retries = 0
-
     @property
-    def worker_names(self) -> list[str]:
-        return []
-
-    @property
-    def size(self) -> int:
-        """Once a tree is open, how many requests it works on at once; 0 if only while the caller waits."""
-        return len(self.worker_names)
-
-    @property
-    def shard_owners(self) -> int:
-        """Among how many workers a request for cached shards is split."""
-        return 1
+    @abstractmethod
+    def workers(self) -> Workers:
+        """As they are now. They may join and leave, and Ray's are known once a tree is open."""
 
     @abstractmethod
     def index(self, paths: list[str], opening: Opening) -> Outcomes:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from loader.executors.base import Executor, Outcomes, Pending
+from loader.executors.base import Executor, Outcomes, Pending, Workers
 from workers.columns.buffers import Arena, Block, Recycler, fresh
 from workers.common.machine import core_count
 from workers.common.retry import retrying
@@ -34,10 +34,15 @@ class InlineExecutor(Executor):
 
     def __init__(self, timeout: float = 0.0) -> None:
         self._timeout = timeout
+        self._retries = 0
         self._worker = Worker(LOCAL_INDEXER)
         self._trees: dict[Op, OpenTree] = {}
         self._memory = Recycler(Block, keep=8)
         self._serials = itertools.count()
+
+    @property
+    def workers(self) -> Workers:
+        return Workers([], 0, self._retries)
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         is_remote = any(isinstance(path, Url) for path in paths)
@@ -75,7 +80,7 @@ class InlineExecutor(Executor):
             return retrying(work, self._timeout, is_unreadable, self._count_retry)
 
     def _count_retry(self) -> None:
-        self.retries += 1
+        self._retries += 1
 
 
 class _Deferred(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from loader.cluster.connect import CONNECTION
 from loader.cluster.protocol import RankSettings
 from loader.cluster.registration import Registration
-from loader.executors.base import Executor, Outcomes, Parts, Pending
+from loader.executors.base import Executor, Outcomes, Parts, Pending, Workers
 from loader.executors.calls import SLOWEST_READ, Call
 from loader.executors.dispatch import Dispatcher
 from loader.executors.indexing import index_files, relay_indexes
@@ -60,20 +60,12 @@ class RayExecutor(Executor):
         return self._dispatcher is not None
 
     @property
-    def worker_names(self) -> list[str]:
-        return [worker.name for worker in self._dispatcher.handles.workers] if self._dispatcher else []
-
-    @property
-    def size(self) -> int:
-        return max(super().size, int(self.is_connected))  # a service may have been scaled to none
-
-    @property
-    def shard_owners(self) -> int:
-        return self.size
-
-    @property
-    def retries(self) -> int:  # type: ignore[override]
-        return self._dispatcher.retries if self._dispatcher else 0
+    def workers(self) -> Workers:
+        if self._dispatcher is None:
+            return Workers([], 0, 0)
+        names = [worker.name for worker in self._dispatcher.handles.workers]
+        # A service may have been scaled to none, and requests then wait for one.
+        return Workers(names, max(len(names), 1), self._dispatcher.retries, own_shards=True)
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         return index_files(self.connect(), paths, opening)

@@ -31,13 +31,11 @@ class Router:
             return None
         sound = [worker for worker in self._handles.ready(call.needs_trees) if worker not in self._stuck]
         sound = [worker for worker in sound if worker not in call.unreadable_on] or sound
-        sound = [
-            worker for worker in sound if call.is_cached or worker.latency.rests_until <= self._now
-        ] or sound
-        workers = (
-            self._for_another_try(call, sound) if call in self._attempts else self._for_first(call, sound)
-        )
-        chosen = min(workers, key=lambda p: (self._loads[p], not self._handles.is_near(p)), default=None)
+        if not call.is_cached:
+            sound = [worker for worker in sound if worker.latency.rests_until <= self._now] or sound
+        choose = self._for_another_try if call in self._attempts else self._for_first
+        workers = choose(call, sound)
+        chosen = min(workers, key=lambda w: (self._loads[w], not self._handles.is_near(w)), default=None)
         if chosen:
             self._loads[chosen] += 1
         return chosen
@@ -59,12 +57,8 @@ class Router:
         attempts = self._attempts[call]
         # Each further try waits twice as long, so that a call that hangs doesn't soon take every worker.
         waited = (attempts[-1].seconds - call.allowance) / 2 ** (len(attempts) - 1)
-        return [
-            worker
-            for worker in sound
-            if not self._loads[worker]
-            and (
-                waited > self._patience
-                or (call.rows and not call.is_cached and worker.latency.outpaces(waited, call.rows))
-            )
-        ]
+        idle = [worker for worker in sound if not self._loads[worker]]
+        if waited > self._patience:
+            return idle
+        is_movable = call.rows > 0 and not call.is_cached
+        return [worker for worker in idle if is_movable and worker.latency.outpaces(waited, call.rows)]

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from loader.cluster.connect import CONNECTION
 from loader.cluster.protocol import RankSettings
 from loader.cluster.registration import Registration
-from loader.executors.base import Executor, Outcomes, Pending
+from loader.executors.base import Executor, Outcomes, Pending, Workers
 from loader.executors.remote import RayExecutor
 from loader.executors.threads import ThreadExecutor
 from workers.common.threads import result_of, settle
@@ -33,20 +33,8 @@ class StartupExecutor(Executor):
         self._is_closed = False
 
     @property
-    def retries(self) -> int:  # type: ignore[override]
-        return self._current.retries
-
-    @property
-    def worker_names(self) -> list[str]:
-        return self._current.worker_names
-
-    @property
-    def size(self) -> int:
-        return self._current.size
-
-    @property
-    def shard_owners(self) -> int:
-        return self._current.shard_owners
+    def workers(self) -> Workers:
+        return self._current.workers
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         if self._loader.world_size > 1:  # Ray's workers scan each file once for all the ranks

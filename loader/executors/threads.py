@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.executors.base import Parts, Pending, StoppedError
+from loader.executors.base import Parts, Pending, StoppedError, Workers
 from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
 from workers.columns.buffers import Block, Recycler
 from workers.common import threads
@@ -24,6 +24,9 @@ from workers.runtime.worker import OpenTree, Worker
 # With more, they mostly wait for the GIL.
 _MOST_DEFAULT_THREADS = 8
 _POLL_SECONDS = 0.05
+
+# A request to a thread costs little, so chunks can be small, which saves memory.
+_CHUNK_BYTES = 8 << 20
 
 
 class ThreadExecutor(InlineExecutor):
@@ -40,8 +43,8 @@ class ThreadExecutor(InlineExecutor):
         self._started_in: int | None = None  # a process id, since threads don't survive a fork
 
     @property
-    def worker_names(self) -> list[str]:
-        return self._names
+    def workers(self) -> Workers:
+        return Workers(self._names, len(self._names), self._retries, chunk_bytes=_CHUNK_BYTES)
 
     def open(self, tree: Op) -> OpenTree:
         if tree not in self._trees and any(op.runs_user_code for op in tree.walk()):

@@ -36,8 +36,7 @@ class Pipeline:
         # A rank that ran further ahead would have its workers let go of shards that the others have yet to
         # ask for.
         lead = math.inf if pinned in (0, tree.count) else pinned / 2 / planner.world_size
-        self.sizer = ChunkSizer(settings.prefetch_bytes, planner.usual_reads, tree.schema.row_bytes, lead)
-        self._has_cached_shards = pinned > 0
+        self.sizer = ChunkSizer(tree, executor.workers, settings.prefetch_bytes, planner.usual_reads, lead)
         self._new_requester = functools.partial(
             Requester, tree, planner, executor, self.sizer, settings, pinned
         )
@@ -69,10 +68,10 @@ class Pipeline:
 
     def _start(self, position: Position) -> Generator[Delivery, None, None] | Prefetcher:
         self.close()
-        self._count_workers()
+        self.sizer.workers = workers = self._executor.workers
         stop = threading.Event()
         deliveries = self._deliveries(position, stop)
-        return Prefetcher(deliveries, stop, self.sizer.chunk_bytes) if self._executor.size else deliveries
+        return Prefetcher(deliveries, stop, self.sizer.chunk_bytes) if workers.size else deliveries
 
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[tuple[Chunk, Pending]] = deque()
@@ -85,8 +84,9 @@ class Pipeline:
                 in_flight.popleft()
                 self.sizer.observe(results)
                 self._stats.count_results(results)
-                self._stats.workers, self._stats.retries = self._executor.size, self._executor.retries
-                if self._executor.size:  # so that the workers go on while this chunk is assembled
+                workers = self._executor.workers
+                self._stats.workers, self._stats.retries = workers.size, workers.retries
+                if workers.size:  # so that the workers go on while this chunk is assembled
                     position = self._top_up(requester, in_flight, position)
                 started = time.perf_counter()
                 for delivery in self._collator.deliveries(chunk, results):
@@ -99,15 +99,10 @@ class Pipeline:
             for _, pending in in_flight:
                 pending.cancel()
 
-    def _count_workers(self) -> None:
-        """They may join and leave."""
-        self.sizer.workers = self._executor.size
-        self.sizer.owners = self._executor.shard_owners if self._has_cached_shards else 0
-
     def _top_up(
         self, requester: Requester, in_flight: deque[tuple[Chunk, Pending]], position: Position
     ) -> Position:
-        self._count_workers()
+        self.sizer.workers = self._executor.workers
         while len(in_flight) < self.sizer.depth:
             if (upcoming := self._planner.next_with_steps(position)) is None:
                 break

@@ -1,13 +1,12 @@
 """How much to ask of the executor at a time. It affects timing and memory, never the batches."""
 
+from loader.executors.base import Workers
+from workers.ops.base import Op
 from workers.protocol.messages import Result
 
-# A Ray call costs a millisecond or two of CPU whatever its size, so it should carry many steps;
-# but not so many that a reset or a retry wastes much.
-_CHUNK_BYTES = 32 << 20
 _CHUNK_SECONDS = 0.25
 _CHUNK_ROWS = 128_000
-# Beyond this its record numbers leave the message for the object store, which pays only for many more.
+# Beyond this a chunk's record numbers leave the message for the object store, which pays only for many more.
 _INLINE_ROWS = 24_000
 _CHUNK_STEPS = 1024
 
@@ -19,21 +18,23 @@ LEAST_CHUNKS_KEPT = _CHUNKS_IN_TRAINER + 1
 
 
 class ChunkSizer:
-    """`lead` is how many rows this rank may run ahead. A chunk of cached shards is split among `owners`."""
+    """`lead` is how many rows this rank may run ahead. A chunk of cached shards is split among owners."""
 
-    def __init__(self, budget: int, step_rows: int, row_bytes: float, lead: float) -> None:
-        self.workers = self.owners = 0
+    def __init__(self, tree: Op, workers: Workers, budget: int, step_rows: int, lead: float) -> None:
+        self.workers = workers
+        self._has_cached_shards = tree.layout.is_cached
         self._budget = budget
         self._lead = lead
         self._step_rows = step_rows
-        self._row_bytes = max(row_bytes, 1.0)
+        self._row_bytes = max(tree.schema.row_bytes, 1.0)
         self._row_seconds = 0.0
         self._ramp = 1
 
     @property
     def chunk_bytes(self) -> int:
         budget = min(self._budget, self._lead * self._row_bytes)
-        return max(int(min(_CHUNK_BYTES * self._ways, budget // (self._most_chunks + _CHUNKS_IN_TRAINER))), 1)
+        share = budget // (self._most_chunks + _CHUNKS_IN_TRAINER)
+        return max(int(min(self.workers.chunk_bytes * self._ways, share)), 1)
 
     @property
     def depth(self) -> int:
@@ -44,19 +45,19 @@ class ChunkSizer:
     @property
     def parts(self) -> int:
         """Steps too large for every worker to have its own are shared out, at the cost of a copy."""
-        return max(1, min(self.workers // self.depth, self._step_rows)) if self.owners < 2 else 1
+        return max(1, min(self.workers.size // self.depth, self._step_rows)) if self._ways == 1 else 1
 
     def is_over_budget(self) -> bool:
         """Whether the budget leaves some workers with nothing to do."""
-        return self.depth * self.parts * self._ways < self.workers
+        return self.depth * self.parts * self._ways < self.workers.size
 
     @property
     def _ways(self) -> int:
-        return max(self.owners, 1)
+        return self.workers.size if self._has_cached_shards and self.workers.own_shards else 1
 
     @property
     def _most_chunks(self) -> int:
-        return _CHUNKS_PER_WORKER * self.workers // self._ways
+        return _CHUNKS_PER_WORKER * self.workers.size // self._ways
 
     def restart(self) -> None:
         self._ramp = 1

@@ -105,7 +105,8 @@ def call_cost(data: Dataset) -> str:
 
 def request_sizes() -> str:
     def size(sources: int) -> int:
-        sizes, remote = [], ActorMethod.remote
+        sizes = []
+        remote: Any = ActorMethod.remote
 
         def noting(method: Any, *arguments: Any) -> Any:
             if len(arguments) > 1 and pickle.loads(arguments[1])[2:3] == ("read",):
