@@ -99,13 +99,10 @@ class Dataset:
         """
         if len(datasets) == 1 and isinstance(datasets[0], Mapping | list | tuple):
             given: Any = datasets[0]
-            datasets, named = (
-                ((), {**given, **named}) if isinstance(given, Mapping) else (tuple(given), named)
-            )
+            is_named = isinstance(given, Mapping)
+            datasets, named = ((), {**given, **named}) if is_named else (tuple(given), named)
         members = [*((None, each) for each in datasets), *named.items()]
-        if not members or not all(
-            isinstance(each, Dataset) and isinstance(name, str | None) for name, each in members
-        ):
+        if not (members and _are_all(Dataset, [*datasets, *named.values()]) and _are_all(str, [*named])):
             raise ConfigError("zip takes datasets, as in Dataset.zip(image=Dataset(a), label=Dataset(b)).")
         children = tuple(_unmixed("zip", each) for _, each in members)
         return cls._of(ops.Zip(children=children, names=tuple(name for name, _ in members)))
@@ -169,16 +166,13 @@ class Dataset:
         on_error: "skip" leaves out a record that can't be read or tested, with a warning.
         """
         names: Any = [fields] if isinstance(fields, str) else fields
-        if not (
-            names is None or (isinstance(names, list | tuple) and all(isinstance(n, str) for n in names))
-        ):
+        if names is not None and not _are_all(str, names):
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
         check_choice("on_error", on_error, OnError)
         code, text = packed(Sieve(arguments.checked_function("filter", fn))), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
-        return self._of(
-            ops.Filter(children=(self._op,), code=code, inputs=inputs, version=text, skips_bad=skips_bad)
-        )
+        op = ops.Filter(children=(self._op,), code=code, inputs=inputs, version=text, skips_bad=skips_bad)
+        return self._of(op)
 
     def map(
         self,
@@ -216,9 +210,8 @@ class Dataset:
     def _mapped(self, fn: Any, is_batched: bool, fields: Mapping[str, Field] | None, version: object) -> Self:
         code = packed(arguments.checked_function("map", fn))
         declared, text = arguments.declared_fields(fields), arguments.version_text(version)
-        return self._of(
-            ops.Map(children=(self._op,), code=code, is_batched=is_batched, declared=declared, version=text)
-        )
+        op = ops.Map(children=(self._op,), code=code, is_batched=is_batched, declared=declared, version=text)
+        return self._of(op)
 
     @classmethod
     def _of(cls, op: Op) -> Self:
@@ -232,9 +225,8 @@ class Dataset:
         return InlineExecutor()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_executor"} | {
-            "_op": saved(self._op)
-        }
+        state = {name: value for name, value in vars(self).items() if name != "_executor"}
+        return state | {"_op": saved(self._op)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -278,13 +270,12 @@ class Dataset:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each `data[i]` in order. It reads ahead, and so is much quicker."""
         tree, done, ahead = resolve(self._op, self._executor), 0, 1
+        specs = tree.schema.fields
         most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(tree.schema.row_bytes, 1))))
         while done < tree.count:
             result = self._executor.read(tree, Request(np.arange(done, min(done + ahead, tree.count))))
             for row in range(result.rows):
-                yield {
-                    spec.name: value_of(result.columns[spec.name], spec, row) for spec in tree.schema.fields
-                }
+                yield {each.name: value_of(result.columns[each.name], each, row) for each in specs}
             done, ahead = done + result.rows, min(2 * ahead, most)
             if result.error:  # which may be only a missing value, and that is None here
                 yield self[done]
@@ -300,14 +291,14 @@ def from_tree(tree: Op) -> Dataset:
     return Dataset._of(tree)
 
 
+def _are_all(kind: type, values: object) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(each, kind) for each in values)
+
+
 def _checked_list(method: str, datasets: Any) -> Sequence[Dataset]:
-    if (
-        not isinstance(datasets, list | tuple)
-        or not datasets
-        or not all(isinstance(d, Dataset) for d in datasets)
-    ):
+    if not (_are_all(Dataset, datasets) and datasets):
         raise ConfigError(f"{method} takes datasets, as in Dataset.{method}([Dataset(a), Dataset(b)]).")
-    return datasets
+    return list(datasets)
 
 
 def _unmixed(method: str, dataset: Dataset) -> Op:

@@ -120,12 +120,10 @@ class Session:
         return replace(planner, rank=found.rank, world_size=found.world_size)
 
     def lengths(self, executor: Executor | None = None) -> Lengths | None:
-        settings, started = self.settings, time.perf_counter()
-        if self._lengths is None and settings.batching:
-            skips_bad = settings.on_error == "skip"
-            self._lengths = gather_lengths(
-                self._tree, settings.batching, executor or self.executor(), skips_bad
-            )
+        batching, skips_bad = self.settings.batching, self.settings.on_error == "skip"
+        if self._lengths is None and batching:
+            started = time.perf_counter()
+            self._lengths = gather_lengths(self._tree, batching, executor or self.executor(), skips_bad)
             self._lengths_seconds = time.perf_counter() - started
         return self._lengths
 
@@ -239,12 +237,10 @@ class Session:
         if isinstance(batching, Packed):
             collator: Collator = PackedCollator(tree, settings.output, batching, settings.batch_size)
         else:
-            collator = Collator(
-                tree, settings.output, (batching.field, lengths.rule.axis) if batching and lengths else None
-            )
-        self._pipeline = Pipeline(
-            tree, self._window(tree), planner, executor, collator, settings, self._stats
-        )
+            measured = (batching.field, lengths.rule.axis) if batching and lengths else None
+            collator = Collator(tree, settings.output, measured)
+        window = self._window(tree)
+        self._pipeline = Pipeline(tree, window, planner, executor, collator, settings, self._stats)
         self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
         return self._pipeline
 
@@ -263,10 +259,8 @@ class Session:
         return lengths.digest if lengths else None
 
     def _window(self, tree: Op) -> int:
-        settings = self.settings
-        return min(
-            settings.shuffle_window or settings.restored_window or default_window(tree.layout), tree.count
-        )
+        chosen = self.settings.shuffle_window or self.settings.restored_window
+        return min(chosen or default_window(tree.layout), tree.count)
 
     def _executor_at_hand(self) -> Executor | None:
         """None if using it would start a Ray, which would forestall the user's own."""

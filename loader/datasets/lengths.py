@@ -6,7 +6,7 @@ from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.datasets.resolve import resolve
 from loader.datasets.scan import has_unversioned_map, scan
 from loader.executors.base import Executor
-from loader.executors.inline import InlineExecutor
+from loader.executors.inline import error_at
 from loader.plans.lengths import Lengths
 from workers.columns.column import Array
 from workers.common.errors import ConfigError
@@ -65,10 +65,8 @@ def _check_fit(tree: Op, batching: Batching, values: Array, rule: AxisRule) -> N
         case TokenBudget(budget=budget):
             fitting = [size for size in rule.sizes if size <= budget]
             most = max(fitting, default=-1) if rule.sizes else budget - budget % rule.multiple
-            bound = (
-                f"{'' if rule.is_loose else 'once padded that is too many: '}the token budget is {budget:,}"
-            )
-            remedy = "Raise it"
+            padded = "" if rule.is_loose else "once padded that is too many: "
+            bound, remedy = f"{padded}the token budget is {budget:,}", "Raise it"
         case Packed(method="best_fit", length=most):
             bound, remedy = f"a packed row holds {most:,}", "Raise length, cut records with method='concat'"
         case _:
@@ -76,14 +74,6 @@ def _check_fit(tree: Op, batching: Batching, values: Array, rule: AxisRule) -> N
     if int(values.max()) > most:
         long = np.flatnonzero(values > most)
         others = f" So it is with {len(long) - 1:,} more, of up to {values.max():,}." * (len(long) > 1)
-        error = (
-            InlineExecutor()
-            .open(tree)
-            .error_at(
-                int(long[0]),
-                f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}, or give its Field "
-                f"max_length={max(most, 1)} and truncate=True.",
-            )
-        )
-        error.field = batching.field
-        raise error
+        remedy += f", or give its Field max_length={max(most, 1)} and truncate=True"
+        problem = f"has {values[long[0]]:,} items, but {bound}.{others} {remedy}."
+        raise error_at(tree, int(long[0]), batching.field, problem)

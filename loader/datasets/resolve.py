@@ -71,9 +71,8 @@ class _Resolver:
         if known.keys() >= set(paths):
             _INDEXED_HERE.add(catalog)
         if notes := [file.note for file in files if file.note]:
-            warnings.warn(
-                notes[0] + f" So it is with {len(notes) - 1:,} more." * (len(notes) > 1), stacklevel=2
-            )
+            others = f" So it is with {len(notes) - 1:,} more." if len(notes) > 1 else ""
+            warnings.warn(notes[0] + others, stacklevel=2)
         return catalog
 
     def describe(self, files: Op) -> Schema:

@@ -58,16 +58,8 @@ def cache_key(op: Op) -> str | None:
     """Names how its values come about. None if that takes a function with no version."""
 
     def field_terms(spec: FieldSpec) -> object:
-        limits = [rule.limit for rule in spec.axis_rules]
-        return (
-            spec.name,
-            spec.source,
-            str(spec.dtype),
-            spec.shape,
-            spec.field.default,
-            spec.field.truncate,
-            limits,
-        )
+        field, limits = spec.field, [rule.limit for rule in spec.axis_rules]
+        return spec.name, spec.source, str(spec.dtype), spec.shape, field.default, field.truncate, limits
 
     def terms(op: Op) -> object:
         return op.cache_terms(), list(map(field_terms, op.schema.fields)), list(map(terms, op.children))
@@ -107,9 +99,8 @@ class _Reader:
                 pinned = np.arange(in_flight[0][1] if in_flight else near[0], near[-1] + 1)
                 upcoming = layout.spans_of(pinned) if layout.is_cached else None
                 request = Request(layout.records_at(places), skips_bad=self._skips_bad, upcoming=upcoming)
-                in_flight.append(
-                    (places, near[0], executor.submit(op, request, 32 * len(places) + (1 << 20)))
-                )
+                capacity = 32 * len(places) + (1 << 20)
+                in_flight.append((places, near[0], executor.submit(op, request, capacity)))
                 while len(in_flight) > 2 * executor.workers.size:
                     receive()
             while in_flight:
@@ -128,13 +119,8 @@ class _Reader:
         """
         width = len(shards)
         if layout.is_cached:
-            width = max(
-                1,
-                min(
-                    2 * self._executor.workers.size,
-                    _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1),
-                ),
-            )
+            fitting = _MOST_CACHED_BYTES // max(int(layout.sizes[shards].max()), 1)
+            width = max(1, min(2 * self._executor.workers.size, fitting))
         for start in range(0, len(shards), width):
             group = shards[start : start + width]
             counts = layout.bounds[group + 1] - layout.bounds[group]

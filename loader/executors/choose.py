@@ -21,14 +21,8 @@ def choose_executor(tree: Op, settings: Settings, registration: Registration) ->
     registration.caches_shards = any(each.may_be_cached() for each in files)
     ray = RayExecutor(registration, settings.transport == "auto")
     # What the threads load, the workers load again, and so would the threads of every other rank.
-    loads_much = any(each.is_remote for each in files) or (
-        registration.caches_shards and registration.world_size > 1
-    )
-    if (
-        settings.service
-        or not CONNECTION.would_start_ray
-        or loads_much
-        or any(op.runs_user_code for op in tree.walk())
-    ):
+    is_loaded_by_all = registration.caches_shards and registration.world_size > 1
+    loads_much = is_loaded_by_all or any(each.is_remote for each in files)
+    if settings.service or not CONNECTION.would_start_ray or loads_much or tree.has_user_code:
         return ray
     return StartupExecutor(ThreadExecutor(None, settings.timeout), ray, registration)

@@ -80,10 +80,8 @@ class Dispatcher:
 
     def await_all(self) -> None:
         """Until every worker is ready for reads. Raises the error of one that can't open its trees."""
-        workers = self.handles.workers
-        self._advance_until(
-            lambda: all(worker.open_error or worker in self.handles.ready(True) for worker in workers)
-        )
+        workers, ready = self.handles.workers, self.handles.ready
+        self._advance_until(lambda: all(each.open_error or each in ready(True) for each in workers))
         for worker in workers:
             if worker.open_error:
                 raise worker.open_error

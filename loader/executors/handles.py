@@ -110,9 +110,8 @@ class Handles:
         return len(self._trees) - 1
 
     def ready(self, needs_trees: bool) -> list[WorkerHandle]:
-        return [
-            each for each in self.workers if each.where and each.trees_open >= needs_trees * len(self._trees)
-        ]
+        needed = len(self._trees) if needs_trees else 0
+        return [each for each in self.workers if each.where and each.trees_open >= needed]
 
     def is_near(self, worker: WorkerHandle) -> bool:
         return worker.where is not None and worker.where.node_id == self._channel.cluster.where.node_id
@@ -142,9 +141,8 @@ class Handles:
             else:  # the nearest first; each loader has its own order for the rest, which spreads the load
                 here = cluster.where.node_id
                 numbers.sort(key=lambda n: (not nodes[n], nodes[n] != here, hash(f"{loader.key} {n}")))
-        self.workers = [
-            known.get(n) or WorkerHandle(n, loader.worker_name(n)) for n in sorted(numbers[: loader.workers])
-        ]
+        chosen = sorted(numbers[: loader.workers])
+        self.workers = [known.get(n) or WorkerHandle(n, loader.worker_name(n)) for n in chosen]
 
     def _send_trees(self, worker: WorkerHandle) -> None:
         worker.actor = worker.actor or self._channel.cluster.actor(worker.number)
@@ -153,11 +151,9 @@ class Handles:
             return
         trees = self._trees[worker.trees_open :]
         arguments, shared = (worker.trees_open, list(map(len, trees)), worker.may_scan), tuple(chain(*trees))
-        worker.opening = (
-            self._channel.call(worker.actor, "open", *arguments, shared=shared),
-            len(self._trees),
-        )
-        worker.opening[0].add_done_callback(self._wake)
+        reply = self._channel.call(worker.actor, "open", *arguments, shared=shared)
+        worker.opening = reply, len(self._trees)
+        reply.add_done_callback(self._wake)
 
     def _take_answer(
         self, worker: WorkerHandle, answer: object, trees: int, supply: Callable[[WorkerHandle, Opened], None]

@@ -31,10 +31,8 @@ _UNSEEN_BYTES = 1 << 30  # the size assumed for a file that only the workers can
 
 
 def index_files(dispatcher: Dispatcher, paths: list[str], opening: Opening) -> Outcomes:
-    sizes, calls = {path: _size_to_scan(path) for path in paths}, []
-    for owner, group in _by_owner(
-        paths, str, dispatcher.handles.workers, sizes.__getitem__, _SCANNED_BYTES_PER_CALL
-    ):
+    sizes, workers, calls = {path: _size_to_scan(path) for path in paths}, dispatcher.handles.workers, []
+    for owner, group in _by_owner(paths, str, workers, sizes.__getitem__, _SCANNED_BYTES_PER_CALL):
         allowance = sum(sizes[path] for path in group) / SLOWEST_READ + 0.05 * len(group)
         call = Call("index", (group, opening), needs_trees=False, owner=owner, allowance=allowance)
         calls.append((group, dispatcher.add(call)))
@@ -71,9 +69,8 @@ def relay_indexes(dispatcher: Dispatcher, worker: WorkerHandle, answer: Opened) 
                 hand_over([LOCAL_INDEXER.find(file, limits) for file in group])
                 return
         allowance = sum(file.size for file in group) / SLOWEST_READ  # the owner may have to scan
-        dispatcher.add(
-            Call("export_indexes", (group, limits), False, owner, allowance=allowance, then=hand_over)
-        )
+        call = Call("export_indexes", (group, limits), False, owner, allowance=allowance, then=hand_over)
+        dispatcher.add(call)
 
     fetch_next()
 

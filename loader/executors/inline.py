@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from loader.executors.base import Executor, Outcomes, Pending, Workers
 from workers.columns.buffers import Arena, Block, Recycler, fresh
+from workers.common.errors import DataError
 from workers.common.machine import core_count
 from workers.common.retry import retrying
 from workers.indexing.indexer import Indexer
@@ -46,9 +47,8 @@ class InlineExecutor(Executor):
 
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         is_remote = any(isinstance(path, Url) for path in paths)
-        threads = ThreadPoolExecutor(
-            _MOST_INDEXING_THREADS if is_remote else min(core_count(), _MOST_INDEXING_THREADS)
-        )
+        most = _MOST_INDEXING_THREADS
+        threads = ThreadPoolExecutor(most if is_remote else min(core_count(), most))
         try:
             scans = (functools.partial(LOCAL_INDEXER.summarise, path, opening) for path in paths)
             yield from threads.map(self._retrying, scans)  # which release the GIL
@@ -81,6 +81,13 @@ class InlineExecutor(Executor):
 
     def _count_retry(self) -> None:
         self._retries += 1
+
+
+def error_at(tree: Op, record: int, field: str, problem: str) -> DataError:
+    """An error that names the file of one of a resolved tree's records, and its place there."""
+    error = InlineExecutor().open(tree).error_at(record, problem)
+    error.field = field
+    return error
 
 
 class _Deferred(NamedTuple):

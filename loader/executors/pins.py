@@ -39,18 +39,14 @@ class Pins:
         """Each owner that has rows to read: its request, those rows, and the bytes of their shards."""
         assert request.upcoming is not None
         layout, serial = self._layout, next(self._serials)
-        homes, upcoming = (
-            layout.shards_of(request.records.astype(np.int64)),
-            layout.overlapping(request.upcoming),
-        )
+        homes = layout.shards_of(request.records.astype(np.int64))
+        upcoming = layout.overlapping(request.upcoming)
         shards, by_shard = distinct(homes), np.empty(len(layout.sizes), np.int64)
         by_shard[shards] = owners = owners_of(shards, workers)
         row_owners, upcoming_owners = by_shard[homes], owners_of(upcoming, workers)
         for place, worker in enumerate(workers):
-            rows, spans = (
-                np.flatnonzero(row_owners == place),
-                layout.spans_of(upcoming[upcoming_owners == place]),
-            )
+            rows = np.flatnonzero(row_owners == place)
+            spans = layout.spans_of(upcoming[upcoming_owners == place])
             # Named for its owner, so that a worker that stands in for another keeps its own shards too.
             part = replace(request.part(rows), upcoming=spans, owner=worker.number, serial=serial)
             if len(rows):

@@ -50,9 +50,8 @@ class RayExecutor(Executor):
         """Finds Ray, or starts it. Any thread may call this."""
         with self._connecting:
             if self._dispatcher is None:
-                self._dispatcher = Dispatcher(
-                    CONNECTION.channel(self._registration), self._may_share, relay_indexes
-                )
+                channel = CONNECTION.channel(self._registration)
+                self._dispatcher = Dispatcher(channel, self._may_share, relay_indexes)
             return self._dispatcher
 
     @property
@@ -72,9 +71,8 @@ class RayExecutor(Executor):
 
     def describe(self, files: Files) -> Schema:
         dispatcher, call = self.connect(), Call("describe", (self.open(files).number,))
-        if (
-            files.catalog.is_cached and dispatcher.handles.workers
-        ):  # one worker takes the sample for all ranks
+        # One worker takes the sample for all ranks.
+        if files.catalog.is_cached and dispatcher.handles.workers:
             call.owner, call.allowance = dispatcher.handles.workers[0], _FETCH_SECONDS
         schema: Schema = dispatcher.wait(dispatcher.add(call))
         return schema
@@ -103,10 +101,8 @@ class RayExecutor(Executor):
         dispatcher.refresh()
         if request.upcoming is not None and dispatcher.handles.workers:
             for owner, part, rows, size in sent.pins.split(request, dispatcher.handles.workers):
-                call = Call(
-                    "read", (sent.number, part), owner=owner, allowance=_FETCH_SECONDS + size / SLOWEST_READ
-                )
-                call.is_cached = True
+                allowance = _FETCH_SECONDS + size / SLOWEST_READ
+                call = Call("read", (sent.number, part), owner=owner, allowance=allowance, is_cached=True)
                 calls.append((call, rows))
         else:
             for rows in np.array_split(np.arange(len(records)), parts):

@@ -34,9 +34,8 @@ class ThreadExecutor(InlineExecutor):
 
     def __init__(self, count: int | None, timeout: float) -> None:
         super().__init__(timeout)
-        self._names = [
-            f"thread{number}" for number in range(count or min(core_count(), _MOST_DEFAULT_THREADS))
-        ]
+        count = count or min(core_count(), _MOST_DEFAULT_THREADS)
+        self._names = [f"thread{number}" for number in range(count)]
         self._worker = Worker(LOCAL_INDEXER, GuardedFunction)
         self._memory = Recycler(Block, keep=4 * len(self._names) + 16)
         self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
@@ -47,7 +46,7 @@ class ThreadExecutor(InlineExecutor):
         return Workers(self._names, len(self._names), self._retries, chunk_bytes=_CHUNK_BYTES)
 
     def open(self, tree: Op) -> OpenTree:
-        if tree not in self._trees and any(op.runs_user_code for op in tree.walk()):
+        if tree not in self._trees and tree.has_user_code:
             guard_numpy()
         return super().open(tree)
 

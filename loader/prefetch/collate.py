@@ -9,7 +9,7 @@ import numpy as np
 
 from loader.batch import Batch, Output, converter
 from loader.datasets.scan_cache import scan_cache_folder
-from loader.executors.inline import InlineExecutor
+from loader.executors.inline import error_at
 from loader.plans.planner import Chunk, Position
 from loader.prefetch.slicers import slicer, varying_sizes
 from workers.columns.buffers import Block, Recycler
@@ -51,7 +51,7 @@ class Collator:
         self._convert = converter(output)
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
-        """The run's batches, up to the step that holds a bad record, where it raises."""
+        """The chunk's batches, up to the step that holds a bad record, where it raises."""
         result = self._checked(chunk, join(results, self._joined.allocate))
         bad_rows = deque(sorted((row, error) for row, error in result.skipped.items() if chunk.mask[row]))
         batches = self._batches(chunk, result, is_shared=len(results) == 1)
@@ -66,24 +66,18 @@ class Collator:
             delivery = next(batches)
             if self._convert:
                 delivery = delivery._replace(batch=self._convert(delivery.batch))
-            ends_chunk = step is chunk.steps[-1]
-            yield (
-                delivery._replace(skipped=skipped, ends_chunk=ends_chunk)
-                if skipped or ends_chunk
-                else delivery
-            )
+            if skipped or step is chunk.steps[-1]:
+                delivery = delivery._replace(skipped=skipped, ends_chunk=step is chunk.steps[-1])
+            yield delivery
 
     def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
         """With a row for each record. `is_shared`: the columns lie in one block of memory."""
         small, columns = max(_SMALL_BYTES, _SMALL_SHARE * result.nbytes) * is_shared, result.columns
         row_bytes, mask = result.nbytes // max(result.rows, 1), chunk.mask & self._is_sound(chunk, result)
-        slicers = {
-            spec.name: slicer(
-                spec, column, chunk, self._padded[spec.name].allocate, column.values.nbytes <= small
-            )
-            for spec in self._specs
-            for column in [columns[spec.name]]
-        }
+        slicers = {}
+        for spec in self._specs:
+            column, allocate = columns[spec.name], self._padded[spec.name].allocate
+            slicers[spec.name] = slicer(spec, column, chunk, allocate, column.values.nbytes <= small)
         lengths = {spec.name: varying_sizes(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         extras = [
@@ -122,35 +116,26 @@ class Collator:
             yield Delivery(batch, after, records, nbytes, items, items - used)
 
     def _checked(self, chunk: Chunk, result: Result) -> Result:
-        if not self._measured:
-            return result
-        return self._with_planned_lengths(
-            chunk,
-            result,
-            *self._measured,
-            lambda length: (
+        def problem(length: int) -> str:
+            return (
                 f"had {length:,} when the lengths were gathered. If a map makes it, give that a new "
                 f"version=, and see that its lengths aren't random. Otherwise delete {scan_cache_folder()}."
-            ),
-        )
+            )
 
-    def _with_planned_lengths(
+        return self._up_to_mismatch(chunk, result, *self._measured, problem) if self._measured else result
+
+    def _up_to_mismatch(
         self, chunk: Chunk, result: Result, spec: FieldSpec, axis: int, problem: Callable[[int], str]
     ) -> Result:
-        """Up to the first record that has another. That is never skipped, since the record isn't to blame."""
+        """Up to the first record whose length isn't the plan's. It isn't to blame, so is never skipped."""
         assert chunk.lengths is not None
         found = result.columns[spec.name].lengths(spec.shape, axis)[: result.rows]
         differs = (found != chunk.lengths[: result.rows]) & self._is_sound(chunk, result)[: result.rows]
         if not differs.any():
             return result
         row = int(differs.argmax())
-        error = (
-            InlineExecutor()
-            .open(self._tree)
-            .error_at(int(chunk.records[row]), f"has {found[row]:,} items, but {problem(chunk.lengths[row])}")
-        )
-        error.field = spec.name
-        return replace(result, rows=row, error=error)
+        text = f"has {found[row]:,} items, but {problem(chunk.lengths[row])}"
+        return replace(result, rows=row, error=error_at(self._tree, int(chunk.records[row]), spec.name, text))
 
     @staticmethod
     def _is_sound(chunk: Chunk, result: Result) -> Flags:

@@ -55,17 +55,13 @@ class PackedCollator(Collator):
 
     def _checked(self, chunk: Chunk, result: Result) -> Result:
         result, (lead, *companions) = super()._checked(chunk, result), self._packed
+
+        def problem(length: int) -> str:
+            remedy = "Name those that can in Packed's companions=."
+            return f"{lead.name!r} has {length:,}, so they can't be packed alongside. {remedy}"
+
         for spec in companions:
-            result = self._with_planned_lengths(
-                chunk,
-                result,
-                spec,
-                0,
-                lambda length: (
-                    f"{lead.name!r} has {length:,}, so they can't be packed alongside. Name those "
-                    "that can in Packed's companions=."
-                ),
-            )
+            result = self._up_to_mismatch(chunk, result, spec, 0, problem)
         return result
 
     def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
@@ -165,10 +161,8 @@ class _Rows:
 
     def grid(self, start: int, stop: int, first_read: int) -> _Grid:
         counts, first = self._counts[start:stop], self._bounds[start]
-        is_used, is_sound = (
-            np.arange(counts.max()) < counts[:, None],
-            self._is_sound[first : self._bounds[stop]],
-        )
+        is_used = np.arange(counts.max()) < counts[:, None]
+        is_sound = self._is_sound[first : self._bounds[stop]]
         is_used[is_used.copy()] = is_sound
         segments = first + is_sound.nonzero()[0]
         return _Grid(is_used, segments, self.reads[segments] - first_read)

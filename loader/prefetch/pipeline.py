@@ -107,9 +107,8 @@ class Pipeline:
             if (upcoming := self._planner.next_with_steps(position)) is None:
                 break
             position = upcoming
-            chunk = self._planner.chunk(
-                position, min(self.sizer.next_steps(), self._planner.steps_left(position))
-            )
+            steps = min(self.sizer.next_steps(), self._planner.steps_left(position))
+            chunk = self._planner.chunk(position, steps)
             in_flight.append((chunk, requester.submit(position, chunk)))
             position = chunk.steps[-1].after
         return position

@@ -42,9 +42,8 @@ class Requester:
         self._executor = executor
         self._sizer = sizer
         cache_bytes = int(settings.cache or 0) // max(sum(isinstance(op, Decode) for op in tree.walk()), 1)
-        self._blank = Request(
-            np.arange(0), 0, settings.seed, settings.on_error == "skip", cache_bytes=cache_bytes
-        )
+        skips_bad = settings.on_error == "skip"
+        self._blank = Request(np.arange(0), 0, settings.seed, skips_bad, cache_bytes=cache_bytes)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = pinned if pinned in (0, tree.count) else pinned // 2 + 1
         self._filler: tuple[int, Pending] | None = None  # with its epoch
@@ -75,9 +74,7 @@ class Requester:
     def _submit(self, chunk: Chunk, rows: slice, upcoming: Numbers | None) -> Pending:
         records, epochs = chunk.records[rows], chunk.epochs[rows]
         parts, is_one_epoch = min(self._sizer.parts, len(records)), (epochs == epochs[0]).all()
-        request = replace(
-            self._blank, records=records, epochs=int(epochs[0]) if is_one_epoch else epochs, upcoming=upcoming
-        )
-        return self._executor.submit(
-            self._tree, request, self._sizer.capacity(math.ceil(len(records) / parts)), parts
-        )
+        epoch = int(epochs[0]) if is_one_epoch else epochs
+        request = replace(self._blank, records=records, epochs=epoch, upcoming=upcoming)
+        capacity = self._sizer.capacity(math.ceil(len(records) / parts))
+        return self._executor.submit(self._tree, request, capacity, parts)

@@ -66,11 +66,8 @@ def _padding_slicer(spec: FieldSpec, column: Column, allocate: Allocate, chunk: 
         row_shapes = shapes[start:stop]
         shape = kernels.longest(row_shapes)
         # Labels and the like, which are as long as the field that set the width, must stay in line with it.
-        if (
-            width
-            and chunk.lengths is not None
-            and (row_shapes[:, first.axis] == chunk.lengths[start:stop]).all()
-        ):
+        planned = chunk.lengths
+        if width and planned is not None and (row_shapes[:, first.axis] == planned[start:stop]).all():
             shape[first.axis] = min((width, *first.sizes[-1:]))
         for rule in rules:
             shape[rule.axis] = rule.width(shape[rule.axis])

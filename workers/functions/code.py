@@ -100,22 +100,11 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
 
 def _own_modules() -> list[ModuleType]:
     """Those that aren't installed. A package with compiled parts can't go by value."""
-    files = {
-        name: (module, path)
-        for name, module in sys.modules.copy().items()
-        if type(module) is ModuleType
-        and module.__name__ == name
-        and isinstance(path := vars(module).get("__file__"), str)
-    }
-    left_out = {
-        *_OURS,
-        *(name.partition(".")[0] for name, (_, path) in files.items() if not path.endswith(".py")),
-    }
-    return [
-        m
-        for name, (m, path) in files.items()
-        if name.partition(".")[0] not in left_out and not _is_installed(path)
-    ]
+    modules = [m for name, m in sys.modules.copy().items() if type(m) is ModuleType and m.__name__ == name]
+    files = [(m, m.__name__.partition(".")[0], vars(m).get("__file__")) for m in modules]
+    paths = [(module, package, path) for module, package, path in files if isinstance(path, str)]
+    left_out = {*_OURS, *(package for _, package, path in paths if not path.endswith(".py"))}
+    return [module for module, package, path in paths if package not in left_out and not _is_installed(path)]
 
 
 def _is_installed(path: str) -> bool:

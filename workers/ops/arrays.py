@@ -41,9 +41,8 @@ class Arrays(Leaf):
         for values in (array.values for array in self.table.arrays.values()):
             last = max(len(values) - _SAMPLE_BYTES, 0)
             samples = [values[start : start + _SAMPLE_BYTES].tobytes() for start in (0, last // 2, last)]
-            digests.append(
-                hashlib.blake2b(b"%d %d " % (self.count, len(values)) + b"".join(samples)).digest()
-            )
+            sizes = b"%d %d " % (self.count, len(values))
+            digests.append(hashlib.blake2b(sizes + b"".join(samples)).digest())
         return hashlib.blake2b(b"".join(sorted(digests)), digest_size=16).hexdigest()
 
     def contents_key(self) -> str:

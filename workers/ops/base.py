@@ -69,6 +69,10 @@ class Op(ABC):
             yield from child.walk()
 
     @property
+    def has_user_code(self) -> bool:
+        return any(op.runs_user_code for op in self.walk())
+
+    @property
     def is_mixed(self) -> bool:
         """Whether its order draws on several sources by their weights."""
         return False

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -86,10 +87,7 @@ class Concat(Op):
     @property
     def stored_bounds(self) -> list[int]:
         """Likewise for the stored records of each distinct dataset."""
-        bounds: list[int] = offsets_of(
-            np.array([each.layout.stored_count for each in self._datasets])
-        ).tolist()
-        return bounds
+        return [0, *accumulate(each.layout.stored_count for each in self._datasets)]
 
     @property
     def count(self) -> int:
@@ -97,9 +95,9 @@ class Concat(Op):
 
     @functools.cached_property
     def layout(self) -> Layout:
-        return (
-            self._equivalent.layout if self._equivalent else joined_layout([c.layout for c in self.children])
-        )
+        if self._equivalent:
+            return self._equivalent.layout
+        return joined_layout([child.layout for child in self.children])
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -113,11 +111,8 @@ class Concat(Op):
         return max((each.classes() for each in self._datasets), key=len)
 
     def parts(self) -> list[Op]:
-        return [
-            part
-            for each in ([self._equivalent] if self._equivalent else self.children)
-            for part in each.parts()
-        ]
+        members = [self._equivalent] if self._equivalent else self.children
+        return [part for each in members for part in each.parts()]
 
     def for_workers(self, names: Names) -> Op:
         if self._equivalent:

@@ -1,6 +1,5 @@
 """Decodes the fields that were declared with a codec, such as `Image`."""
 
-import functools
 import hashlib
 import secrets
 from dataclasses import dataclass, field, replace
@@ -55,9 +54,8 @@ class Decode(Transform):
     def for_workers(self, names: Names) -> Op:
         if names is None or self.codecs.keys() & set(names):
             return super().for_workers(None)
-        return replace(
-            self, children=(self.child.for_workers(names),), schema=self.schema.only(names), codecs={}
-        )
+        child = self.child.for_workers(names)
+        return replace(self, children=(child,), schema=self.schema.only(names), codecs={})
 
     def cache_terms(self) -> object:
         return self.codecs or [{spec.name: spec.name for spec in self.child.schema.fields}]
@@ -76,10 +74,9 @@ class Decode(Transform):
     def _decoded(
         self, name: str, stored: Column, rows: Rows, allocate: Allocate, context: Context
     ) -> dict[str, Column]:
+        cached = self._cached(name, rows, context)
         try:
-            column, extras = self.codecs[name].decode(
-                stored, rows, allocate, self._cached(name, rows, context)
-            )
+            column, extras = self.codecs[name].decode(stored, rows, allocate, cached)
         except RowError as bad_row:
             bad_row.field = name
             raise
@@ -88,8 +85,6 @@ class Decode(Transform):
     def _cached(self, name: str, rows: Rows, context: Context) -> CachedRows | None:
         budget, width = context.request.cache_bytes, len(self.codecs)
         key = f"{self.cache_key}-{budget}"
-        cache = budget and context.keep(
-            key, functools.partial(DecodedCache.open, key, self.count * width, budget)
-        )
+        cache = budget and context.keep(key, lambda: DecodedCache.open(key, self.count * width, budget))
         slots = rows.records * width + list(self.codecs).index(name)
         return CachedRows(cache, slots, context.usage) if cache else None

@@ -81,16 +81,13 @@ class Map(Transform):
         read, returned = context.read(self.child, rows, context.scratch), list[Returned]()
         function, error, specs = context.function(self.code), read.error, self.schema.fields
         located = functools.partial(self.located, rows=rows, context=context)
-        keys, size = (
-            rows[: read.rows].keys(f"map {self.depth}").tolist(),
-            _MOST_ROWS_PER_CALL if self.is_batched else 1,
-        )
+        keys = rows[: read.rows].keys(f"map {self.depth}").tolist()
+        size = _MOST_ROWS_PER_CALL if self.is_batched else 1
         try:
             with function.running():
                 for start in range(0, read.rows, size):
-                    returned.extend(
-                        self._called(function, read.columns, keys, range(read.rows)[start : start + size])
-                    )
+                    span = range(start, min(start + size, read.rows))
+                    returned.extend(self._called(function, read.columns, keys, span))
         except RowError as bad_row:
             error = located(bad_row)
 
@@ -135,23 +132,17 @@ class Map(Transform):
         try:
             given = function(argument, keys[span.start : span.stop], self.is_batched)
         except Exception as error:
-            kind = (
-                _PassingError if isinstance(error, ConnectionError | TimeoutError | MemoryError) else RowError
-            )
-            raise kind(
-                span.start, f"{name} raised {type(error).__name__}.\n{user_traceback(error)}"
-            ) from None
+            may_pass = isinstance(error, ConnectionError | TimeoutError | MemoryError)
+            problem = f"{name} raised {type(error).__name__}.\n{user_traceback(error)}"
+            raise (_PassingError if may_pass else RowError)(span.start, problem) from None
         if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
             raise RowError(span.start, f"{name} gave {given!r:.80}. Return a dict of the record's fields.")
         returned: list[Returned] = [{} for _ in span]
         for key, value in given.items():
             values = value if self.is_batched else [value]
             try:
-                if (
-                    isinstance(values, str | bytes)
-                    or not hasattr(values, "__len__")
-                    or len(values) != len(span)
-                ):
+                is_sized = hasattr(values, "__len__") and not isinstance(values, str | bytes)
+                if not is_sized or len(values) != len(span):
                     raise ValueError(f"is {value!r:.80}. Give a value for each row of the batch.")
                 for record, each in zip(returned, values, strict=True):
                     record[key] = (as_array(each), isinstance(each, list))

@@ -37,9 +37,8 @@ class Split(Choice):
                 f"split's sizes {list(self.sizes)} come to {sum(given):,.0f} records, but there are "
                 f"{count:,}. Make them add up, or give None for the part that takes the rest."
             )
-        ends = np.cumsum(
-            [0, *(max(rest, 0) if s is None else n for s, n in zip(self.sizes, given, strict=True))]
-        )
+        counts = [max(rest, 0) if size is None else n for size, n in zip(self.sizes, given, strict=True)]
+        ends = np.cumsum([0, *counts])
         start, stop = [*np.minimum(np.floor(ends[:-1] + 0.5), count), count][self.part : self.part + 2]
         return np.arange(int(start), int(stop))
 

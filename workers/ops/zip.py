@@ -13,7 +13,7 @@ from workers.orders.layout import Layout
 from workers.orders.subset_layout import SubsetLayout
 from workers.protocol.messages import NO_SPANS, Result
 from workers.readers.shard_cache import Pin
-from workers.schema.schema import FieldSpec, Schema, extra_column
+from workers.schema.schema import Extra, FieldSpec, Schema, extra_column
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +45,7 @@ class Zip(Op):
         schemas = [child.schema for child in self.children]
         renames = tuple(map(_renames, self.names, schemas))
         specs: dict[str, FieldSpec] = {}
+        decoded: dict[str, tuple[Extra, ...]] = {}
         for schema, renamed in zip(schemas, renames, strict=True):
             for spec in schema.fields:
                 if (name := renamed[spec.name]) in specs:
@@ -53,16 +54,11 @@ class Zip(Op):
                         "Dataset.zip(image=images, label=labels), or rename it with fields=."
                     )
                 specs[name] = replace(spec, name=name)
-        decoded = {
-            r[name]: each for s, r in zip(schemas, renames, strict=True) for name, each in s.decoded.items()
-        }
+            decoded |= {renamed[name]: extras for name, extras in schema.decoded.items()}
         has_subsets = any(isinstance(child.layout, SubsetLayout) for child in self.children)
-        return replace(
-            self,
-            schema=Schema(tuple(specs.values()), sum(each.row_bytes for each in schemas), decoded=decoded),
-            renames=renames,
-            is_spanned=tuple(not has_subsets or child is self._largest for child in self.children),
-        )
+        is_spanned = tuple(not has_subsets or child is self._largest for child in self.children)
+        schema = Schema(tuple(specs.values()), sum(each.row_bytes for each in schemas), decoded=decoded)
+        return replace(self, schema=schema, renames=renames, is_spanned=is_spanned)
 
     @property
     def count(self) -> int:

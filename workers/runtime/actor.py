@@ -63,9 +63,8 @@ class Actor:
         self._scheduler = Scheduler()
         self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._usage = Usage()
-        self._exporter = Exporter(
-            Counter, "worker", worker=ray.get_runtime_context().get_actor_name() or str(self._where)
-        )
+        name = ray.get_runtime_context().get_actor_name() or str(self._where)
+        self._exporter = Exporter(Counter, "worker", worker=name)
         self._returned = threading.local()
         threading.Thread(target=self._tidy, name="shardloader-tidy", daemon=True).start()
 
@@ -95,9 +94,8 @@ class Actor:
             return error
         scheduler = self._scheduler
         self._exporter.export(asdict(self._usage) | {"calls": scheduler.finished})
-        return Status(
-            self._where, scheduler.finished, scheduler.waiting, long_activity(scheduler), self._usage
-        )
+        activity = long_activity(scheduler)
+        return Status(self._where, scheduler.finished, scheduler.waiting, activity, self._usage)
 
     def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:
         """Each tree comes as `sizes` of the `shared` arrays: its pickle, then its large buffers."""
@@ -128,14 +126,12 @@ class Actor:
         return self._scheduled(caller, "index", lambda: self._worker.indexer.summarise_all(paths, opening))
 
     def _export_indexes(self, caller: Caller, files: list[FileSummary], limits: Limits) -> Any:
-        return self._scheduled(
-            caller, "export_indexes", lambda: [self._worker.indexer.find(f, limits) for f in files]
-        )
+        find = self._worker.indexer.find
+        return self._scheduled(caller, "export_indexes", lambda: [find(file, limits) for file in files])
 
     def _adopt_indexes(self, caller: Caller, files: list[FileSummary], indexes: list[Index]) -> None:
-        self._scheduled(
-            caller, "adopt_indexes", lambda: list(map(self._worker.indexer.adopt, files, indexes))
-        )
+        adopt = self._worker.indexer.adopt
+        self._scheduled(caller, "adopt_indexes", lambda: list(map(adopt, files, indexes)))
 
     def _describe(self, caller: Caller, tree: int) -> Any:
         (files,) = files_in(self._tree(caller, tree).op)

@@ -39,11 +39,8 @@ def read_isolated(tree: Op, request: Request) -> Result:
         found: dict[int, str] = {}
         outcome = child.read(request)
         if isinstance(outcome, _Crash):
-            found = dict(
-                _crashers(
-                    child, replace(request, skips_bad=True), np.unique(request.records, return_index=True)[1]
-                )
-            )
+            suspects = np.unique(request.records, return_index=True)[1]
+            found = dict(_crashers(child, replace(request, skips_bad=True), suspects))
             outcome = child.read(replace(request, crashers=request.crashers | found))
     finally:
         child.end()
@@ -63,11 +60,9 @@ def _crashers(child: "_Child", request: Request, suspects: Array) -> Iterator[tu
         if not isinstance(outcome, _Crash):
             continue
         if len(suspects) == 1:
-            problem = f"crashes the process that reads it ({outcome.cause})."
-            yield (
-                int(request.records[part[0]]),
-                f"{problem} Mend or remove the record, or pass over it with on_error='skip'.",
-            )
+            remedy = "Mend or remove the record, or pass over it with on_error='skip'."
+            problem = f"crashes the process that reads it ({outcome.cause}). {remedy}"
+            yield int(request.records[part[0]]), problem
         else:
             yield from _crashers(child, request, part)
 

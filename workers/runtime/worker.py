@@ -83,10 +83,8 @@ class Worker:
         """For requests that pin nothing themselves, such as `data[i]`, whose next is likely to be near."""
         with self._lock:
             self._latest_pins = pins  # whatever their size
-            for shard in (
-                shard for pin in pins for shard in pin.needed if shard.nbytes <= _RECENT_SHARD_BYTES
-            ):
-                self._recent_shards[shard] = shard.nbytes
+            needed = [shard for pin in pins for shard in pin.needed if shard.nbytes <= _RECENT_SHARD_BYTES]
+            self._recent_shards.update((shard, shard.nbytes) for shard in needed)
 
     def drop_idle(self) -> None:
         with self._lock:
@@ -135,9 +133,9 @@ class OpenTree:
         records = request.records.astype(np.int64, copy=False)
         rows = Rows(records, np.broadcast_to(request.epochs, len(records)), request.seed)
         read = avoiding(request.crashers, self.op, prepared.context)
-        result = (
-            read_skipping(read, self.op.schema, rows, allocate) if request.skips_bad else read(rows, allocate)
-        )
+        if request.skips_bad:
+            read = functools.partial(read_skipping, read, self.op.schema)
+        result = read(rows, allocate)
         result.seconds, result.usage = time.perf_counter() - started, prepared.context.usage
         return result
 
