@@ -1,4 +1,4 @@
-"""Lengths and filters' verdicts on disk, beside the indexes. docs/sequences.md has the layout."""
+"""Lengths and filters' verdicts on disk, beside the indexes. docs/architecture.md has the layout."""
 
 import os
 import struct

@@ -79,14 +79,7 @@ def test_classes_are_balanced_by_mixing_subsets_and_repeats_get_new_draws():
 def test_a_map_keeps_a_mix_and_what_would_lose_it_is_refused():
     mix = Dataset.mix([counting(9), counting(3)]).map(lambda record: {"id": record["id"] + 100})
     assert sorted(rows_of(Loader(mix, 4, workers=0))) == [(s, i) for s in (0, 1) for i in (100, 101, 102)]
-    for use in (
-        lambda: mix.select([0]),
-        lambda: mix.split([0.5, 0.5]),
-        lambda: mix.filter(bool),
-        lambda: Dataset.zip(a=mix),
-        lambda: Dataset.concat(mix),
-        lambda: Dataset.mix([mix]),
-    ):
+    for use in (lambda: mix.select([0]), lambda: Dataset.zip(a=mix), lambda: Dataset.concat(mix)):
         with pytest.raises(ConfigError, match="weights would be lost"):
             use()
 

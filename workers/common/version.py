@@ -1,8 +1,10 @@
+"""The version, which a trainer and its workers must share."""
+
 import os
 
 from workers.common.errors import WorkerError
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 
 def require_version(callers: str) -> None:
