@@ -7,7 +7,7 @@ _ERRORS = (
 )
 _IMAGE_OPS = "CenterCrop Normalize RandomCrop RandomFlip RandomResizedCrop Resize"
 
-# These may be pickled alone, and then nothing imports `loader`. loader/legacy_pickles.py has the others.
+# These may be pickled alone, and then nothing imports `loader`. loader/datasets/ has the others.
 register(
     {
         "workers.errors": moved_to("workers.common.errors", _ERRORS + " NoSuchAttributeError"),

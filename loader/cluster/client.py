@@ -74,10 +74,10 @@ class ServiceClient:
 
     def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
         actor = self._actor = self._actor or self._find()
+        message = pickle.dumps((method, arguments))
         try:
-            answer = (
-                actor.call.remote(__version__, pickle.dumps((method, arguments))).future().result(seconds)
-            )
+            # By keyword, which Ray allows even if it can't import the class, as that of another version.
+            answer = actor.call.remote(version=__version__, message=message).future().result(seconds)
         except (RayError, TimeoutError) as error:
             self._actor = None
             if isinstance(error, TimeoutError):

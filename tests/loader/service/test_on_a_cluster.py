@@ -178,6 +178,7 @@ def test_arrays_in_memory_reach_workers_on_another_node(service, cleanup):
 def test_another_version_or_token_is_refused(service, cleanup):
     trainer = cleanup(service.remote())
     trainer.do("import loader.cluster.client; loader.cluster.client.__version__ = '0.0.1'")
+    trainer.do("import sys; sys.modules['loader.cluster.manager'] = None")  # as if its class had moved
     with pytest.raises(WorkerError, match=r"caller has shardloader 0.0.1, but host .* Install the same"):
         trainer.get("connect('main', 'train')")
     for variables in ({"RAY_AUTH_TOKEN": "wrong"}, {"RAY_AUTH_MODE": "disabled"}):
