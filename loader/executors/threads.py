@@ -82,7 +82,7 @@ class _Task(NamedTuple):
                 raise StoppedError
             if time.monotonic() > deadline:
                 raise WorkerError(
-                    f"No thread answered in {self.timeout:.0f} s. If reading takes that long, raise timeout=."
+                    f"No thread answered in {self.timeout:g} s. If reading takes that long, raise timeout=."
                 )
         return [self.outcome.result()]
 

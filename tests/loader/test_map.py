@@ -74,6 +74,13 @@ def test_draws_differ_by_record_and_epoch_and_not_by_workers(numbered, mapped):
             assert [joined(loader, "draws") for _ in range(2)] == expected
 
 
+def test_a_global_generator_is_seeded_however_the_function_holds_it(numbered):
+    draws = (random.random, np.random.random_sample)  # as `from random import random` gives them
+    data = numbered(5).map(lambda record: {"x": [draw() for draw in draws]})
+    sent = pickle.loads(pickle.dumps(data))
+    assert joined(Loader(sent, 2, workers=0), "x") == joined(Loader(data, 2, workers=0), "x")
+
+
 def test_torchs_generator_is_seeded_even_if_the_function_is_the_first_to_import_it(numbered):
     torch = pytest.importorskip("torch")
 

@@ -104,7 +104,7 @@ def test_ranks_that_disagree_are_told_by_the_end_of_their_first_epoch(tmp_path):
     ranks = [start(python_command(script, rank), SHARDLOADER_CACHE_DIR=tmp_path) for rank in (0, 1)]
     try:
         firsts = [rank.stdout.readline() for rank in ranks]
-        assert any("disagree" in line for line in firsts)
+        assert any("disagree" in line for line in firsts), firsts
         lasts = [
             line if "disagree" in line else rank.stdout.readline()
             for line, rank in zip(firsts, ranks, strict=True)

@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import pickle
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -22,6 +23,8 @@ from workers.common.errors import ConfigError
 
 # The last two are pickled by value anyway.
 _OURS = ("loader", "workers", "_shardloader_native", "__main__", "__mp_main__")
+
+_GLOBAL_GENERATORS = ("random:_inst", "numpy.random.mtrand:_rand", "torch:default_generator")
 
 _registering = threading.Lock()
 
@@ -74,8 +77,13 @@ def packed(function: Callable[..., Any]) -> Code:
 def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
     import cloudpickle
 
+    names = (name for name in _GLOBAL_GENERATORS if name.partition(":")[0] in sys.modules)
+    generators = {id(pkgutil.resolve_name(name)): name for name in names}
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if id(value) in generators:  # as after `from random import choice`; a copy would never be seeded
+                return pkgutil.resolve_name, (generators[id(value)],)
             if not isinstance(value, CodeType):
                 return super().reducer_override(value)
             # From 3.1.3, cloudpickle drops the file's name, which a traceback needs to show the user's lines.

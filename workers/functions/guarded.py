@@ -91,12 +91,21 @@ class _GuardedLock:
 
 
 def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-    torch, profiler = torch_generator(), sys.getprofile()
+    torch, profiler, tracer = torch_generator(), sys.getprofile(), sys.gettrace()
     libraries = {id(_PYTHONS_GENERATOR): "the random module"} | ({id(torch): "torch"} if torch else {})
 
     def check_call(frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call" and id(called.__self__) in libraries and called.__name__ not in _ONLY_READING:
-            _refuse(libraries[id(called.__self__)])
+        if event == "c_call":
+            owner, name = called.__self__, called.__name__
+        elif event == "call" and frame.f_globals is vars(random):  # `gauss` keeps some state in Python
+            owner, name = frame.f_locals.get("self"), frame.f_code.co_name
+        else:
+            return
+        if id(owner) in libraries and name not in _ONLY_READING:
+            # Python drops a profiler that raises. This puts it back, in case the function goes on.
+            sys.settrace(lambda *_: None)
+            (frame if called else frame.f_back or frame).f_trace = lambda *_: sys.setprofile(check_call)
+            _refuse(libraries[id(owner)])
 
     with _torch_guard()() if torch else nullcontext():
         _guard.is_on, _guard.draw = True, None
@@ -107,6 +116,7 @@ def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
             sys.setprofile(profiler)
             _guard.is_on = False
             if _guard.draw:  # even if the function caught it
+                sys.settrace(tracer)
                 raise _guard.draw
     # If the call imported torch, its draws went unseen.
     return returned if torch_generator() is torch else _guarded(function, *arguments)

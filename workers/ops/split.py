@@ -46,11 +46,12 @@ class Split(Choice):
 def _shuffled_evenly(mixture: Mixture, key: str) -> Numbers:
     """With each source's records spread evenly through it, so that any part has its share of every source."""
     counts = np.array([source.layout.count for source in mixture.sources])
-    records = [
-        first + permuted(np.arange(count), count, f"{key} source {number}")
-        for number, (first, count) in enumerate(zip(offsets_of(counts), counts.tolist(), strict=False))
-        if count
-    ]
-    shares = np.concatenate([(np.arange(len(each)) + 0.5) / len(each) for each in records])
-    shuffled: Numbers = np.concatenate(records)[np.argsort(shares, kind="stable")]
+    # The seed also decides which sources' shares are rounded up.
+    shifts = (permuted(np.arange(len(counts)), len(counts), f"{key} shifts") + 0.5) / len(counts)
+    firsts, records, shares = offsets_of(counts), [], []
+    for number in np.flatnonzero(counts).tolist():
+        places = np.arange(counts[number])
+        records.append(firsts[number] + permuted(places, len(places), f"{key} source {number}"))
+        shares.append((places + shifts[number]) / len(places))
+    shuffled: Numbers = np.concatenate(records)[np.argsort(np.concatenate(shares), kind="stable")]
     return shuffled
