@@ -22,7 +22,7 @@ from workers.readers.files import CatalogFiles
 from workers.readers.scanning import check_record_sizes
 from workers.schema.conform import Stored
 from workers.schema.field import Field
-from workers.schema.infer import check_sources, infer_schema, spread
+from workers.schema.infer import check_sources, infer_schema
 from workers.schema.schema import Schema, Selection
 
 _FETCHED_AT_ONCE = 32
@@ -108,16 +108,15 @@ class _FolderReader(Reader):
         self._indexes: dict[int, Index] = {}
 
     def describe(self, selection: Selection) -> Schema:
-        catalog = self._files.catalog
         fields = selection.fields or {name: Field(name) for name in (self._body, "label", "path")}
         check_sources(fields, [self._body, "label", "path", "class"], may_be_unseen=False)
-        records = spread(catalog.count, sum(file.size for file in catalog.files))
+        records = self._files.to_sample()
         records = records[:: -(-len(records) // _MOST_SAMPLED) or 1]
         try:
             sample = self._take({str(field.source) for field in fields.values()}, records, fresh)
         except RowError as bad_row:
             raise self.place(bad_row, records[bad_row.row]) from None
-        return infer_schema(catalog.container, fields, sample, takes_all=False)
+        return infer_schema(self._files.catalog.container, fields, sample, takes_all=False)
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         return self._take({spec.source for spec in schema.fields}, records, allocate)

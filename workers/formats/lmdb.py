@@ -17,8 +17,7 @@ from workers.io.content import Content
 from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
-from workers.readers.framed import FramedContainer
-from workers.readers.frames import ShardBytes
+from workers.readers.framed import FramedContainer, ShardBytes
 from workers.readers.scanning import check_record_sizes
 
 _MAGIC = struct.pack("<I", 0xBEEFC0DE)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from cachetools import LRUCache
@@ -16,10 +16,13 @@ from workers.common.errors import DataError, FileError, RowError
 from workers.common.limits import Limits
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, current_stamp, open_file
+from workers.io.folders import sibling
 from workers.protocol.catalog import Catalog, FileSummary, Index
+from workers.schema.infer import spread
 
 # A record's byte offset and line, if it has them, given its number within its file.
 Locate: TypeAlias = Callable[[Index, int], tuple[int | None, int | None]]
+FindIndex: TypeAlias = Callable[[FileSummary, Limits, OpenFile | None], Index]
 
 _INDEX_CACHE_BYTES = 64 << 20
 
@@ -29,13 +32,8 @@ def _cost(kept: tuple[Stamp | None, Index]) -> int:
     return min(2048 + kept[1].numbers.nbytes + kept[1].blob.nbytes, _INDEX_CACHE_BYTES // 256)
 
 
-class FindIndex(Protocol):
-    def __call__(self, expected: FileSummary, limits: Limits, file: OpenFile | None = None) -> Index:
-        """Raises if the file is no longer as summarised."""
-
-
 class CatalogFiles:
-    """For any number of threads."""
+    """For any number of threads. `find_index` raises if a file is no longer as summarised."""
 
     def __init__(self, catalog: Catalog, find_index: FindIndex) -> None:
         self.catalog = catalog
@@ -52,6 +50,12 @@ class CatalogFiles:
 
     def path_of(self, record: int) -> str:
         return self.catalog.files[self.file_of(record)].path
+
+    def folder_of(self, record: int) -> str:
+        return sibling(self.path_of(record), "")
+
+    def to_sample(self) -> Numbers:
+        return spread(self.catalog.count, sum(file.size for file in self.catalog.files))
 
     @contextmanager
     def opened(self, number: int) -> Iterator[tuple[Content, Index]]:

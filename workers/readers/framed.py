@@ -1,29 +1,43 @@
 """Containers that are a run of framed payloads, read with any decoder."""
 
+import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Numbers
+from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.column import Column, Numbers, located
 from workers.common.errors import DataError, RowError
 from workers.decoders import decoder_of
-from workers.decoders.base import Program
-from workers.io.content import Content
+from workers.io.content import Content, is_on_disk
 from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
+from workers.protocol.status import storage_reads
 from workers.readers.base import Reader
-from workers.readers.files import CatalogFiles
-from workers.readers.frames import CachedFrames, Frames, MappedFrames, ShardBytes
-from workers.readers.sampling import describe
-from workers.readers.scanning import check_record_sizes, scan
+from workers.readers.files import CatalogFiles, MappedFiles
+from workers.readers.sampling import Sample, describe
+from workers.readers.scanning import check_record_sizes, row_error, scan
 from workers.readers.shard_cache import Pin, ShardCache
 from workers.schema.conform import Stored
-from workers.schema.infer import spread
 from workers.schema.schema import Schema, Selection
+
+
+class ShardBytes(NamedTuple):
+    """Some records' bytes, and an index of them as `FileTable.attach` takes it."""
+
+    data: Memory
+    numbers: Numbers
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + self.data.nbytes * (not is_on_disk(self.data))
+
+
+_Shards: TypeAlias = dict[int, ShardBytes]  # by number
 
 
 @dataclass(frozen=True)
@@ -45,9 +59,8 @@ class FramedContainer:
         offsets = index.numbers[records.start : records.stop + 1]
         start, stop = int(offsets[0]), int(offsets[-1])
         is_all = content.compression and len(records) == index.count
-        return ShardBytes(
-            content.whole()[start:stop] if is_all else content.read(start, stop), offsets - start
-        )
+        data = content.whole()[start:stop] if is_all else content.read(start, stop)
+        return ShardBytes(data, offsets - start)
 
     def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
         return int(index.numbers[record]), None
@@ -61,26 +74,25 @@ def index_of_frames(offsets: Numbers, content: Content) -> Index:
 
 
 class FramedReader(Reader):
+    """Runs a native decoder over records, whether their files are mapped or their shards are cached."""
+
     def __init__(self, container: FramedContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
-        self._catalog = files.catalog
         self._decodings: weakref.WeakKeyDictionary[Schema, _Decoding] = weakref.WeakKeyDictionary()
-        self._shards = shards = ShardCache(files, container.load) if files.catalog.is_cached else None
-        self._frames = (
-            self._cached_frames(shards, lambda records: shards.get(records, None))
-            if shards
-            else MappedFrames(files, container.framing, container.locate)
-        )
+        self._shards = ShardCache(files, container.load) if files.catalog.is_cached else None
+        table = self._table = kernels.FileTable(container.framing, len(files.catalog.files))
+
+        def attach(number: int, content: Content, index: Index) -> None:
+            table.attach(number, content.whole(), index.numbers)
+
+        self._mapped = MappedFiles(files, attach, table.detach)
+        self._is_cold = True
 
     def describe(self, selection: Selection) -> Schema:
-        catalog, frames = self._catalog, self._frames
-        if self._shards:
-            records, sampled = self._shards.sample(None)
-            frames = self._cached_frames(self._shards, lambda _: sampled)
-        else:
-            records = spread(catalog.count, sum(file.size for file in catalog.files))
-        return describe(catalog, frames, records, selection, self._container.guess_payloads)
+        records, shards = self._shards.sample(None) if self._shards else (self._files.to_sample(), None)
+        sample = Sample(self._files, records, functools.partial(self._decode, shards=shards), self.place)
+        return describe(sample, selection, self._container.guess_payloads)
 
     def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
         return [self._shards.pin(records, upcoming, None)] if self._shards else []
@@ -88,15 +100,48 @@ class FramedReader(Reader):
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         if schema not in self._decodings:
             self._decodings[schema] = _Decoding(schema)
-        return self._decodings[schema].run(self._frames, records, allocate)
+        decoding = self._decodings[schema]
+        lent = decoding.lend(len(records), allocate)
+        shards = self._shards.get(records, None) if self._shards else None
+        columns = self._decode(decoding.program.kernel, records, lent, shards)
+        decoding.measure(columns, len(records))
+        return decoding.program.extract(columns, lambda row: self._files.folder_of(records[row]))
 
     def place(self, bad_row: RowError, record: int) -> DataError:
-        return self._frames.place(bad_row, record)
+        return self._files.place(bad_row, record, self._container.locate)
 
-    def _cached_frames(
-        self, shards: ShardCache[ShardBytes], get: Callable[[Numbers], dict[int, ShardBytes]]
-    ) -> Frames:
-        return CachedFrames(self._files, self._container.framing, self._container.locate, shards.layout, get)
+    def _decode(
+        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], shards: _Shards | None
+    ) -> list[Column]:
+        """The kernel's columns, then the keys. Raises a RowError for the first damaged record."""
+        try:
+            if shards is None:
+                return self._decode_mapped(kernel, records, lent)
+            return self._decode_cached(kernel, records, lent, shards)
+        except kernels.Fault as error:
+            raise row_error(error, self._files.catalog.container) from None
+
+    def _decode_mapped(
+        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]
+    ) -> list[Column]:
+        files = self._files.files_of(records)
+        with self._mapped.attached(files):
+            reads_before, within = storage_reads(), records - self._files.starts[files]
+            columns = self._table.decode(kernel, files, within, lent, self._is_cold)
+        # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
+        self._is_cold = storage_reads() > reads_before
+        return [Column(*arrays) for arrays in columns]
+
+    def _decode_cached(
+        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], shards: _Shards
+    ) -> list[Column]:
+        assert self._shards is not None
+        table, numbers = kernels.FileTable(self._container.framing, len(shards)), sorted(shards)
+        for row, number in enumerate(numbers):
+            table.attach(row, *shards[number])
+        firsts = self._shards.layout.bounds[numbers]
+        rows = located(firsts, records)
+        return [Column(*arrays) for arrays in table.decode(kernel, rows, records - firsts[rows], lent, False)]
 
 
 class _Decoding:
@@ -104,20 +149,21 @@ class _Decoding:
 
     def __init__(self, schema: Schema) -> None:
         types = {spec.source: spec.stored for spec in schema.fields}
-        self._program: Program = decoder_of(schema.payload).program(types, schema.takes_all)
+        self.program = decoder_of(schema.payload).program(types, schema.takes_all)
         # Values that will be cast are decoded to the heap: only their cast form is shipped.
         shipped = {spec.source for spec in schema.fields if not spec.is_cast}
-        self._row_bytes = {
-            number: 0.0 for source, number in self._program.value_columns.items() if source in shipped
-        }
-        self._nothing_lent = [fresh(0)] * (len(self._program.kernel.widths) + 1)
+        numbers = [number for source, number in self.program.value_columns.items() if source in shipped]
+        self._row_bytes = dict.fromkeys(numbers, 0.0)
+        self._nothing_lent = [fresh(0)] * (len(self.program.kernel.widths) + 1)
 
-    def run(self, files: Frames, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+    def lend(self, rows: int, allocate: Allocate) -> list[Memory]:
+        """Memory for each of the kernel's columns."""
         lent = list(self._nothing_lent)
         for number, row_bytes in self._row_bytes.items():
             # Too little costs a copy, while pages that stay untouched cost nothing.
-            lent[number] = allocate(int(1.125 * row_bytes * len(records)))
-        columns = files.decode(self._program.kernel, records, lent)
-        if len(records):
-            self._row_bytes = {n: columns[n].values.nbytes / len(records) for n in self._row_bytes}
-        return self._program.extract(columns, lambda row: files.folder_of(records[row]))
+            lent[number] = allocate(int(1.125 * row_bytes * rows))
+        return lent
+
+    def measure(self, columns: list[Column], rows: int) -> None:
+        if rows:
+            self._row_bytes = {n: columns[n].values.nbytes / rows for n in self._row_bytes}

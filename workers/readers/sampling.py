@@ -1,19 +1,21 @@
 """Describes framed files from a sample of their records."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from workers.columns.buffers import fresh
+from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Column, Numbers
 from workers.common.errors import DataError, RowError
 from workers.decoders import REFINERS, decoder_of
+from workers.decoders.base import Program
 from workers.decoders.plain import RAW
 from workers.decoders.tensor import is_tensor
 from workers.native import kernels
-from workers.protocol.catalog import Catalog
-from workers.readers.frames import Frames
+from workers.readers.files import CatalogFiles
+from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.infer import check_sources, infer_schema, with_step_lengths
 from workers.schema.schema import Schema, Selection
@@ -21,16 +23,47 @@ from workers.schema.schema import Schema, Selection
 Result = TypeVar("Result")
 
 
-def describe(
-    catalog: Catalog,
-    frames: Frames,
-    records: Numbers,
-    selection: Selection,
-    guess_payloads: Callable[[list[bytes]], list[str]],
-) -> Schema:
-    sample = _Sample(frames, records)
+@dataclass
+class Sample:
+    """Leaves out bad records, which raise later, when a loader reads them. Raises if all are bad."""
+
+    files: CatalogFiles
+    records: Numbers
+    run_kernel: Callable[[kernels.Decoder, Numbers, list[Memory]], list[Column]]
+    place: Callable[[RowError, int], DataError]
+    _first_error: DataError | None = None
+
+    def decode(self, kernel: kernels.Decoder) -> list[Column]:
+        return self._attempt(lambda: self._decode_all(kernel))
+
+    def values(self, program: Program) -> dict[str, Stored]:
+        return self._attempt(lambda: program.extract(self._decode_all(program.kernel), self._folder_of))
+
+    def _decode_all(self, kernel: kernels.Decoder) -> list[Column]:
+        return self.run_kernel(kernel, self.records, [fresh(0)] * (len(kernel.widths) + 1))
+
+    def _folder_of(self, row: int) -> str:
+        return self.files.folder_of(self.records[row])
+
+    def _attempt(self, read: Callable[[], Result]) -> Result:
+        while True:
+            try:
+                return read()
+            except RowError as bad_row:
+                error = self.place(bad_row, self.records[bad_row.row])
+                # A file may be unreadable only for a while, and leaving it out could change the schema.
+                if error.record is None:
+                    raise error from None
+                self._first_error = self._first_error or error
+                self.records = np.delete(self.records, bad_row.row)
+                if len(self.records) == 0:
+                    raise self._first_error from None
+
+
+def describe(sample: Sample, selection: Selection, guess: Callable[[list[bytes]], list[str]]) -> Schema:
+    catalog = sample.files.catalog
     wanted = [str(field.source) for field in (selection.fields or {}).values()]
-    payload = selection.payload or _detect_payload(catalog, sample, guess_payloads, wanted)
+    payload = selection.payload or _detect_payload(sample, guess, wanted)
     if isinstance(payload, str) and payload in REFINERS:
         payload = REFINERS[payload](sample.decode, list((selection.fields or {}).values()), catalog.limits)
     decoder = decoder_of(payload)
@@ -47,48 +80,13 @@ def describe(
         stored_type = found.get(field.source)
         types[field.source] = _assumed_type(field) if stored_type is None else stored_type
 
-    program = decoder.program(types, takes_all=False)
-    values = sample.attempt(lambda: program.extract(sample.decode_all(program.kernel), sample.folder_of))
+    values = sample.values(decoder.program(types, takes_all=False))
     if selection.fields is None and decoder.has_free_names and payload != "example":
         fields = with_step_lengths(fields, values)
     return infer_schema(payload, fields, values, takes_all=selection.fields is None)
 
 
-class _Sample:
-    """Leaves out bad records, which raise later, when a loader reads them. Raises if all are bad."""
-
-    def __init__(self, frames: Frames, records: Numbers) -> None:
-        self._frames = frames
-        self._records = records
-        self._first_error: DataError | None = None
-
-    def decode_all(self, kernel: kernels.Decoder) -> list[Column]:
-        return self._frames.decode(kernel, self._records, [fresh(0)] * (len(kernel.widths) + 1))
-
-    def decode(self, kernel: kernels.Decoder) -> list[Column]:
-        return self.attempt(lambda: self.decode_all(kernel))
-
-    def folder_of(self, row: int) -> str:
-        return self._frames.folder_of(self._records[row])
-
-    def attempt(self, read: Callable[[], Result]) -> Result:
-        while True:
-            try:
-                return read()
-            except RowError as bad_row:
-                error = self._frames.place(bad_row, self._records[bad_row.row])
-                # A file may be unreadable only for a while, and leaving it out could change the schema.
-                if error.record is None:
-                    raise error from None
-                self._first_error = self._first_error or error
-                self._records = np.delete(self._records, bad_row.row)
-                if len(self._records) == 0:
-                    raise self._first_error from None
-
-
-def _detect_payload(
-    catalog: Catalog, sample: _Sample, guess: Callable[[list[bytes]], list[str]], wanted: list[str]
-) -> str:
+def _detect_payload(sample: Sample, guess: Callable[[list[bytes]], list[str]], wanted: list[str]) -> str:
     payloads = sample.decode(RAW.kernel)[0].byte_strings()
     if not payloads:
         return "example"  # which has no fields of its own, and accepts any
@@ -97,6 +95,7 @@ def _detect_payload(
     if "raw" in candidates and "data" not in wanted and 2 * sum(map(is_tensor, payloads)) > len(payloads):
         return "tensor"
     if len(candidates) > 1:
+        catalog = sample.files.catalog
         choices = " or ".join(f"format='{catalog.container}/{name}'" for name in candidates)
         path = next(file.path for file in catalog.files if file.count)
         raise DataError(f"the bytes don't tell what the records hold. Choose {choices}.", path=path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from workers.readers.files import CatalogFiles, MappedFiles
 from workers.readers.shard_cache import Pin, ShardCache
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
-from workers.schema.infer import check_sources, infer_schema, spread, with_step_lengths
+from workers.schema.infer import check_sources, infer_schema, with_step_lengths
 from workers.schema.row_major import RowMajor, row_major, take_together
 from workers.schema.schema import Schema, Selection
 from workers.schema.take import ABSENT, Part, common_type, take
@@ -45,6 +45,10 @@ class Rows(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(block.nbytes for block in self.blocks)
+
+
+# Rows in the records' order, each with the record number at which its file starts.
+_Loaded: TypeAlias = list[tuple[int, Rows]]
 
 
 @dataclass(frozen=True)
@@ -79,17 +83,14 @@ class TableReader(Reader):
     def describe(self, selection: Selection) -> Schema:
         if selection.payload is not None:
             raise ConfigError(f"{self._container.name} files say what they hold. Leave out message=.")
-        records, loaded = self._sample(
-            frozenset(str(each.source) for each in (selection.fields or {}).values())
-        )
+        asked_for = frozenset(str(field.source) for field in (selection.fields or {}).values())
+        records, loaded = self._sample(asked_for)
         fields = selection.fields or {name: Field(name) for _, rows in loaded for name in rows.defaults}
-        check_sources(
-            fields, list({name: 0 for _, rows in loaded for name in rows.names}), may_be_unseen=True
-        )
+        names = dict.fromkeys(name for _, rows in loaded for name in rows.names)
+        check_sources(fields, list(names), may_be_unseen=True)
         blocks = [block for _, rows in loaded for block in rows.blocks]
-        wanted = {name: Field(name) for block in blocks for name in block.parts} | {
-            str(field.source): field for field in fields.values()
-        }
+        wanted = {name: Field(name) for block in blocks for name in block.parts}
+        wanted |= {str(field.source): field for field in fields.values()}
         types = {
             name: common_type([block.parts.get(name, ABSENT) for block in blocks], field)
             for name, field in wanted.items()
@@ -110,46 +111,41 @@ class TableReader(Reader):
         if schema.takes_all:
             self._refuse_other_columns(loaded, records, _sources(schema))
         types = {spec.source: spec.stored for spec in schema.fields}
-        return _taken(
-            loaded, records, types, {s.source for s in schema.fields if s.uses_stored_shape}, allocate
-        )
+        shaped = {spec.source for spec in schema.fields if spec.uses_stored_shape}
+        return _taken(loaded, records, types, shaped, allocate)
 
     def place(self, bad_row: RowError, record: int) -> DataError:
         return self._files.place(bad_row, record)
 
-    def _sample(self, wanted: frozenset[str]) -> tuple[Numbers, list[tuple[int, Rows]]]:
-        catalog = self._files.catalog
+    def _sample(self, wanted: frozenset[str]) -> tuple[Numbers, _Loaded]:
         if self._shards:
             records, shards = self._shards.sample(wanted)
             return records, self._by_file(shards, self._shards.layout.bounds)
-        records = spread(catalog.count, sum(file.size for file in catalog.files))
+        records = self._files.to_sample()
         if len(records):
             try:
                 return records, self._loaded(records, wanted)
             except RowError as bad_row:
                 raise self.place(bad_row, records[bad_row.row]) from None
         loaded = []
-        for number in [number for number, file in enumerate(catalog.files) if file.container][:1]:
+        for number in [number for number, file in enumerate(self._files.catalog.files) if file.container][:1]:
             with self._files.opened(number) as (content, index):
                 loaded.append((0, self._container.load(content, index, range(0), wanted)))
         return records, loaded
 
-    def _loaded(self, records: Numbers, wanted: frozenset[str]) -> list[tuple[int, Rows]]:
-        """Rows that cover the records, in order, each with the record number at which its file starts."""
+    def _loaded(self, records: Numbers, wanted: frozenset[str]) -> _Loaded:
         if self._shards:
             return self._by_file(self._shards.get(records, wanted), self._shards.layout.bounds)
         numbers = self._files.files_of(records)
         with self._mapped.attached(numbers):
             return [(int(self._files.starts[n]), self._whole_files[n]) for n in np.unique(numbers).tolist()]
 
-    def _by_file(self, shards: dict[int, Rows], bounds: Numbers) -> list[tuple[int, Rows]]:
+    def _by_file(self, shards: dict[int, Rows], bounds: Numbers) -> _Loaded:
         numbers = sorted(shards)
         starts = self._files.starts[self._files.files_of(bounds[numbers])].tolist()
         return [(start, shards[number]) for start, number in zip(starts, numbers, strict=True)]
 
-    def _refuse_other_columns(
-        self, loaded: list[tuple[int, Rows]], records: Numbers, known: frozenset[str]
-    ) -> None:
+    def _refuse_other_columns(self, loaded: _Loaded, records: Numbers, known: frozenset[str]) -> None:
         for start, rows in loaded:
             if not known.issuperset(rows.defaults):
                 raise RowError(
@@ -165,11 +161,7 @@ def _sources(schema: Schema) -> frozenset[str]:
 
 
 def _taken(
-    loaded: list[tuple[int, Rows]],
-    records: Numbers,
-    types: dict[str, ItemType],
-    shaped: Collection[str],
-    allocate: Allocate,
+    loaded: _Loaded, records: Numbers, types: dict[str, ItemType], shaped: Collection[str], allocate: Allocate
 ) -> dict[str, Stored]:
     blocks = [block for _, rows in loaded for block in rows.blocks]
     firsts = np.array([start + block.first for start, rows in loaded for block in rows.blocks], np.int64)
@@ -177,16 +169,9 @@ def _taken(
     rows = records - firsts[sources]
     unshaped = {name: item_type for name, item_type in types.items() if name not in shaped}
     together = take_together([block.moved for block in blocks], sources, rows, unshaped, allocate)
-    return {
-        name: together.get(name)
-        or take(
-            name,
-            [block.parts.get(name, ABSENT) for block in blocks],
-            sources,
-            rows,
-            item_type,
-            allocate,
-            name in shaped,
-        )
-        for name, item_type in types.items()
-    }
+
+    def take_alone(name: str) -> Stored:
+        parts = [block.parts.get(name, ABSENT) for block in blocks]
+        return take(name, parts, sources, rows, types[name], allocate, with_dims=name in shaped)
+
+    return {name: together.get(name) or take_alone(name) for name in types}
