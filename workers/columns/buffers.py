@@ -24,7 +24,7 @@ def _address(array: NDArray[Any]) -> int:
 
 
 class Arena:
-    """Hands out aligned stretches of one block, and fresh memory once that is full."""
+    """Hands out aligned slices of one block, and fresh memory once that is full."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -57,7 +57,7 @@ AnyBlock = TypeVar("AnyBlock", bound=Block)
 class Recycler(Generic[AnyBlock]):
     """Lends blocks, each again once the last view of it is gone.
 
-    It remembers its last `keep` loans. A block that falls out of those, being surplus or held for long,
+    It remembers its last `keep` loans. A block that falls out of those, being surplus or long in use,
     is freed with its last view.
     """
 

@@ -54,9 +54,9 @@ class Column:
 
     @property
     def nbytes(self) -> int:
-        return sum(
-            array.nbytes for array in self.arrays()[: 1 if self.is_even else None] if array is not None
-        )
+        if self.is_even:
+            return self.values.nbytes
+        return sum(array.nbytes for array in self.arrays() if array is not None)
 
     def arrays(self) -> list[Array | None]:
         """In the order of the constructor's arguments."""
@@ -68,19 +68,17 @@ class Column:
             return self
         items = self.offsets[count]
         strings = None if self.string_offsets is None else self.string_offsets[: items + 1]
+        values = self.values[: items if strings is None else strings[-1]]
         shapes = None if self.shapes is None else self.shapes[:count]
         valid = None if self.valid is None else self.valid[:count]
-        return Column(
-            self.values[: items if strings is None else strings[-1]],
-            self.offsets[: count + 1],
-            strings,
-            shapes,
-            valid,
-        )
+        return Column(values, self.offsets[: count + 1], strings, shapes, valid)
 
     def lengths(self, shape: Any, axis: int) -> Numbers:
         """Each row's size along an axis of `shape`, which is its field's."""
         return np.full(len(self), shape[axis]) if self.shapes is None else self.shapes[:, axis].copy()
+
+    def numbers(self, row: int) -> Array:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def row_of(self, item: int) -> int:
         return int(np.searchsorted(self.offsets, item, side="right")) - 1
@@ -106,7 +104,12 @@ def strings_column(strings: Sequence[bytes]) -> Column:
     return Column(np.frombuffer(bytearray().join(strings), np.uint8), np.arange(len(strings) + 1), offsets)
 
 
-def offsets_of(counts: Array) -> Numbers:
+def numbers_column(rows: Sequence[Sequence[int]]) -> Column:
+    values = np.array([number for row in rows for number in row], np.int64)
+    return Column(values, offsets_of([len(row) for row in rows]))
+
+
+def offsets_of(counts: Array | Sequence[int]) -> Numbers:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
@@ -129,6 +132,10 @@ def located(bounds: Numbers, values: Numbers) -> Numbers:
     """For each value, the last of the ascending bounds that is not above it."""
     kernels.locate(bounds, values, places := np.empty(len(values), np.int64))
     return places
+
+
+def first_true(flags: Flags) -> int | None:
+    return int(flags.argmax()) if flags.any() else None
 
 
 def compacted(values: Array) -> Array:
@@ -169,15 +176,19 @@ def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Colu
     )
 
 
+def replace_rows(column: Column, is_kept: Flags, substitute: Column, allocate: Allocate) -> Column:
+    """With the one row of `substitute` in place of each that isn't kept."""
+    return gather([column, substitute], np.where(is_kept, np.arange(len(column)), len(column)), allocate)
+
+
 def gather_even(
     tables: Sequence[Mapping[str, Column]], sources: Numbers, rows: Numbers, allocate: Allocate
 ) -> dict[str, Column]:
     """Row `rows[i]` of `tables[sources[i]]` for each i, of the columns that have one `step` in all."""
-    steps = {name: column.step for name, column in tables[0].items() if column.is_even}
     steps = {
-        name: step
-        for name, step in steps.items()
-        if all(t[name].is_even and t[name].step == step for t in tables)
+        name: column.step
+        for name, column in tables[0].items()
+        if all(table[name].is_even and table[name].step == column.step for table in tables)
     }
     widths = [step * tables[0][name].values.itemsize for name, step in steps.items()]
     outs = [allocate(len(rows) * width) for width in widths]

@@ -51,7 +51,6 @@ def byte_size(name: str, size: object) -> int:
         try:
             size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size)
         except pydantic.ValidationError:
-            raise ConfigError(
-                f"{name} is {size!r}. Give a number of bytes, or a size such as '512MiB'."
-            ) from None
+            advice = "Give a number of bytes, or a size such as '512MiB'."
+            raise ConfigError(f"{name} is {size!r}. {advice}") from None
     return whole_number(name, size, least=1)

@@ -23,9 +23,8 @@ class Limits:
 
     def exceeded(self, name: str) -> str:
         """The end of a message about something too large."""
-        return (
-            f"over the limit of {getattr(self, name):,}. If that is as it should be, raise {_variable(name)}."
-        )
+        limit = getattr(self, name)
+        return f"over the limit of {limit:,}. If that is as it should be, raise {_variable(name)}."
 
 
 def _variable(name: str) -> str:

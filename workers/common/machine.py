@@ -23,9 +23,8 @@ def memory_limit() -> int:
 def core_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [text.split() for text in _settings("cpu.max")]
-    quotas += map(
-        list, zip(_settings("cpu/cpu.cfs_quota_us"), _settings("cpu/cpu.cfs_period_us"), strict=False)
-    )
+    version_1 = zip(_settings("cpu/cpu.cfs_quota_us"), _settings("cpu/cpu.cfs_period_us"), strict=False)
+    quotas += map(list, version_1)
     return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
 
 
@@ -58,11 +57,11 @@ class Trimmer:
     def __init__(self) -> None:
         self._other_bytes = 0
 
-    def trim(self, held: int, slack: int) -> None:
-        """`held` is how much of this process's memory the caller accounts for."""
-        if _private_bytes() - held > self._other_bytes + slack:
+    def trim(self, in_use: int, slack: int) -> None:
+        """`in_use` is how much of this process's memory the caller accounts for."""
+        if _private_bytes() - in_use > self._other_bytes + slack:
             return_free_memory()
-            self._other_bytes = _private_bytes() - held
+            self._other_bytes = _private_bytes() - in_use
 
 
 def _private_bytes() -> int:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextvars
+import functools
 import threading
 import time
 import weakref
@@ -25,10 +26,8 @@ CLOSED_AT_EXIT: weakref.WeakSet[Any] = weakref.WeakSet()  # whose threads wait f
 def start(work: Callable[..., Result], *arguments: Any) -> "Future[Result]":
     """In a new thread, which sees the caller's context variables."""
     outcome: Future[Result] = Future()
-    run = contextvars.copy_context().run
-    threading.Thread(
-        target=run, args=(settle, outcome, work, *arguments), name=_THREAD_NAME, daemon=True
-    ).start()
+    run = functools.partial(contextvars.copy_context().run, settle, outcome, work, *arguments)
+    threading.Thread(target=run, name=_THREAD_NAME, daemon=True).start()
     return outcome
 
 

@@ -12,20 +12,7 @@ from workers.native import kernels
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
 
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".avif",
-)
-_PICTURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*")
+_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*")
 
 
 @dataclass(frozen=True)
@@ -55,7 +42,7 @@ IMAGE_HEADER = PlainDecoder(
 
 
 def is_image(data: bytes) -> bool:
-    return data.startswith(_PICTURE_SIGNATURES)
+    return data.startswith(_IMAGE_SIGNATURES)
 
 
 def body_after_image_header(payload: bytes) -> bytes | None:

@@ -16,8 +16,7 @@ from workers.formats.recordio import INSIGHTFACE, RECORDIO
 from workers.formats.singa import SINGA, SINGA_BINFILE
 from workers.formats.tfrecord import TFRECORD
 from workers.formats.webdataset import WEBDATASET
-from workers.io.compression import compression_of
-from workers.io.content import Content
+from workers.io.content import Content, compression_of
 from workers.io.files import OpenFile
 from workers.protocol.catalog import Opening
 from workers.readers.base import Container
@@ -65,9 +64,8 @@ def identify(file: OpenFile, opening: Opening) -> tuple[Container | None, Conten
 
 
 def recognised(content: Content, only: Container | None = None) -> Container | None:
-    return next(
-        (each for each in ([only] if only else CONTAINERS.values()) if each.recognises(content)), None
-    )
+    candidates = [only] if only else CONTAINERS.values()
+    return next((each for each in candidates if each.recognises(content)), None)
 
 
 def may_be_read_as(container: str, file: OpenFile, opening: Opening) -> bool:
@@ -112,13 +110,10 @@ def _unknown(content: Content) -> DataError:
     if is_image(head):
         kinds.append("an image. Images are read by naming their folder, with a subfolder for each class")
     if kinds:
-        problem = (
-            f"is in no known format{once}. It looks like {kinds[0]}; or leave it out with a narrower pattern."
-        )
+        advice = f". It looks like {kinds[0]}; or leave it out with a narrower pattern."
     else:
-        problem = (
-            f"is in no known format{once}: it begins {head[:16]!r}. If it is not data, leave it out with a "
-            f"narrower pattern. If it is, give format= as one of {', '.join(map(repr, CONTAINERS))} to see "
-            "what is wrong with it."
+        advice = (
+            f": it begins {head[:16]!r}. If it is not data, leave it out with a narrower pattern. If it is, "
+            f"give format= as one of {', '.join(map(repr, CONTAINERS))} to see what is wrong with it."
         )
-    return DataError(problem, path=content.path)
+    return DataError(f"is in no known format{once}{advice}", path=content.path)

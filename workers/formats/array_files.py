@@ -5,6 +5,7 @@ import math
 import struct
 import sys
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from workers.protocol.catalog import Index
 from workers.readers.scanning import too_large
 from workers.readers.tables import Block, Rows, TableContainer
 from workers.schema.take import Part, RowBytes, constant, row_bytes_of
+
+_Parse: TypeAlias = Callable[[bytes], ArrayHeader]
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -34,7 +37,7 @@ def _idx_header(data: bytes) -> ArrayHeader:
     return ArrayHeader(np.dtype(_IDX_TYPES[data[2]]), shape, False, 4 + 4 * len(shape))
 
 
-def _index(parse: Callable[[bytes], ArrayHeader], content: Content) -> Index:
+def _index(parse: _Parse, content: Content) -> Index:
     """Its blob is the header."""
     try:
         head = content.head
@@ -46,10 +49,8 @@ def _index(parse: Callable[[bytes], ArrayHeader], content: Content) -> Index:
     except ValueError as error:
         raise DataError(f"can't be read: {error}. Save it again.", path=content.path) from None
     if len(header.shape) > content.limits.nesting + 1:
-        raise DataError(
-            f"its rows have {len(header.shape) - 1} axes, {content.limits.exceeded('nesting')}",
-            path=content.path,
-        )
+        problem = f"its rows have {len(header.shape) - 1} axes, {content.limits.exceeded('nesting')}"
+        raise DataError(problem, path=content.path)
     count, row_bytes = header.shape[0], _row_bytes(header)
     if row_bytes > content.limits.record_size:
         raise too_large(content, row_bytes, 0, header.size)
@@ -68,13 +69,7 @@ def _index(parse: Callable[[bytes], ArrayHeader], content: Content) -> Index:
     return Index(np.zeros(0, np.int64), cut_evenly(count, row_bytes), blob, is_random, row_bytes)
 
 
-def _load(
-    parse: Callable[[bytes], ArrayHeader],
-    content: Content,
-    index: Index,
-    records: range,
-    wanted: frozenset[str],
-) -> Rows:
+def _load(parse: _Parse, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
     header = parse(index.blob.tobytes())
     dtype, row_bytes = header.dtype, _row_bytes(header)
     start, stop = (header.size + row * row_bytes for row in (records.start, records.stop))
@@ -87,13 +82,10 @@ def _load(
     rows = np.ndarray((len(records), *header.shape[1:]), dtype, data)
     columns = {name: rows[name] for name in dtype.names} if dtype.names else {"data": rows}
     for name, column in columns.items():
-        if (
-            column.dtype.kind == "U"
-            and np.frombuffer(column.tobytes(), f"{column.dtype.str[0]}u4").max(initial=0) > sys.maxunicode
-        ):
-            raise DataError(
-                "has text that isn't Unicode, so it is damaged. Save it again.", path=content.path, field=name
-            )
+        code_points = column.tobytes() if column.dtype.kind == "U" else b""
+        if np.frombuffer(code_points, f"{column.dtype.str[0]}u4").max(initial=0) > sys.maxunicode:
+            problem = "has text that isn't Unicode, so it is damaged. Save it again."
+            raise DataError(problem, path=content.path, field=name)
     parts = {name: _part(column) for name, column in columns.items()}
     return Rows([Block(records.start, parts)], list(parts), list(parts))
 
@@ -135,9 +127,7 @@ def _part(rows: Array) -> Part:
     return Part(dtype, row_bytes_of(np.ascontiguousarray(rows), per_row), dims)
 
 
-def _container(
-    name: str, recognises: Callable[[Content], bool], parse: Callable[[bytes], ArrayHeader]
-) -> TableContainer:
+def _container(name: str, recognises: Callable[[Content], bool], parse: _Parse) -> TableContainer:
     return TableContainer(name, recognises, functools.partial(_index, parse), functools.partial(_load, parse))
 
 

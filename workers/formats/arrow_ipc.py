@@ -5,7 +5,7 @@ pyarrow tells a batch's rows and size only by decoding it, so the index is made 
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class _Headers:
     def __init__(self, content: Content) -> None:
         self._content = content
         self._size = content.size
-        self._start, self._held = 0, b""
+        self._start, self._buffer = 0, b""
 
     def messages(self) -> Iterator[_Message]:
         if _is_file(self._content):
@@ -115,10 +115,10 @@ class _Headers:
     def _read(self, start: int, size: int) -> bytes:
         if not 0 <= start <= self._size - size or size > self._content.limits.record_size:
             raise ValueError(f"the message at byte {max(start, 0):,} runs past the end")
-        if not self._start <= start <= self._start + len(self._held) - size:
+        if not self._start <= start <= self._start + len(self._buffer) - size:
             ahead = _READ_AHEAD_BYTES if self._content.file.is_remote else 0
-            self._start, self._held = start, self._content.read(start, start + max(size, ahead)).tobytes()
-        return self._held[start - self._start : start - self._start + size]
+            self._start, self._buffer = start, self._content.read(start, start + max(size, ahead)).tobytes()
+        return self._buffer[start - self._start : start - self._start + size]
 
 
 def _is_file(content: Content) -> bool:
@@ -157,19 +157,14 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
             others = np.flatnonzero(messages[: chosen.max(initial=0) + 1, 2] == _NOT_A_BATCH)
             starts, sizes, _ = messages[np.union1d(others, chosen)].T
             data, starts = content.read_spans(starts, sizes)
-            source: Any = pa.py_buffer(
-                b"".join(data.data[s : s + n] for s, n in zip(starts, sizes, strict=True))
-            )
-            opener = pa.ipc.open_stream
+            stream = b"".join(data.data[at : at + size] for at, size in zip(starts, sizes, strict=True))
+            source, opener = pa.py_buffer(stream), pa.ipc.open_stream
         else:
             source, opener = SeekableContent(content), pa.ipc.open_file
         leaves = Leaves(opener(source).schema, wanted, content.limits, content.path)
-        if isinstance(source, SeekableContent):
-            is_picked = (
-                leaves.leaves_some_out and messages[chosen, 1].min(initial=2**62) >= _FEWEST_BYTES_PICKED
-            )
-            if not is_picked:
-                source.fetch(messages[chosen, 0], messages[chosen, 1])
+        are_large = messages[chosen, 1].min(initial=2**62) >= _FEWEST_BYTES_PICKED
+        if isinstance(source, SeekableContent) and not (leaves.leaves_some_out and are_large):
+            source.fetch(messages[chosen, 0], messages[chosen, 1])
         options = pa.ipc.IpcReadOptions(included_fields=leaves.columns or [0], use_threads=False)
         reader = opener(source, options=options)
         batches = list(map(reader.get_batch, numbers) if isinstance(source, SeekableContent) else reader)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of, strings_column
 from workers.common.errors import DataError, FileError, RowError
 from workers.common.threads import in_threads
-from workers.decoders.plain import IMAGE_SUFFIXES, is_image
+from workers.decoders.plain import is_image
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, open_file, unreadable
@@ -27,11 +27,12 @@ from workers.schema.schema import Schema, Selection
 
 _FETCHED_AT_ONCE = 32
 _MOST_SAMPLED = 64
+_IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "avif")
 
 
 def looks_like_image(path: str) -> bool:
     """By its name, or else its bytes. One that is named as an image and is none is a bad record."""
-    if path.lower().endswith(IMAGE_SUFFIXES):
+    if path.lower().rpartition(".")[2] in _IMAGE_EXTENSIONS:
         return True
     with open_file(path) as file:
         return is_image(file.head) and file.head[8:12] != b"WAVE"
@@ -48,16 +49,10 @@ class ClassFolder(OpenFile):
     def __init__(self, path: str, only_images: bool) -> None:
         self._paths = [each for each in folders.walk(path) if not only_images or looks_like_image(each)]
         self.sizes = np.array(list(map(_size_of, self._paths)), np.int64)
-        root = folders.below(path, "")
-        self.names = [
-            each.key[len(root.key) :]
-            if isinstance(each, Url) and isinstance(root, Url)
-            else each[len(root) :]
-            for each in self._paths
-        ]
-        super().__init__(
-            path, Stamp(int(self.sizes.sum()), version_of(only_images, self.names, self.sizes.tobytes(), 1))
-        )
+        root = folders.key_of(folders.below(path, ""))
+        self.names = [folders.key_of(each)[len(root) :] for each in self._paths]
+        version = version_of(only_images, self.names, self.sizes.tobytes(), 1)
+        super().__init__(path, Stamp(int(self.sizes.sum()), version))
 
     @property
     def digest(self) -> bytes:
@@ -66,9 +61,6 @@ class ClassFolder(OpenFile):
             with open_file(path) as file:
                 digest.update(file.head)
         return digest.digest()
-
-    def map(self) -> Memory:
-        raise IsADirectoryError(self.path)
 
     def _fill(self, out: Memory, start: int) -> None:
         raise IsADirectoryError(self.path)
@@ -102,9 +94,8 @@ class _FolderReader(Reader):
         self._files = files
         self._body = body
         self._classes = [folders.name_of(file.path) for file in files.catalog.files]
-        self._labels = np.searchsorted(
-            np.array(class_names(files.catalog), object), np.array(self._classes, object)
-        )
+        labels = {name: label for label, name in enumerate(class_names(files.catalog))}
+        self._labels = np.array([labels[name] for name in self._classes], np.int64)
         self._indexes: dict[int, Index] = {}
 
     def describe(self, selection: Selection) -> Schema:
@@ -124,18 +115,15 @@ class _FolderReader(Reader):
     def place(self, bad_row: RowError, record: int) -> DataError:
         error = self._files.place(bad_row, record)
         if error.record is not None:
-            number = self._files.file_of(record)
-            error.path = str(
-                folders.below(self._files.path_of(record), self._listed(number, error.record)[0])
-            )
+            name, _ = self._listed(self._files.file_of(record), error.record)
+            error.path = str(folders.below(self._files.path_of(record), name))
         return error
 
     def _take(self, sources: set[str], records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         numbers = self._files.files_of(records)
+        places = records - self._files.starts[numbers]
         listed = []
-        for row, (number, within) in enumerate(
-            zip(numbers.tolist(), (records - self._files.starts[numbers]).tolist(), strict=True)
-        ):
+        for row, (number, within) in enumerate(zip(numbers.tolist(), places.tolist(), strict=True)):
             try:
                 listed.append((number, *self._listed(number, within)))
             except DataError as error:
@@ -144,9 +132,7 @@ class _FolderReader(Reader):
             "class": [self._classes[number] for number, _, _ in listed],
             "path": [f"{self._classes[number]}/{name}" for number, name, _ in listed],
         }
-        stored = {
-            "label": Stored(Column(self._labels[numbers].astype(np.int64), np.arange(len(records) + 1)))
-        }
+        stored = {"label": Stored(Column(self._labels[numbers], np.arange(len(records) + 1)))}
         for name in sources & texts.keys():
             encoded = [os.fsencode(text).decode(errors="backslashreplace").encode() for text in texts[name]]
             stored[name] = Stored(strings_column(encoded), is_text=True)
@@ -155,7 +141,7 @@ class _FolderReader(Reader):
         return stored
 
     def _bodies(self, listed: list[tuple[int, str, int]], allocate: Allocate) -> Column:
-        offsets = offsets_of(np.array([size for _, _, size in listed], np.int64))
+        offsets = offsets_of([size for _, _, size in listed])
         out, files = allocate(int(offsets[-1])), self._files.catalog.files
 
         def read(row: int) -> None:
@@ -171,7 +157,7 @@ class _FolderReader(Reader):
 
         is_remote = any(isinstance(files[number].path, Url) for number, _, _ in listed)
         in_threads(read, range(len(listed)), _FETCHED_AT_ONCE if is_remote else 1)
-        return replace(Column(out, np.arange(len(listed) + 1)), string_offsets=offsets)
+        return Column(out, np.arange(len(listed) + 1), string_offsets=offsets)
 
     def _listed(self, number: int, within: int) -> tuple[str, int]:
         """A file's name within its class folder, and its size."""

@@ -1,7 +1,7 @@
 """JSON Lines: a record on each line that isn't blank."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +19,6 @@ def _recognises(content: Content) -> bool:
     return re.match(BLANKS + rb"(\{\s*[\"'}]|\Z)", content.head) is not None
 
 
-@dataclass(frozen=True)
 class _Lines(FramedContainer):
     """Its index's blob has a row for each run of adjacent lines: the first one's record, and its number."""
 

@@ -4,12 +4,11 @@ The tree is walked here since the lmdb package gives no offsets, needs a disk, a
 """
 
 import struct
-from dataclasses import dataclass
 
 import numpy as np
 
 from workers.columns.buffers import Memory
-from workers.columns.column import Numbers, offsets_of
+from workers.columns.column import Numbers, offsets_of, ranges
 from workers.common.errors import DataError
 from workers.decoders.datum import is_datum
 from workers.decoders.example import is_example
@@ -38,7 +37,6 @@ def _guess_payloads(payloads: list[bytes]) -> list[str]:
     return ["key_value"]
 
 
-@dataclass(frozen=True)
 class _Lmdb(FramedContainer):
     """Its index has the start and size of each key and value."""
 
@@ -69,15 +67,12 @@ class _Tree:
         if self._entries == 0:
             return np.zeros((0, 4), np.int64)
         nodes = self._leaf_nodes()
-        self._require(
-            len(nodes) == self._entries, f"it counts {self._entries:,} records, but has {len(nodes):,}"
-        )
+        count = len(nodes)
+        self._require(count == self._entries, f"it counts {self._entries:,} records, but has {count:,}")
         flags, key_sizes = self._numbers(nodes + 4, 2), self._numbers(nodes + 6, 2)
         if (flags & ~_ON_OWN_PAGES).any():
-            problem = (
-                "has named databases or repeated keys, which aren't read. Write the records to its main one."
-            )
-            raise DataError(problem, path=self._path)
+            problem = "has named databases or repeated keys, which aren't read"
+            raise DataError(f"{problem}. Write the records to its main one.", path=self._path)
         keys, sizes = nodes + _NODE_HEADER, self._numbers(nodes, 4)
         values = keys + key_sizes
         values[flags > 0] = self._starts(self._numbers(values[flags > 0], 6)) + _PAGE_HEADER
@@ -91,15 +86,14 @@ class _Tree:
         unvisited = len(self._data) // self._page_size
         while True:
             unvisited -= len(pages)
-            self._require(
-                unvisited >= 0 and len(np.unique(pages)) == len(pages) > 0, "its pages form no tree"
-            )
+            are_distinct = len(np.unique(pages)) == len(pages) > 0
+            self._require(unvisited >= 0 and are_distinct, "its pages form no tree")
             kinds = np.unique(self._numbers(pages + 10, 2) & (_BRANCH | _LEAF)).tolist()
             counts = (self._numbers(pages + 12, 2) - _PAGE_HEADER) // 2
             is_sound = 0 <= counts.min() <= counts.max() <= self._page_size // _NODE_HEADER
             self._require(is_sound and kinds in ([_BRANCH], [_LEAF]), "a page of its tree is no such page")
-            owners, firsts = np.repeat(pages, counts), np.repeat(offsets_of(counts)[:-1], counts)
-            nodes = owners + self._numbers(owners + _PAGE_HEADER + 2 * (np.arange(len(owners)) - firsts), 2)
+            owners, slots = np.repeat(pages, counts), ranges(np.zeros_like(counts), counts)
+            nodes = owners + self._numbers(owners + _PAGE_HEADER + 2 * slots, 2)
             if kinds == [_LEAF]:
                 return nodes
             pages = self._starts(self._numbers(nodes, 6))
@@ -114,15 +108,13 @@ class _Tree:
         return meta[0], meta[1], meta[2], meta[3]
 
     def _starts(self, pages: Numbers) -> Numbers:
-        self._require(
-            bool((pages < len(self._data) // self._page_size).all()), "it names a page beyond its end"
-        )
+        page_count = len(self._data) // self._page_size
+        self._require((pages < page_count).all(), "it names a page beyond its end")
         return pages * self._page_size
 
     def _numbers(self, places: Numbers, width: int) -> Numbers:
-        self._require(
-            places.max(initial=0) + width <= len(self._data), "a record lies beyond the end of the file"
-        )
+        end = places.max(initial=0) + width
+        self._require(end <= len(self._data), "a record lies beyond the end of the file")
         numbers = np.zeros(len(places), np.int64)
         for byte in range(width):
             numbers |= self._data[places + byte].astype(np.int64) << 8 * byte

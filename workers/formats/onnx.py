@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from workers.decoders.descriptors import message_class
 from workers.decoders.tensor_types import BY_CODE, STRING
@@ -59,7 +58,6 @@ def _is_tensor(content: Content) -> bool:
     return is_typed and all(number in known and kind in (0, 1, 2, 5) for number, kind, _ in outline)
 
 
-@dataclass(frozen=True)
 class _OnnxContainer(FramedContainer):
     def index(self, content: Content) -> Index:
         """A message has no end but its file's, so it can't be scanned a piece at a time."""

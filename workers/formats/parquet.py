@@ -1,7 +1,7 @@
 """Parquet. A shard is one or more row groups, of which only the wanted columns are fetched."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -36,10 +36,8 @@ def _index(content: Content) -> Index:
     ending = content.whole()[-8:].tobytes() if content.compression else content.file.tail[-8:]
     length = int.from_bytes(ending[:4], "little") + 8
     if ending[4:] != _MAGIC or length > min(size - len(_MAGIC), content.limits.record_size):
-        problem = (
-            "lacks the footer that ends a Parquet file, so it is cut off or was never closed. Write it again."
-        )
-        raise DataError(problem, path=content.path)
+        problem = "lacks the footer that ends a Parquet file, so it is cut off or was never closed"
+        raise DataError(f"{problem}. Write it again.", path=content.path)
     footer = content.read(size - length, size).copy()
     with reporting_damage(content, "Parquet"):
         metadata = _metadata(footer.tobytes())
@@ -50,9 +48,7 @@ def _index(content: Content) -> Index:
         content.check_decompressed(max(sizes, default=0))
         if counts.min(initial=0) < 0 or counts.sum() != metadata.num_rows:
             raise ValueError("its row groups don't add up")
-    return Index(
-        offsets_of(counts), cut(offsets_of(np.array(sizes, np.int64)), counts), footer, is_random=False
-    )
+    return Index(offsets_of(counts), cut(offsets_of(sizes), counts), footer, is_random=False)
 
 
 class _NothingWrongYetError(Exception):
@@ -72,21 +68,16 @@ def _check_chunks(metadata: Any, content: Content) -> None:
     import pyarrow.parquet as pq
 
     with suppress(_NothingWrongYetError):
-        next(
-            pq.ParquetFile(_Unread(content), metadata=metadata, pre_buffer=True).iter_batches(
-                1, use_threads=False
-            ),
-            None,
-        )
+        parquet = pq.ParquetFile(_Unread(content), metadata=metadata, pre_buffer=True)
+        next(parquet.iter_batches(1, use_threads=False), None)
 
 
 def _decoded_size(group: Any) -> int:
     """Roughly. Pages' own sizes are of values that are still packed."""
-    chunks = map(group.column, range(group.num_columns))
-    sizes = (
-        max(c.total_uncompressed_size, c.num_values * _WIDTHS.get(c.physical_type, 8), 0) for c in chunks
-    )
-    return int(max(sum(sizes), group.num_rows))
+    size = 0
+    for chunk in map(group.column, range(group.num_columns)):
+        size += max(chunk.total_uncompressed_size, chunk.num_values * _WIDTHS.get(chunk.physical_type, 8), 0)
+    return int(max(size, group.num_rows))
 
 
 def _load(content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
@@ -108,23 +99,20 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
         columns = [metadata.schema.column(number).path for number in leaves.numbers]
         chunks = [metadata.row_group(group).column(number) for group in groups for number in leaves.numbers]
         if is_whole:
-            starts = [
-                min(filter(None, (c.dictionary_page_offset, c.data_page_offset)), default=0) for c in chunks
-            ]
-            file.fetch(
-                np.array(starts, np.int64), np.array([c.total_compressed_size for c in chunks], np.int64)
-            )
+            offsets = [filter(None, (c.dictionary_page_offset, c.data_page_offset)) for c in chunks]
+            starts = np.array([min(each, default=0) for each in offsets], np.int64)
+            file.fetch(starts, np.array([c.total_compressed_size for c in chunks], np.int64))
         size = max(sum(chunk.total_uncompressed_size for chunk in chunks), 1)
         may_expand = any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in chunks)
         most = min(len(records) * _BATCH_BYTES // size, _BATCH_ROWS) if may_expand else _NUMBERS_BATCH_ROWS
         rows = max(min(len(records), most), 1)
-        batches = (
-            parquet.iter_batches(rows, groups, columns, use_threads=False) if groups and columns else iter(())
-        )
+        batches: Iterable[Any] = ()
+        if groups and columns:
+            batches = _first_rows(
+                parquet.iter_batches(rows, groups, columns, use_threads=False), len(records)
+            )
         schema = parquet.read_row_groups([], columns, use_threads=False).schema
-        return rows_of(
-            _first_rows(batches, len(records) * bool(columns)), schema, records.start, leaves, content
-        )
+        return rows_of(batches, schema, records.start, leaves, content)
 
 
 def _first_rows(batches: Iterator[Any], count: int) -> Iterator[Any]:

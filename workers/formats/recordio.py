@@ -1,7 +1,7 @@
 """MXNet's RecordIO: payloads, whole or in parts, each after a magic word. And InsightFace's use of it."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +44,6 @@ def _has_ranges(content: Content) -> bool:
     return _recognises(content) and any(end.startswith(_RANGE_START) for end in ends)
 
 
-@dataclass(frozen=True)
 class _InsightFace(IndexedContainer):
     def index(self, content: Content) -> Index:
         """The images only, if one of the records around them is key 0's, which says how many they are."""

@@ -1,6 +1,6 @@
 """SINGA's files of keys and values: DataShard and KVFile, which share a layout, and BinFile."""
 
-import functools
+from functools import partial
 
 from workers.decoders.singa import DECODERS, bare_record_shown_by
 from workers.io.content import Content
@@ -22,10 +22,8 @@ def _recognises_binfile(content: Content) -> bool:
 def _guess_payloads(bare_record: str, payloads: list[bytes]) -> list[str]:
     """The two bare records parse alike, so the container says which it is unless a record shows it."""
     bare_record = bare_record_shown_by(payloads) or bare_record
-    votes = {
-        name: sum(map(DECODERS[name].recognises, payloads))
-        for name in ("record", "early_record", bare_record)
-    }
+    names = ("record", "early_record", bare_record)
+    votes = {name: sum(map(DECODERS[name].recognises, payloads)) for name in names}
     seen = [name for name, count in votes.items() if count]
     if len(seen) == 1 and 2 * votes[seen[0]] >= len(payloads):
         return seen
@@ -33,11 +31,8 @@ def _guess_payloads(bare_record: str, payloads: list[bytes]) -> list[str]:
 
 
 SINGA = FramedContainer(
-    "singa", kernels.Framing.SINGA_KV, _recognises_shard, functools.partial(_guess_payloads, "record_proto")
+    "singa", kernels.Framing.SINGA_KV, _recognises_shard, partial(_guess_payloads, "record_proto")
 )
 SINGA_BINFILE = FramedContainer(
-    "singa_binfile",
-    kernels.Framing.SINGA_BIN,
-    _recognises_binfile,
-    functools.partial(_guess_payloads, "image_record"),
+    "singa_binfile", kernels.Framing.SINGA_BIN, _recognises_binfile, partial(_guess_payloads, "image_record")
 )

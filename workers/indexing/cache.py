@@ -105,14 +105,11 @@ def _body(file: BinaryIO, size: int) -> Memory:
 def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
     split = min(8 * header["numbers"], len(body))
     shards = np.array(header["shards"], np.int64).reshape(-1, 2)
-    index = Index(
-        body[:split].view(np.int64), shards, body[split:], **{key: header[key] for key in _INDEX_KEYS}
-    )
+    details = {key: header[key] for key in _INDEX_KEYS}
+    index = Index(body[:split].view(np.int64), shards, body[split:], **details)
     stamp = Stamp(*header["stamp"])
     summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
-    kept = {
-        "compression": header["compression"],
-        "version": header["version"],
-        "is_cached": header["is_held"],
-    }
-    return Entry(stamp, replace(summary, **kept), index)
+    summary = replace(
+        summary, compression=header["compression"], version=header["version"], is_cached=header["is_held"]
+    )
+    return Entry(stamp, summary, index)

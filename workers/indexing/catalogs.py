@@ -18,16 +18,15 @@ def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
                 "one format: leave one kind out with a narrower pattern.",
                 path=file.path,
             )
-    # Saved states hold this fingerprint, so its recipe never changes.
+    # Saved states hold this fingerprint, so the way it is made never changes.
     identity = b"".join(struct.pack("<QQ", file.count, file.size) + file.digest for file in filled)
     # Workers keep a catalog with its credentials, so those are part of what tells it from another.
     secrets = {secret for file in files if isinstance(file.path, Url) for secret in file.path.store.secrets}
     credentials = ascii(sorted(secrets)).encode()
+    containers = [file.container for file in (*filled, *files) if file.container]
     return Catalog(
         files,
-        container=next(
-            filter(None, (file.container for file in (*filled, *files))), opening.container or "tfrecord"
-        ),
+        container=containers[0] if containers else opening.container or "tfrecord",
         count=sum(file.count for file in files),
         fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
         key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),

@@ -110,11 +110,8 @@ class Indexer:
 
     def _scan(self, file: OpenFile, opening: Opening) -> Entry:
         container, content = formats.identify(file, opening)
-        index = (
-            container.index(content)
-            if container
-            else Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
-        )
+        nothing = Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
+        index = container.index(content) if container else nothing
         self.scans += 1
         return self._keep(_new_entry(content, container.name if container else "", index))
 

@@ -1,13 +1,14 @@
 """A file's bytes as its format sees them: decompressed, in sequence or by ranges."""
 
+import codecs
 import io
 import os
+import re
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from workers.common import threads
 from workers.common.cache_dir import cache_folder
 from workers.common.errors import DataError, LoaderError
 from workers.common.limits import Limits
-from workers.io.compression import decompressing
 from workers.io.files import REQUEST_BYTES, REQUESTS_AT_ONCE, SAMPLE_BYTES, OpenFile
 from workers.native import kernels
 
@@ -27,6 +27,18 @@ _FIRST_REQUEST_BYTES = 8 << 10
 _REQUESTS_AHEAD = 2
 _LARGEST_IN_MEMORY = 256 << 20
 _WIDEST_GAP = 32 << 10  # reading a gap up to this size is cheaper than another request
+
+# Encodings that wrap a whole file, and so allow no seeking. Cached indexes store their names.
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zlib": rb"\x78[\x01\x5e\x9c\xda]|\x68[\x05\x43\x81\xde]|\x58[\x09\x47\x85\xc3]|\x48[\x0d\x4b\x89\xc7]",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "bzip2": rb"BZh[1-9]",
+    "xz": rb"\xfd7zXZ\x00",
+    "UTF-16": rb"\xff\xfe|\xfe\xff",  # as Windows PowerShell and Notepad's "Unicode" save text
+}
+_STANDARD_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 
 
 class Content:
@@ -98,7 +110,7 @@ class Content:
         if not self.compression:
             yield from raw
             return
-        stream, done = decompressing(self.compression, io.BufferedReader(_Stream(raw))), 0
+        stream, done = _decompressing(self.compression, io.BufferedReader(_Stream(raw))), 0
         while stop is None or done < stop:
             try:
                 piece = stream.read(_PIECE_BYTES if stop is None else min(_PIECE_BYTES, stop - done))
@@ -118,15 +130,26 @@ class Content:
 
     def check_decompressed(self, size: int) -> None:
         if size > self.limits.decompressed_size:
-            problem = (
-                f"decompresses to {size:,} bytes or more at once, {self.limits.exceeded('decompressed_size')}"
-            )
-            raise DataError(problem, path=self.path)
+            advice = self.limits.exceeded("decompressed_size")
+            raise DataError(f"decompresses to {size:,} bytes or more at once, {advice}", path=self.path)
 
 
 def is_on_disk(data: Memory) -> bool:
     """Whether bytes that `Content` gave are mapped from a file, so that the system can page them out."""
     return len(data) > _LARGEST_IN_MEMORY and not data.flags.writeable
+
+
+def compression_of(head: bytes) -> str:
+    """Empty for none. A plain file may have such a signature by chance, so formats are tried first."""
+    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), "")
+
+
+def _decompressing(name: str, raw: io.BufferedReader) -> Any:
+    if name == "UTF-16":
+        return codecs.EncodedFile(raw, "utf-8", "utf-16")
+    if name in _STANDARD_MODULES:
+        return __import__(_STANDARD_MODULES[name]).open(raw)
+    return __import__("pyarrow").CompressedInputStream(raw, "gzip" if name == "zlib" else name)
 
 
 def _fetched(file: OpenFile) -> Iterator[Memory]:
@@ -136,7 +159,7 @@ def _fetched(file: OpenFile) -> Iterator[Memory]:
         if not file.is_remote:
             yield file.read(start, start + size)
             continue
-        ahead.append(threads.start(partial(file.read, start, start + size)))
+        ahead.append(threads.start(file.read, start, start + size))
         if len(ahead) > _REQUESTS_AHEAD:
             yield threads.result_of(ahead.popleft())
     while ahead:

@@ -77,9 +77,9 @@ class OpenFile(ABC):
             REQUESTS_AT_ONCE,
         )
 
-    @abstractmethod
     def map(self) -> Memory:
         """The whole file, which stays valid after it is closed."""
+        return self.read(0, self.stamp.size)
 
     @abstractmethod
     def _fill(self, out: Memory, start: int) -> None: ...
@@ -98,9 +98,8 @@ class DiskFile(OpenFile):
     def __init__(self, path: str, descriptor: int) -> None:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
-            raise DataError(
-                "is not a regular file. Records are read at random; save them to a file.", path=path
-            )
+            problem = "is not a regular file. Records are read at random; save them to a file."
+            raise DataError(problem, path=path)
         super().__init__(path, Stamp.of(status))
         self._descriptor = descriptor
 
@@ -130,9 +129,6 @@ class RemoteFile(OpenFile):
             return super().read(start, stop)
         self.bytes_read += size
         return self._fetch(start, size)
-
-    def map(self) -> Memory:
-        return self.read(0, self.stamp.size)
 
     def _fill(self, out: Memory, start: int) -> None:
         out[:] = self._fetch(start, len(out))

@@ -33,8 +33,13 @@ def is_data(child: Child) -> bool:
     return not (_SIDE_FOLDER if child.is_folder else _SIDECAR).fullmatch(child.name)
 
 
+def key_of(path: str) -> str:
+    """Its name within its store, if it is in one."""
+    return path.key if isinstance(path, Url) else path
+
+
 def name_of(path: str) -> str:
-    return (path.key if isinstance(path, Url) else path).rstrip("/").rpartition("/")[2]
+    return key_of(path).rstrip("/").rpartition("/")[2]
 
 
 def below(folder: str, relative: str) -> str:
@@ -61,10 +66,9 @@ def look(path: str, may_be_denied: bool = False) -> Child | None:
                     return None
                 raise
 
-        entry = with_retries(url, request)
-        return entry and Child(
-            name_of(url), url.at(url.key, entry.size) if entry.size else url, entry.size is None
-        )
+        if (entry := with_retries(url, request)) is None:
+            return None
+        return Child(name_of(url), url.at(url.key, entry.size) if entry.size else url, entry.size is None)
     try:
         return Child(name_of(path), path, stat.S_ISDIR(os.stat(path).st_mode))
     except OSError:

@@ -31,17 +31,15 @@ class StoredArray:
     shapes: Numbers | None = None
 
     def take(self, rows: Numbers, allocate: Allocate) -> Stored:
-        shapes = (
-            np.tile(np.array(self.shape, np.int64), (len(rows), 1))
-            if self.shapes is None
-            else self.shapes[rows]
-        )
+        if self.shapes is None:
+            shapes = np.tile(np.array(self.shape, np.int64), (len(rows), 1))
+        else:
+            shapes = self.shapes[rows]
         dims = Column(shapes.reshape(-1), np.arange(len(rows) + 1) * len(self.shape))
         per_row = math.prod(size or 0 for size in self.shape)
         if not isinstance(self.item_type, np.dtype):
-            values, sizes = self._copy(
-                (rows[:, None] * per_row + np.arange(per_row)).reshape(-1), 0, allocate
-            )
+            strings = rows[:, None] * per_row + np.arange(per_row)
+            values, sizes = self._copy(strings.reshape(-1), 0, allocate)
             column = Column(values, np.arange(len(rows) + 1) * per_row, offsets_of(sizes))
             return Stored(column, dims, is_text=self.item_type is str)
         width = self.item_type.itemsize
@@ -67,16 +65,15 @@ class ArrayTable(Reader):
 
     @property
     def nbytes(self) -> int:
-        return sum(held.values.nbytes for held in self.arrays.values())
+        return sum(array.values.nbytes for array in self.arrays.values())
 
     def describe(self, selection: Selection) -> Schema:
         fields = selection.fields or {name: Field(name) for name in self.arrays}
         check_sources(fields, list(self.arrays), may_be_unseen=False)
         rows = spread(self.count, self.nbytes)
-        sample = {name: held.take(rows, fresh) for name, held in self.arrays.items()}
-        return infer_schema(
-            "arrays", {n: self._shaped(f) for n, f in fields.items()}, sample, takes_all=False
-        )
+        sample = {name: array.take(rows, fresh) for name, array in self.arrays.items()}
+        shaped = {name: self._shaped(field) for name, field in fields.items()}
+        return infer_schema("arrays", shaped, sample, takes_all=False)
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         sources = {spec.source for spec in schema.fields}
@@ -87,8 +84,8 @@ class ArrayTable(Reader):
 
     def _shaped(self, field: Field) -> Field:
         """The shape is known from all the rows, so no sample need tell it."""
-        held = self.arrays[str(field.source)]
-        is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(held.item_type, np.dtype)
+        array = self.arrays[str(field.source)]
+        is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(array.item_type, np.dtype)
         if field.shape is not None or is_reinterpreted:
             return field
-        return replace(field, shape=with_padded_axes(held.shape, field))
+        return replace(field, shape=with_padded_axes(array.shape, field))

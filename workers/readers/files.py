@@ -37,7 +37,7 @@ class CatalogFiles:
 
     def __init__(self, catalog: Catalog, find_index: FindIndex) -> None:
         self.catalog = catalog
-        self.starts = offsets_of(np.array([file.count for file in catalog.files], np.int64))
+        self.starts = offsets_of([file.count for file in catalog.files])
         self._find_index = find_index
         self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_INDEX_CACHE_BYTES, _cost)
         self._lock = threading.Lock()

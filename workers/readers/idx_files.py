@@ -31,13 +31,10 @@ class IndexedContainer(FramedContainer):
     listed_offsets: Callable[[Numbers, int], tuple[Numbers, bool]]
 
     def index(self, content: Content) -> Index:
-        is_large = content.file.stamp.size > (
-            _LARGEST_FETCHED if content.file.is_remote else _LARGEST_SCANNED
-        )
-        path = (
-            _beside(content.path) if content.is_mappable or (is_large and not content.compression) else None
-        )
-        if path is None:
+        largest_scanned = _LARGEST_FETCHED if content.file.is_remote else _LARGEST_SCANNED
+        is_large = content.file.stamp.size > largest_scanned
+        is_worth_finding = content.is_mappable or (is_large and not content.compression)
+        if not is_worth_finding or (path := _beside(content.path)) is None:
             return super().index(content)
         with open_file(path) as file:
             companion = (name_of(path), file.digest.hex())
@@ -49,21 +46,15 @@ class IndexedContainer(FramedContainer):
                 return replace(index_of_frames(offsets, content), companion=companion)
         index = super().index(content)
         if problem := _disagreement(starts, index.numbers[:-1]):
-            note = (
-                f"{path} {problem}, so it is passed over, and all {index.count:,} records of the file are "
-                "read."
-            )
-            return replace(index, note=note, companion=companion)
+            outcome = f"it is passed over, and all {index.count:,} records of the file are read"
+            return replace(index, note=f"{path} {problem}, so {outcome}.", companion=companion)
         return index
 
     def _holds_for_a_sample(self, content: Content, offsets: Numbers) -> bool:
         """Every other frame is checked against the index when it is read."""
         sizes = np.diff(offsets)
-        if (
-            offsets[0] != 0
-            or len(sizes) == 0
-            or not 0 < sizes.min() <= sizes.max() <= content.limits.record_size
-        ):
+        has_sound_sizes = len(sizes) > 0 and 0 < sizes.min() <= sizes.max() <= content.limits.record_size
+        if offsets[0] != 0 or not has_sound_sizes:
             return False
         spread = np.linspace(0, len(sizes) - 1, _SPREAD_CHECKS).astype(np.int64)
         checked = np.union1d(spread, np.argsort(sizes)[-_LARGEST_CHECKED:])

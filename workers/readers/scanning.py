@@ -51,9 +51,8 @@ def check_record_sizes(content: Content, sizes: Numbers, offsets: Numbers | None
     largest = int(sizes.max(initial=0))
     if largest > content.limits.record_size:
         record = int((sizes > content.limits.record_size).argmax())
-        raise too_large(
-            content, int(sizes[record]), record, None if offsets is None else int(offsets[record])
-        )
+        offset = None if offsets is None else int(offsets[record])
+        raise too_large(content, int(sizes[record]), record, offset)
     return largest
 
 
@@ -88,7 +87,7 @@ def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
             return kernels.scan_frames(framing, data), 0
         except kernels.Fault as error:
             kind, row, offset, needed = error.args
-            if is_last or kind is not kernels.FaultKind.CUT_OFF:
+            if is_last or kind is not Kind.CUT_OFF:
                 error.args = (kind, records + row, passed + offset, needed)
                 raise scan_error(error, content, container, len(data) - offset) from None
             if needed > content.limits.record_size:

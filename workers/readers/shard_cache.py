@@ -91,11 +91,8 @@ class ShardCache(Generic[Value]):
 
     def pin(self, records: Numbers, upcoming: Numbers, wanted: Hashable) -> Pin:
         needed = [self._entry(shard, wanted, renews=True) for shard in self._distinct(records)]
-        return Pin(
-            needed,
-            [self._entry(shard, wanted) for shard in self.layout.overlapping(upcoming).tolist()],
-            self._load_ahead,
-        )
+        ahead = [self._entry(shard, wanted) for shard in self.layout.overlapping(upcoming).tolist()]
+        return Pin(needed, ahead, self._load_ahead)
 
     def get(self, records: Numbers, wanted: Hashable) -> dict[int, Value]:
         """The records' shards by number. Raises a FileError for the first row whose shard can't be had."""
@@ -137,9 +134,8 @@ class ShardCache(Generic[Value]):
                 first, stop = layout.bounds[shard : shard + 2].tolist()
                 affordable = int(budget / len(shards) * (stop - first) / max(layout.sizes[shard], 1))
                 count = min(stop - first, max(affordable, 1), SAMPLE_RECORDS // len(shards))
-                count *= (
-                    spent < budget or len(found) < 2
-                )  # with no records, a shard may still show its columns
+                if spent >= budget and len(found) >= 2:
+                    count = 0  # with no records, a shard may still show its columns
                 spent += cost_of_taking(shard, count)
                 taken.append(np.arange(first, first + count))
             records = np.sort(np.concatenate(taken))
@@ -199,10 +195,8 @@ class ShardCache(Generic[Value]):
             try:
                 value = self._load(content, index, range(first - start, stop - start)[:most], wanted)
             except MemoryError:
-                problem = (
-                    "has a shard that is too large for this machine's memory. Write smaller files or groups."
-                )
-                raise DataError(problem, path=content.path) from None
+                problem = "has a shard that is too large for this machine's memory"
+                raise DataError(f"{problem}. Write smaller files or groups.", path=content.path) from None
             return value, content.file.bytes_read
 
     def _load_ahead(self, entries: list[CachedShard]) -> None:

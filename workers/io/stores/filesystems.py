@@ -37,7 +37,7 @@ def _typed_errors() -> Iterator[None]:
 class _Filesystem:
     """`recipe` is a pickled callable that makes the filesystem, which each process calls on first use."""
 
-    recipe: bytes = field(repr=False)
+    recipe: bytes = field(repr=False)  # as users' pickles name it
     secrets: tuple[str, ...] = field(repr=False)
     may_ask_metadata: bool
     advice: str = "Check the credentials that the filesystem was given."
@@ -75,11 +75,8 @@ class FsspecStore(_Filesystem):
         info = self._info(key)
         if info["type"] == "directory":
             raise IsADirectoryError("it is a folder")
-        return Remote(
-            info["size"],
-            _version_in(info),
-            _typed_errors()(lambda start, size: filesystem.cat_file(key, start=start, end=start + size)),
-        )
+        read = _typed_errors()(lambda start, size: filesystem.cat_file(key, start=start, end=start + size))
+        return Remote(info["size"], _version_in(info), read)
 
     @_typed_errors()
     def look(self, key: str) -> Entry | None:
@@ -118,16 +115,15 @@ def _entry(info: Mapping[str, Any]) -> Entry:
 
 
 def _version_in(details: Mapping[str, Any]) -> int:
-    return version_of(
-        *(str(value) for name, value in sorted(details.items()) if name.lower() in _VERSION_MARKS)
-    )
+    marks = [str(value) for name, value in sorted(details.items()) if name.lower() in _VERSION_MARKS]
+    return version_of(*marks)
 
 
 @functools.lru_cache(maxsize=64)  # counted, since each keeps sockets open
-def _cached_filesystem(recipe: bytes, may_ask_metadata: bool, process: int) -> Any:
+def _cached_filesystem(pickled: bytes, may_ask_metadata: bool, process: int) -> Any:
     """The AWS library has no other switch for the metadata service, and reads it while a client is made."""
     with ExitStack() as undo:
         if not may_ask_metadata and _NO_METADATA not in os.environ:
             os.environ[_NO_METADATA] = "true"
             undo.callback(os.environ.pop, _NO_METADATA)
-        return pickle.loads(recipe)()
+        return pickle.loads(pickled)()

@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -84,18 +85,18 @@ def _given(filesystem: Any) -> Store:
             "out."
         )
     try:
-        recipe = pickle.dumps(functools.partial(_itself, filesystem))
+        pickled = pickle.dumps(functools.partial(_itself, filesystem))
     except Exception as error:
         raise ConfigError(
             f"filesystem can't be pickled ({type(error).__name__}), and workers need a copy. Define its "
             "class in a module, and make its connections when they are first used."
         ) from None
     if not is_arrows:
-        return FsspecStore(recipe, tuple(secrets_in(filesystem.storage_options)), may_ask_metadata=True)
+        return FsspecStore(pickled, tuple(secrets_in(filesystem.storage_options)), may_ask_metadata=True)
     arguments = getattr(filesystem, "base_fs", filesystem).__reduce__()[1]
     secrets = tuple(secrets_in(arguments))
     is_anonymous = any(isinstance(each, dict) and each.get("anonymous") for each in arguments)
-    return ArrowStore(recipe, secrets, may_ask_metadata=not (secrets or is_anonymous))
+    return ArrowStore(pickled, secrets, may_ask_metadata=not (secrets or is_anonymous))
 
 
 def _itself(filesystem: Any) -> Any:
@@ -135,9 +136,8 @@ def _make_s3(bucket: str, options: dict[str, Any]) -> Any:
 
 def _gcs(parts: Parts) -> Store:
     options = _options(parts, _GCS_OPTIONS)
-    key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.expanduser(
-        _GCS_DEFAULT_CREDENTIALS
-    )
+    default_key_file = os.path.expanduser(_GCS_DEFAULT_CREDENTIALS)
+    key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or default_key_file
     # With no file of credentials, Google's library would ask the metadata service.
     options.setdefault("anonymous", not (os.path.exists(key_file) or _uses_instance()))
     advice = f"Set GOOGLE_APPLICATION_CREDENTIALS on every node. {_INSTANCE_ADVICE}"
@@ -145,8 +145,6 @@ def _gcs(parts: Parts) -> Store:
 
 
 def _make_gcs(options: dict[str, Any]) -> Any:
-    from datetime import timedelta
-
     from pyarrow import fs
 
     return fs.GcsFileSystem(**options, retry_time_limit=timedelta(seconds=1))  # by default, 15 minutes
@@ -156,9 +154,8 @@ def _options(parts: Parts, known: tuple[str, ...]) -> dict[str, Any]:
     options: dict[str, Any] = {"anonymous": True} if parts.user == "anonymous" else {}
     for name, value in parse_qsl(parts.query.replace("+", "%2B")):
         if name not in known:
-            raise ConfigError(
-                f"files has a {parts.scheme}:// URL with an unknown option. {suggest(name, known)}"
-            )
+            advice = suggest(name, known)
+            raise ConfigError(f"files has a {parts.scheme}:// URL with an unknown option. {advice}")
         options[name] = value.lower() in ("1", "true") if name in _S3_FLAGS else value
     return options
 
