@@ -176,7 +176,7 @@ def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Colu
     )
 
 
-def replace_rows(column: Column, is_kept: Flags, substitute: Column, allocate: Allocate) -> Column:
+def substituted(column: Column, is_kept: Flags, substitute: Column, allocate: Allocate) -> Column:
     """With the one row of `substitute` in place of each that isn't kept."""
     return gather([column, substitute], np.where(is_kept, np.arange(len(column)), len(column)), allocate)
 

@@ -56,15 +56,13 @@ class Leaves:
     def parts(self, table: Any) -> dict[str, Part]:
         """`table` has at least the columns that are needed."""
         needed = {leaf.path[0] for leaf in (*self._values.values(), *self._steps.values())}
-        columns = {name: _in_one_piece(table.column(name)) for name in needed}
-        parts = {
-            name: _Descent(columns[leaf.path[0]], leaf.path[1:]).values()
-            for name, leaf in self._values.items()
-        }
-        return parts | {
-            name: _Descent(columns[leaf.path[0]], leaf.path[1:]).step_lengths()
-            for name, leaf in self._steps.items()
-        }
+        columns = {name: _as_one_array(table.column(name)) for name in needed}
+
+        def descent(leaf: _Leaf) -> _Descent:
+            return _Descent(columns[leaf.path[0]], leaf.path[1:])
+
+        parts = {name: descent(leaf).values() for name, leaf in self._values.items()}
+        return parts | {name: descent(leaf).step_lengths() for name, leaf in self._steps.items()}
 
     def _below(self, kind: Any, leaf: _Leaf, depth: int = 0) -> Iterator[tuple[str, _Leaf]]:
         import pyarrow as pa
@@ -83,20 +81,17 @@ class Leaves:
         elif pa.types.is_struct(kind):
             # Hugging Face's images and sounds, where the column's own name stands for the bytes.
             is_media = sorted(field.name for field in kind) == ["bytes", "path"]
+            is_default = leaf.is_default and not is_media
             for field in kind:
-                member = leaf._replace(
-                    path=(*leaf.path, field.name), is_default=leaf.is_default and not is_media
-                )
+                member = leaf._replace(path=(*leaf.path, field.name), is_default=is_default)
                 for name, each in self._below(field.type, member, depth + 1):
                     if is_media and field.name == "bytes":
                         yield ".".join(leaf.path), each._replace(is_default=leaf.is_default)
                     yield name, each
         else:
             self._count += 1
-            yield (
-                ".".join(leaf.path),
-                leaf._replace(numbers=range(first, first + 1), is_readable=not pa.types.is_union(kind)),
-            )
+            is_readable = not pa.types.is_union(kind)
+            yield ".".join(leaf.path), leaf._replace(numbers=range(first, first + 1), is_readable=is_readable)
 
 
 class _Descent:
@@ -140,11 +135,8 @@ class _Descent:
         if not self._dims and leaf.null_count:
             self._valid = _validity(leaf)
             self._bounds = offsets_of(self._valid)
-            leaf = (
-                leaf.cast(pa.large_string() if "string" in str(leaf.type) else pa.large_binary())
-                if _is_string(leaf.type)
-                else leaf
-            )
+            if _is_string(leaf.type):
+                leaf = leaf.cast(pa.large_string() if "string" in str(leaf.type) else pa.large_binary())
             leaf = leaf.drop_null()
         elif leaf.null_count or self._null_lists:
             gaps = self._gaps(np.flatnonzero(~_validity(leaf)))
@@ -155,7 +147,7 @@ class _Descent:
         else:
             numbers = _numbers(leaf)
             part = Part(numbers.dtype, row_bytes_of(numbers, self._bounds))
-        return self._with_nulls(replace(part, dims=self._dims_lane(), gaps=gaps))
+        return self._with_nulls(replace(part, dims=self._shapes(), gaps=gaps))
 
     def step_lengths(self) -> Part:
         """The length of each innermost list."""
@@ -210,25 +202,21 @@ class _Descent:
 
         item_type = str if "string" in str(leaf.type) else bytes
         _, ends, data = (leaf := leaf.cast(pa.large_binary())).buffers()
-        offsets = (
-            np.frombuffer(ends, np.int64, len(leaf) + 1, 8 * leaf.offset)
-            if len(leaf)
-            else np.zeros(1, np.int64)
-        )
+        offsets = np.zeros(1, np.int64)
+        if len(leaf):
+            offsets = np.frombuffer(ends, np.int64, len(leaf) + 1, 8 * leaf.offset)
         values = RowBytes(np.frombuffer(data or b"", np.uint8), offsets=offsets[self._offsets(self._bounds)])
         return Part(item_type, values, string_sizes=row_bytes_of(np.diff(offsets), self._bounds))
 
     def _gaps(self, items: Numbers) -> RowBytes:
         rows = self._rows_of(items)
-        places = np.concatenate(
-            [items - self._offsets(self._bounds)[rows], *(np.full(len(r), -1) for r in self._null_lists)]
-        )
+        places = items - self._offsets(self._bounds)[rows]
+        places = np.concatenate([places, *(np.full(len(each), -1) for each in self._null_lists)])
         rows = np.concatenate([rows, *self._null_lists])
-        return row_bytes_of(
-            places[np.argsort(rows, kind="stable")], offsets_of(np.bincount(rows, minlength=self._rows))
-        )
+        offsets = offsets_of(np.bincount(rows, minlength=self._rows))
+        return row_bytes_of(places[np.argsort(rows, kind="stable")], offsets)
 
-    def _dims_lane(self) -> RowBytes:
+    def _shapes(self) -> RowBytes:
         if all(isinstance(size, int) for size in self._dims):
             return constant(np.array(self._dims, np.int64))
         sizes = [np.broadcast_to(np.asarray(size, np.int64), self._rows) for size in self._dims]
@@ -244,7 +232,7 @@ class _Descent:
         return np.searchsorted(self._offsets(self._bounds), items, side="right") - 1
 
 
-def _in_one_piece(column: Any) -> Any:
+def _as_one_array(column: Any) -> Any:
     import pyarrow as pa
 
     if column.num_chunks > 1:
@@ -275,18 +263,17 @@ def _numbers(array: Any) -> Array:
     import pyarrow as pa
 
     kind = array.type
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind) and kind.scale <= 0:
+        array = array.cast(pa.int64())
+    elif pa.types.is_decimal(kind):
         # Through text, since Arrow's own cast may miss the nearest float.
-        array = (
-            array.cast(pa.int64()) if kind.scale <= 0 else array.cast(pa.large_string()).cast(pa.float64())
-        )
+        array = array.cast(pa.large_string()).cast(pa.float64())
     elif pa.types.is_boolean(kind):
         array = array.cast(pa.uint8())
     name = str(array.type)
     dtype = np.dtype(f"i{array.type.byte_width}" if pa.types.is_temporal(kind) else _FLOATS.get(name, name))
-    values = np.frombuffer(
-        array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize if len(array) else 0
-    )
+    start = array.offset * dtype.itemsize if len(array) else 0
+    values = np.frombuffer(array.buffers()[1] or b"", dtype, len(array), start)
     if array.null_count:
         values = np.where(_validity(array), values, dtype.type(0))
     return values.view(bool) if pa.types.is_boolean(kind) else values

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from workers.columns.buffers import fresh
-from workers.columns.column import Column, gather
+from workers.columns.column import Column, strings_column, substituted, value_offsets
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.conform import Stored
@@ -55,11 +55,8 @@ def typed(column: Column, item_type: ItemType) -> Column:
     """Kernels return plain bytes; give numbers their type."""
     if not isinstance(item_type, np.dtype):
         return column
-    if column.string_offsets is not None:
-        return Column(
-            column.values.view(item_type), column.string_offsets[column.offsets] // item_type.itemsize
-        )
-    return Column(column.values.view(item_type), column.offsets)
+    offsets = column.offsets if column.string_offsets is None else value_offsets(column) // item_type.itemsize
+    return Column(column.values.view(item_type), offsets)
 
 
 def or_default(column: Column, default: Any) -> Column:
@@ -70,8 +67,8 @@ def or_default(column: Column, default: Any) -> Column:
     if column.string_offsets is None:
         row = Column(np.array([default], column.values.dtype), np.arange(2))
     else:
-        row = Column(np.frombuffer(default, np.uint8), np.arange(2), np.array([0, len(default)]))
-    return gather([column, row], np.where(is_given, np.arange(len(column)), len(column)), fresh)
+        row = strings_column([default])
+    return substituted(column, is_given, row, fresh)
 
 
 def shape_sizes(dims: Column) -> np.typing.NDArray[np.float64]:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from workers.columns.column import Column
+from workers.columns.column import Column, Numbers, first_true
 from workers.common.errors import RowError
 from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, typed
-from workers.decoders.descriptors import message_class, parse_strictly
-from workers.decoders.message_table import MessageTable
+from workers.decoders.descriptors import parse_strictly
+from workers.decoders.message_table import MessageTable, table_for
 from workers.decoders.singa import shaped_image
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
@@ -40,37 +40,31 @@ class DatumDecoder:
         home = numbers["float_data" if str(image_type) == "float32" else "data"]
 
         def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
-            stored = {
-                name: Stored(or_default(typed(columns[numbers[name]], _INT32), 0))
-                for name in ("label", *_AXES)
-            }
+            integers = {name: typed(columns[numbers[name]], _INT32) for name in ("label", *_AXES)}
+            stored = {name: Stored(or_default(column, 0)) for name, column in integers.items()}
             stored["key"] = Stored(columns[KEY_COLUMN])
             if "image" not in types:
                 return stored
             found = _kinds(columns, numbers)
-            if (others := found != kind).any():
-                row, names = int(others.argmax()), list(_KINDS)
-                problem = (
-                    f"has {names[found[row]]}, but the schema has {names[kind]}. Keep them in separate "
-                    "datasets."
-                )
-                raise RowError(row, problem, "image")
+            if (row := first_true(found != kind)) is not None:
+                names = list(_KINDS)
+                problem = f"has {names[found[row]]}, but the schema has {names[kind]}"
+                raise RowError(row, f"{problem}. Keep them in separate datasets.", "image")
             image = typed(columns[home], image_type)
             sizes = np.stack([stored[axis].column.values for axis in _AXES], axis=1)
             dims = Column(sizes.reshape(-1), np.arange(len(image) + 1) * len(_AXES))
-            return stored | {
-                "image": Stored(image) if image_type is bytes else shaped_image(image, dims, "lmdb")
-            }
+            stored["image"] = Stored(image) if image_type is bytes else shaped_image(image, dims, "lmdb")
+            return stored
 
         return Program(table.build(), extract, {"image": home})
 
 
 def _table() -> tuple[MessageTable, dict[str, int]]:
-    table = MessageTable(message_class("Datum").DESCRIPTOR)
+    table = table_for("Datum")
     return table, {name: table.values(name) for name in (*_AXES, "data", "label", "float_data", "encoded")}
 
 
-def _kinds(columns: list[Column], numbers: dict[str, int]) -> np.typing.NDArray[np.int64]:
+def _kinds(columns: list[Column], numbers: dict[str, int]) -> Numbers:
     """Each record's place in _KINDS."""
     has_bytes = typed(columns[numbers["data"]], _UINT8).counts > 0
     is_encoded = or_default(typed(columns[numbers["encoded"]], _UINT8), 0).values > 0

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from workers.columns.column import Array, Column
+from workers.columns.column import Array, Column, first_true
 from workers.common.errors import RowError
 from workers.decoders.base import FolderOf, Program, Sampler, typed
-from workers.decoders.descriptors import message_class, parse_strictly
-from workers.decoders.message_table import MessageTable
+from workers.decoders.descriptors import parse_strictly
+from workers.decoders.message_table import MessageTable, table_for
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, type_name
 
@@ -29,7 +29,7 @@ def is_example(payload: bytes) -> bool:
 
 def new_table() -> MessageTable:
     # Parsed as an Example, a SequenceExample would lose its lists unnoticed.
-    return MessageTable(message_class("SequenceExample").DESCRIPTOR)
+    return table_for("SequenceExample")
 
 
 def kind_of(item_type: ItemType) -> int:
@@ -46,6 +46,10 @@ def kinds_of(chosen: Column) -> Array:
     return kinds
 
 
+def commonest_kind(chosen: Column) -> int:
+    return int(np.bincount(chosen.values.view(np.uint32), minlength=1).argmax())
+
+
 def _first_key(keys: Column) -> tuple[int, str]:
     return keys.row_of(0), keys.byte_strings()[0].decode(errors="backslashreplace")
 
@@ -58,11 +62,8 @@ class ExampleDecoder:
         table = new_table()
         numbers = [table.chosen(*FEATURES, name, "kind") for name in names]
         columns = sample(table.build())
-        found: dict[str, ItemType | None] = {}
-        for name, number in zip(names, numbers, strict=True):
-            votes = np.bincount(columns[number].values.view(np.uint32), minlength=1)
-            found[name] = ITEM_TYPES.get(int(votes.argmax()))
-        return found
+        kinds = [commonest_kind(columns[number]) for number in numbers]
+        return {name: ITEM_TYPES.get(kind) for name, kind in zip(names, kinds, strict=True)}
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
         return program_on(new_table(), types, takes_all)
@@ -79,9 +80,7 @@ def program_on(table: MessageTable, types: Mapping[str, ItemType], takes_all: bo
     kinds = {name: kind_of(item_type) for name, item_type in types.items()}
     values = {name: table.values(*FEATURES, name, LIST_NAMES[kinds[name]], "value") for name in types}
     chosen = {name: table.chosen(*FEATURES, name, "kind") for name in types}
-    leftovers = []
-    if takes_all:
-        leftovers = [table.other_keys(*FEATURES), table.other_keys(*FEATURE_LISTS)]
+    leftovers = [table.other_keys(*FEATURES), table.other_keys(*FEATURE_LISTS)] if takes_all else []
 
     def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
         if leftovers:
@@ -90,18 +89,18 @@ def program_on(table: MessageTable, types: Mapping[str, ItemType], takes_all: bo
         for name, item_type in types.items():
             found = kinds_of(columns[chosen[name]])
             present = found == kinds[name]
-            if (others := ~present & (found != 0)).any():
-                raise other_type(int(others.argmax()), name, found, item_type)
+            if (row := first_true(~present & (found != 0))) is not None:
+                raise other_type(row, name, found[row], item_type)
             stored[name] = Stored(replace(typed(columns[values[name]], item_type), valid=present))
         return stored
 
     return Program(table.build(), extract, values)
 
 
-def other_type(row: int, name: str, found: Array, expected: ItemType) -> RowError:
+def other_type(row: int, name: str, found: int, expected: ItemType) -> RowError:
     return RowError(
         row,
-        f"holds {type_name(ITEM_TYPES[int(found[row])])}, but the schema has {type_name(expected)}. "
+        f"holds {type_name(ITEM_TYPES[found])}, but the schema has {type_name(expected)}. "
         "A feature needs one type throughout: write this record again, or leave the feature out of fields=.",
         name,
     )

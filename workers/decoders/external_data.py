@@ -28,18 +28,15 @@ def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> M
     if not is_intact:
         raise RowError(row, f"its external data, {path}, fails its SHA-1 checksum. Copy that file again.")
     if stop > size:
-        raise RowError(
-            row,
-            f"its external data ends at byte {stop:,} of {path}, which has {size:,}. Copy it again.",
-        )
+        problem = f"its external data ends at byte {stop:,} of {path}, which has {size:,}. Copy it again."
+        raise RowError(row, problem)
     return data
 
 
 def _confined(row: int, location: str, folder: str | None) -> str:
     if folder is None:
-        raise RowError(
-            row, f"its values are in the file {location!r}. Read it from its own file, to find that."
-        )
+        advice = "Read it from its own file, to find that."
+        raise RowError(row, f"its values are in the file {location!r}. {advice}")
     root = folder if isinstance(folder, Url) else os.path.realpath(folder)
     is_relative = location and "\0" not in location and not os.path.isabs(location)
     if is_relative and isinstance(folder, Url):

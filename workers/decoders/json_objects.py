@@ -11,7 +11,7 @@ from workers.columns.column import Column, strings_column
 from workers.common.errors import RowError
 from workers.common.limits import Limits
 from workers.decoders.arrow_columns import Leaves
-from workers.decoders.base import FolderOf, Program, Sampler
+from workers.decoders.base import Program, Sampler
 from workers.decoders.json_types import departure, names_in, parse_object, types_of
 from workers.decoders.plain import RAW
 from workers.schema.conform import STEP_LENGTHS, Stored
@@ -42,9 +42,9 @@ class JsonDecoder:
         self._schema = _arrow_type(self._types)
 
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
-        return self.types(wanted)
+        return self.types()
 
-    def types(self, wanted: Collection[str]) -> dict[str, ItemType | None]:
+    def types(self) -> dict[str, ItemType | None]:
         """Of what the sample has, and of the lengths of its lists within lists."""
         parts = Leaves(self._schema, (), self._limits).parts(self._parsed(strings_column([]), False))
         found: dict[str, ItemType | None] = dict.fromkeys(self._seen)
@@ -54,10 +54,7 @@ class JsonDecoder:
         return found
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
-        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
-            return self.read(columns[0], types, takes_all)
-
-        return Program(RAW.kernel, extract, {})
+        return Program(RAW.kernel, lambda columns, _: self.read(columns[0], types, takes_all), {})
 
     def read(self, texts: Column, names: Collection[str], is_strict: bool) -> dict[str, Stored]:
         """`texts` has one object in each row, with nothing around it."""
@@ -83,17 +80,14 @@ class JsonDecoder:
             return pa.Table.from_batches([], schema)
         if (offsets[1:] == offsets[:-1]).any():
             return None
-        if (texts.values[offsets[:-1]] != ord("{")).any() or (
-            texts.values[offsets[1:] - 1] != ord("}")
-        ).any():
+        firsts, lasts = texts.values[offsets[:-1]], texts.values[offsets[1:] - 1]
+        if (firsts != ord("{")).any() or (lasts != ord("}")).any():
             return None
-        options = pyarrow.json.ParseOptions(schema, True, "error" if is_strict else "ignore")
+        block_size = min(len(texts.values) + 1, 2**31 - 1)
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=block_size)
+        parsing = pyarrow.json.ParseOptions(schema, True, "error" if is_strict else "ignore")
         try:
-            table = pyarrow.json.read_json(
-                pa.BufferReader(pa.py_buffer(texts.values)),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(texts.values) + 1, 2**31 - 1)),
-                options,
-            )
+            table = pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(texts.values)), reading, parsing)
         except pa.ArrowException:
             return None
         return table if table.num_rows == len(texts) else None

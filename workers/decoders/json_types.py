@@ -40,17 +40,12 @@ def parse_object(text: bytes, limits: Limits) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     if not isinstance(value, dict):
-        raise ValueError(
-            f"is {_KINDS.get(type(value), 'null')}, not a JSON object. Put it in one, under a key."
-        )
+        kind = _KINDS.get(type(value), "null")
+        raise ValueError(f"is {kind}, not a JSON object. Put it in one, under a key.")
     level = list(value.values())
     for _ in range(limits.nesting + 1):
-        level = [
-            each
-            for v in level
-            if isinstance(v, list | dict)
-            for each in (v.values() if isinstance(v, dict) else v)
-        ]
+        nested = [each for each in level if isinstance(each, list | dict)]
+        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
     if level:
         raise too_deep
     return value
@@ -74,9 +69,7 @@ def departure(value: Any, expected: Any, name: str | None, is_strict: bool) -> t
     """The dotted name of a member that doesn't fit, and the problem. `is_strict` refuses other keys."""
     if value is None:
         return None
-    kind = (
-        _KINDS[type(expected)] if not isinstance(expected, str) else _KIND_OF_TYPE.get(expected, _KINDS[int])
-    )
+    kind = _KIND_OF_TYPE.get(expected, _KINDS[int]) if isinstance(expected, str) else _KINDS[type(expected)]
     if _KINDS[type(value)] != kind:
         advice = "Write this record again, or leave the field out of fields=."
         return str(name), f"holds {_KINDS[type(value)]}, but the schema has {kind}. {advice}"
@@ -95,9 +88,8 @@ def departure(value: Any, expected: Any, name: str | None, is_strict: bool) -> t
         fitting = Field(name, dtype="uint64" if _fits(value, "uint64") else "float64")
         return str(name), f"has {value!r:.40}, which is no {expected}. {fitting} would fit."
     elif expected == "float64" and isinstance(value, int) and abs(value) > 2**53:
-        return str(
-            name
-        ), f"has {value!r:.40}, which float64 would change. Write all its numbers whole, or none."
+        advice = "Write all its numbers whole, or none."
+        return str(name), f"has {value!r:.40}, which float64 would change. {advice}"
     elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
         return str(name), "has an escape for half a character. Write the text again."
     return None

@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor as Type
 
 from workers.common.errors import ConfigError
+from workers.decoders.descriptors import message_class
 from workers.native import kernels
 
 Encoding = kernels.Encoding
@@ -108,6 +109,11 @@ class MessageTable:
         return len(self._widths) - 1
 
 
+def table_for(message: str) -> MessageTable:
+    """For one of the messages of protos/."""
+    return MessageTable(message_class(message).DESCRIPTOR)
+
+
 class _Flattened:
     """The tree as the kernel's lists, parents before their children."""
 
@@ -122,9 +128,7 @@ class _Flattened:
             raise ConfigError(f"fields reads {name!r} both whole and in part. Keep one of the two ways.")
         number = len(self.nodes)
         self.nodes.append(kernels.Node([], []))
-        targets: dict[str, dict[str, int]] = {
-            name: {"column": column} for name, column in node.columns.items()
-        }
+        targets = {name: {"column": column} for name, column in node.columns.items()}
         filled = {name: [column] for name, column in node.columns.items()}
         for name, child in node.children.items():
             child_number, filled[name] = self.add(child)
@@ -141,9 +145,8 @@ class _Flattened:
         rules = []
         for name, target in targets.items():
             described = node.descriptor.fields_by_name[name]
-            rules.append(
-                kernels.Rule(described.number, _LAYOUTS[described.type][0], described.is_repeated, **target)
-            )
+            encoding, _ = _LAYOUTS[described.type]
+            rules.append(kernels.Rule(described.number, encoding, described.is_repeated, **target))
         columns = [*node.oneofs.values(), *(column for group in filled.values() for column in group)]
         self.nodes[number] = kernels.Node(rules, columns)
         return number, columns

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from workers.columns.column import Column
 from workers.common.errors import ConfigError, RowError
-from workers.decoders.base import FolderOf, Program, Sampler, decode_strings, or_default, typed
+from workers.decoders.base import Program, Sampler, decode_strings, or_default, typed
 from workers.decoders.descriptors import pool_of
 from workers.decoders.message_table import MessageTable
 from workers.decoders.plain import RAW
@@ -44,6 +44,10 @@ class _Step(NamedTuple):
     key: str | None
 
     @property
+    def path(self) -> list[str]:
+        return [self.field.name] if self.key is None else [self.field.name, self.key]
+
+    @property
     def target(self) -> Any:
         return self.field if self.key is None else self.field.message_type.fields_by_name["value"]
 
@@ -59,28 +63,21 @@ class OwnMessageDecoder:
 
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         self._check_records([payload for payload in sample(RAW.kernel)[0].byte_strings() if payload])
-        names = list(
-            itertools.islice(_leaves(self._descriptor, (self._descriptor,)), _MOST_DEFAULT_FIELDS + 1)
-        )
+        names = list(itertools.islice(_leaves(self._descriptor), _MOST_DEFAULT_FIELDS + 1))
         if not wanted and len(names) > _MOST_DEFAULT_FIELDS:
             raise ConfigError(f"{self._descriptor.full_name} has thousands of fields. List some in fields=.")
         routes = {name: _route(self._descriptor, name) for name in [*names, *wanted]}
         for name in wanted or names:
             if name in names and not routes[name]:
-                raise ConfigError(
-                    f"{name!r} is a protobuf group, which can't be read. Leave it out of fields=."
-                )
+                advice = "Leave it out of fields=."
+                raise ConfigError(f"{name!r} is a protobuf group, which can't be read. {advice}")
         return {name: _item_type(route[-1].target) for name, route in routes.items() if route}
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
-        level = _Level(
-            self._descriptor, {name: _route(self._descriptor, name) for name in types}, is_element=False
-        )
-
-        def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
-            return level.extract(columns)
-
-        return Program(level.kernel, extract, {name: number for name, (number, _) in level.leaves.items()})
+        routes = {name: _route(self._descriptor, name) for name in types}
+        level = _Level(self._descriptor, routes, is_element=False)
+        value_columns = {name: number for name, (number, _) in level.leaves.items()}
+        return Program(level.kernel, lambda columns, _: level.extract(columns), value_columns)
 
     def _check_records(self, payloads: list[bytes]) -> None:
         """Another type of message would read as all defaults, since unknown fields are passed over."""
@@ -107,9 +104,7 @@ class _Level:
         inner: dict[tuple[int, Any], dict[str, _Route]] = defaultdict(dict)
         for name, route in routes.items():
             depth = next((i for i, step in enumerate(route) if step.target.is_repeated), len(route) - 1) + 1
-            path = [
-                part for step in route[:depth] for part in (step.field.name, step.key) if part is not None
-            ]
+            path = [part for step in route[:depth] for part in step.path]
             if depth == len(route):
                 self.leaves[name] = (table.values(*path), route[-1])
             else:
@@ -123,9 +118,8 @@ class _Level:
         for number, level in self._inner.items():
             elements = columns[number]
             for name, each in level.extract_from(elements).items():
-                stored[name] = replace(
-                    each, column=replace(each.column, offsets=each.column.offsets[elements.offsets])
-                )
+                joined = replace(each.column, offsets=each.column.offsets[elements.offsets])
+                stored[name] = replace(each, column=joined)
         return stored
 
     def extract_from(self, elements: Column) -> dict[str, Stored]:
@@ -155,12 +149,12 @@ def _item_type(field: Any) -> ItemType:
     return np.dtype(_NUMBER_TYPES[field.cpp_type]) if field.cpp_type in _NUMBER_TYPES else bytes
 
 
-def _leaves(descriptor: Any, enclosing: tuple[Any, ...]) -> Iterator[str]:
+def _leaves(descriptor: Any, enclosing: tuple[Any, ...] = ()) -> Iterator[str]:
     """A message that holds its own type has no end of names, so that field is given as its bytes."""
     for field in descriptor.fields:
         inner = field.message_type
-        if field.type == Type.TYPE_MESSAGE and inner not in enclosing:
-            yield from (f"{field.name}.{name}" for name in _leaves(inner, (*enclosing, inner)))
+        if field.type == Type.TYPE_MESSAGE and inner not in (*enclosing, descriptor):
+            yield from (f"{field.name}.{name}" for name in _leaves(inner, (*enclosing, descriptor)))
         else:
             yield field.name
 
@@ -182,9 +176,8 @@ def _route(descriptor: Any, name: str) -> _Route:
 
 def _has_text_keys(field: Any) -> bool:
     entry = field.message_type
-    return bool(
-        entry and entry.GetOptions().map_entry and entry.fields_by_name["key"].type == Type.TYPE_STRING
-    )
+    is_map = entry is not None and entry.GetOptions().map_entry
+    return bool(is_map and entry.fields_by_name["key"].type == Type.TYPE_STRING)
 
 
 own_message_decoder = functools.lru_cache(maxsize=16)(OwnMessageDecoder)

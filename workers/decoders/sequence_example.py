@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from workers.columns.buffers import fresh
-from workers.columns.column import Column, gather
+from workers.columns.column import Column, first_true, gather
 from workers.common.errors import RowError
 from workers.common.limits import Limits
 from workers.decoders import example
 from workers.decoders.base import FolderOf, Program, Sampler, decode_strings, typed
-from workers.decoders.descriptors import message_class
-from workers.decoders.message_table import MessageTable
+from workers.decoders.message_table import table_for
 from workers.schema.conform import STEP_LENGTHS, Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.schema import Payload, SequenceNames
@@ -52,19 +51,15 @@ class SequenceDecoder:
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
         table = example.new_table()
         lists = {name: found for name in types if (found := self._list_of(name))}
-        numbers = {
-            name: table.values(*example.FEATURE_LISTS, key, "feature") for name, (key, _) in lists.items()
-        }
+        numbers = {name: table.values(*example.FEATURE_LISTS, lists[name][0], "feature") for name in lists}
         context = example.program_on(table, {n: t for n, t in types.items() if n not in lists}, takes_all)
         steps = _Steps()
 
         def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
             stored = context.extract(columns, folder_of)
             for name, (_, is_lengths) in lists.items():
-                features = columns[numbers[name]]
-                stored[name] = (
-                    steps.lengths(features) if is_lengths else steps.values(features, name, types[name])
-                )
+                found = columns[numbers[name]]
+                stored[name] = steps.lengths(found) if is_lengths else steps.values(found, name, types[name])
             return stored
 
         return replace(context, extract=extract)
@@ -78,18 +73,15 @@ class SequenceDecoder:
         key = name.removeprefix(_PREFIX)
         if key in self._lists or not key.endswith(_SUFFIX):
             return (key, False) if key != name else None
-        return (
-            (key.removesuffix(_SUFFIX), True)
-            if key != name or key.removesuffix(_SUFFIX) in self._lists
-            else None
-        )
+        measured = key.removesuffix(_SUFFIX)
+        return (measured, True) if key != name or measured in self._lists else None
 
 
 class _Steps:
     """Decodes a list's Features, which come as strings."""
 
     def __init__(self) -> None:
-        table = MessageTable(message_class("Feature").DESCRIPTOR)
+        table = table_for("Feature")
         self._values = {kind: table.values(name, "value") for kind, name in example.LIST_NAMES.items()}
         self._chosen = table.chosen("kind")
         self._kernel = table.build()
@@ -107,10 +99,8 @@ class _Steps:
     def values(self, features: Column, name: str, item_type: ItemType) -> Stored:
         chosen, by_kind = self.decode(features)
         kinds, kind = example.kinds_of(chosen), example.kind_of(item_type)
-        if (others := (kinds != kind) & (kinds != 0)).any():
-            error = example.other_type(int(others.argmax()), name, kinds, item_type)
-            error.row = features.row_of(error.row)
-            raise error
+        if (step := first_true((kinds != kind) & (kinds != 0))) is not None:
+            raise example.other_type(features.row_of(step), name, kinds[step], item_type)
         column = by_kind[kind]
         joined = replace(column, offsets=column.offsets[features.offsets])
         return Stored(joined, steps=Column(column.counts, features.offsets))
@@ -125,6 +115,6 @@ def _survey(features: Column) -> tuple[ItemType | None, bool]:
         except RowError as error:  # it raises when it is read in earnest
             features = gather([features], np.delete(np.arange(len(features)), error.row), fresh)
             continue
-        kind = int(np.bincount(chosen.values.view(np.uint32), minlength=1).argmax())
+        kind = example.commonest_kind(chosen)
         lengths = np.unique(by_kind[kind].counts).tolist() if kind else []
         return example.ITEM_TYPES.get(kind), not (len(lengths) == 1 and lengths[0])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.columns.column import Column
+from workers.columns.column import Column, first_true
 from workers.common.errors import RowError
 from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, shape_sizes, typed
-from workers.decoders.descriptors import message_class, parse_strictly
-from workers.decoders.message_table import MessageTable
+from workers.decoders.descriptors import parse_strictly
+from workers.decoders.message_table import MessageTable, table_for
 from workers.decoders.plain import is_image
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
@@ -40,8 +40,7 @@ class SingaDecoder:
             image_type = _FLOAT32
         else:
             misfits = np.flatnonzero(pixel.counts != shape_sizes(typed(columns[numbers["shape"]], _INT32)))
-            starts = (pixel.values[pixel.offsets[row] : pixel.offsets[row + 1]][:8] for row in misfits)
-            if 2 * sum(is_image(start.tobytes()) for start in starts) > len(pixel):
+            if 2 * sum(is_image(pixel.numbers(row)[:8].tobytes()) for row in misfits.tolist()) > len(pixel):
                 image_type = bytes
         return {"image": image_type, "label": _INT32, "key": bytes}
 
@@ -67,7 +66,7 @@ class SingaDecoder:
         return Program(table.build(), extract, {"image": numbers[home]})
 
     def _table(self) -> tuple[MessageTable, dict[str, int]]:
-        table = MessageTable(message_class(self.message).DESCRIPTOR)
+        table = table_for(self.message)
         names = ["shape", "label", "pixel", *([] if self.has_label_list else ["data"])]
         return table, {name: table.values(*self.wrapper, name) for name in names}
 
@@ -92,9 +91,8 @@ def bare_record_shown_by(payloads: list[bytes]) -> str | None:
 
 def shaped_image(image: Column, dims: Column, container: str) -> Stored:
     misfits = (dims.counts > 0) & (shape_sizes(dims) != image.counts)
-    if misfits.any():
-        row = int(misfits.argmax())
-        shape = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]][:8].tolist())
+    if (row := first_true(misfits)) is not None:
+        shape = tuple(dims.numbers(row)[:8].tolist())
         raise RowError(
             row,
             f"has {image.counts[row]:,} values, but the record gives its shape as {shape}. Write the record "

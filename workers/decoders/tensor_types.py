@@ -42,6 +42,10 @@ class NumberType:
         return _PACKED_BITS.get(self.code, 8 * self.dtype.itemsize)
 
     @property
+    def field_type(self) -> np.dtype[Any]:
+        return TYPED_FIELDS[self.field]
+
+    @property
     def entry_type(self) -> np.dtype[Any]:
         """What each entry of `field` narrows to: a value, half a complex one, a bit pattern or a byte."""
         if is_narrow(self.dtype) or self.dtype in (np.float16, np.bool_):
@@ -82,7 +86,6 @@ def unpacked(data: Memory, starts: Numbers, counts: Numbers, bits: int) -> Memor
 def raw_data(array: Array, bits: int) -> bytes:
     flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
     if bits < 8:
-        flat = np.packbits(
-            np.unpackbits(flat[:, None], axis=1, count=bits, bitorder="little"), bitorder="little"
-        )
+        stream = np.unpackbits(flat[:, None], axis=1, count=bits, bitorder="little")
+        flat = np.packbits(stream, bitorder="little")
     return flat.tobytes()

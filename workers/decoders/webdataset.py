@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from workers.columns.buffers import fresh
-from workers.columns.column import Array, Column, gather, offsets_of, strings_column
+from workers.columns.column import Array, Column, gather, numbers_column, offsets_of, strings_column
 from workers.common.errors import ConfigError, RowError
 from workers.common.limits import Limits
 from workers.decoders.base import FolderOf, Program, Sampler
 from workers.decoders.json_objects import JsonDecoder, json_types_in
 from workers.decoders.npy import npy_array
 from workers.native import kernels
-from workers.schema.casts import convert
+from workers.schema.casts import cast_row
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.schema import Members
@@ -32,9 +32,8 @@ _DECIMALS = ("cls", "cls2", "index", "inx", "id")
 
 
 def members(sample: Sampler, fields: list[Field], limits: Limits) -> Members:
-    seen = list(dict.fromkeys(map(_text, sample(kernels.MembersDecoder([]))[1].byte_strings())))
-    if _KEY in seen:
-        seen.remove(_KEY)
+    names = map(_text, sample(kernels.MembersDecoder([]))[1].byte_strings())
+    seen = [name for name in dict.fromkeys(names) if name != _KEY]
 
     def sampled(name: str) -> list[bytes]:
         found = []
@@ -52,9 +51,8 @@ def members(sample: Sampler, fields: list[Field], limits: Limits) -> Members:
             within.setdefault(holders[0], []).append(replace(field, source=source[len(holders[0]) + 1 :]))
         elif _asks_for_contents(field):
             if any(other.source == source and not _asks_for_contents(other) for other in fields):
-                raise ConfigError(
-                    f"fields reads {source!r} both as bytes and decoded. Keep one of the two ways."
-                )
+                advice = "Keep one of the two ways."
+                raise ConfigError(f"fields reads {source!r} both as bytes and decoded. {advice}")
             decoded[source] = _decoded_type(field, sampled(source) if _extension(source) == "npy" else [])
     objects = {
         name: json_types_in(list(map(_trimmed, sampled(name))), each, limits) for name, each in within.items()
@@ -73,7 +71,7 @@ class MembersDecoder:
         found: dict[str, ItemType | None] = {_KEY: bytes}
         found |= {name: self._decoded.get(name, bytes) for name in self._seen}
         for holder, decoder in self._objects.items():
-            found = {f"{holder}.{name}": kind for name, kind in decoder.types(wanted).items()} | found
+            found = {f"{holder}.{name}": kind for name, kind in decoder.types().items()} | found
         return found
 
     def program(self, types: Mapping[str, ItemType], takes_all: bool) -> Program:
@@ -109,18 +107,14 @@ class MembersDecoder:
             unpacked = strings_column(items)
             return Stored(replace(column, values=unpacked.values, string_offsets=unpacked.string_offsets))
         if _extension(name) != "npy":
-            return Stored(
-                replace(column, values=_decimals(items, item_type, column, name), string_offsets=None)
-            )
+            numbers = _decimals(items, item_type, column, name)
+            return Stored(replace(column, values=numbers, string_offsets=None))
         arrays = [_array(item, item_type, column.row_of(place), name) for place, item in enumerate(items)]
-        sizes, ranks = (
-            offsets_of(np.array([getattr(a, of) for a in arrays], np.int64)) for of in ("size", "ndim")
-        )
         values = np.concatenate([np.zeros(0, item_type), *(array.reshape(-1) for array in arrays)])
-        dims = np.array([size for array in arrays for size in array.shape], np.int64)
-        return Stored(
-            Column(values, sizes[column.offsets], valid=column.valid), Column(dims, ranks[column.offsets])
-        )
+        offsets = offsets_of([array.size for array in arrays])[column.offsets]
+        shapes = numbers_column([array.shape for array in arrays])
+        dims = Column(shapes.values, shapes.offsets[column.offsets])
+        return Stored(Column(values, offsets, valid=column.valid), dims)
 
     def _as_objects(self, column: Column, name: str) -> Column:
         """With an empty one where the member is absent."""
@@ -151,9 +145,8 @@ def _asks_for_contents(field: Field) -> bool:
         return False
     if _extension(name) == "npy" and (has_numbers or field.shape):
         return True
-    return (has_numbers and _extension(name) in _DECIMALS) or (
-        name.endswith(".gz") and field.dtype is not None
-    )
+    is_unzipped = name.endswith(".gz") and field.dtype is not None
+    return is_unzipped or (has_numbers and _extension(name) in _DECIMALS)
 
 
 def _decoded_type(field: Field, sample: list[bytes]) -> ItemType:
@@ -171,9 +164,8 @@ def _decoded_type(field: Field, sample: list[bytes]) -> ItemType:
 
 def _single(column: Column, name: str) -> Column:
     if (repeats := column.counts > 1).any():
-        raise RowError(
-            int(repeats.argmax()), "is in the sample twice. Give each sample a key of its own.", name
-        )
+        row = int(repeats.argmax())
+        raise RowError(row, "is in the sample twice. Give each sample a key of its own.", name)
     return replace(column, valid=column.counts > 0)
 
 
@@ -221,14 +213,7 @@ def _decimals(items: list[bytes], dtype: np.dtype[Any], column: Column, name: st
 def _array(item: bytes, dtype: np.dtype[Any], row: int, name: str) -> Array:
     try:
         array = npy_array(item)
-        if array.dtype == dtype:
-            return array
-        return convert(Column(array.reshape(-1), np.array([0, array.size])), dtype, fresh).values.reshape(
-            array.shape
-        )
+        return array if array.dtype == dtype else cast_row(array, dtype, row, name).reshape(array.shape)
     except ValueError as error:
-        raise RowError(
-            row, f"can't be read: {error}. Save it again, or read it with dtype=bytes.", name
-        ) from None
-    except RowError as error:
-        raise RowError(row, error.problem, name) from None
+        problem = f"can't be read: {error}. Save it again, or read it with dtype=bytes."
+        raise RowError(row, problem, name) from None

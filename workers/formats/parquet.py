@@ -1,7 +1,7 @@
 """Parquet. A shard is one or more row groups, of which only the wanted columns are fetched."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -106,11 +106,10 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
         may_expand = any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in chunks)
         most = min(len(records) * _BATCH_BYTES // size, _BATCH_ROWS) if may_expand else _NUMBERS_BATCH_ROWS
         rows = max(min(len(records), most), 1)
-        batches: Iterable[Any] = ()
+        batches: Iterator[Any] = iter(())
         if groups and columns:
-            batches = _first_rows(
-                parquet.iter_batches(rows, groups, columns, use_threads=False), len(records)
-            )
+            batches = parquet.iter_batches(rows, groups, columns, use_threads=False)
+            batches = _first_rows(batches, len(records))
         schema = parquet.read_row_groups([], columns, use_threads=False).schema
         return rows_of(batches, schema, records.start, leaves, content)
 

@@ -95,9 +95,8 @@ class Indexer:
         summary, index, limits = entry.summary, entry.index, opening.limits
         # A store's version is proof enough, and sampling would cost three requests.
         is_same = (file.is_remote and file.stamp.version) or summary.digest == file.digest
-        is_within_limits = index.largest <= limits.record_size and (
-            not summary.compression or index.shards[:, 1].sum() <= limits.decompressed_size
-        )
+        decompressed = index.shards[:, 1].sum() if summary.compression else 0
+        is_within_limits = index.largest <= limits.record_size and decompressed <= limits.decompressed_size
         is_fit = is_same and is_within_limits and formats.may_be_read_as(summary.container, file, opening)
         return entry if is_fit and _has_its_companion(file, index) else None
 

@@ -19,8 +19,7 @@ from workers.orders.subset_layout import joined_layout
 from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.readers.shard_cache import Pin
-from workers.schema.common import common_schema
-from workers.schema.schema import FieldSpec
+from workers.schema.schema import FieldSpec, common_schema
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from workers.columns.buffers import Allocate
-from workers.columns.column import Array, Column, Flags, value_offsets
+from workers.columns.buffers import Allocate, fresh
+from workers.columns.column import Array, Column, Flags, first_true, value_offsets
 from workers.common.dtypes import is_narrow, wide_type, widened
 from workers.common.errors import RowError
 from workers.schema.field import ItemType
@@ -24,8 +24,7 @@ def convert(column: Column, dtype: ItemType, allocate: Allocate) -> Column:
     if column.values.dtype == native:
         return column
     out = allocate(len(column.values) * native.itemsize).view(native)
-    changed = cast_into(out, column.values)
-    if changed is not None:
+    if (changed := cast_into(out, column.values)) is not None:
         raise RowError(
             column.row_of(changed),
             f"{column.values[changed]} does not fit in {native}. Use dtype={str(column.values.dtype)!r}, "
@@ -34,11 +33,22 @@ def convert(column: Column, dtype: ItemType, allocate: Allocate) -> Column:
     return replace(column, values=out)
 
 
+def cast_row(array: Array, dtype: np.dtype[Any], row: int, field: str) -> Array:
+    """One row's numbers, flat, as `dtype`."""
+    values = array.reshape(-1)
+    if values.dtype == dtype:
+        return values
+    try:
+        return convert(Column(values, np.array([0, len(values)])), dtype, fresh).values
+    except RowError as bad_row:
+        raise RowError(row, bad_row.problem, field) from None
+
+
 def cast_into(out: Array, values: Array) -> int | None:
     """Cast, and return the place of the first value that was changed by more than a float's rounding."""
     with np.errstate(invalid="ignore", over="ignore"):
         changed = _cast(out, widened(values))
-    return int(changed.argmax()) if changed is not None and changed.any() else None
+    return None if changed is None else first_true(changed)
 
 
 def _cast(out: Array, values: Array) -> Flags | None:
@@ -114,10 +124,8 @@ def _reinterpret(column: Column, dtype: np.dtype[Any], allocate: Allocate) -> Co
         values = swapped
     numbers = Column(values, value_offsets(column) // dtype.itemsize, valid=column.valid)
     if dtype.kind == "b" and column.values.max(initial=0) > 1:
-        raise RowError(
-            numbers.row_of(int((column.values > 1).argmax())),
-            "has a byte other than 0 and 1, so it is not bool. Use dtype='uint8'.",
-        )
+        row = numbers.row_of(int((column.values > 1).argmax()))
+        raise RowError(row, "has a byte other than 0 and 1, so it is not bool. Use dtype='uint8'.")
     return numbers
 
 
@@ -128,7 +136,5 @@ def _check_text(column: Column) -> None:
         column.strings(0, len(column), as_text=True)
     except UnicodeDecodeError as error:
         item = column.byte_strings().index(error.object)
-        raise RowError(
-            column.row_of(item),
-            f"is not UTF-8 text: {error.reason} at its byte {error.start}. Use dtype=bytes.",
-        ) from None
+        problem = f"is not UTF-8 text: {error.reason} at its byte {error.start}. Use dtype=bytes."
+        raise RowError(column.row_of(item), problem) from None

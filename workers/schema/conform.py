@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Column, Flags, Numbers, gather, offsets_of, ranges
+from workers.columns.column import Column, Flags, Numbers, first_true, gather, offsets_of, ranges, substituted
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.casts import convert
@@ -88,9 +88,8 @@ def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
 
 def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     column = convert(stored.column, spec.dtype, allocate)
-    is_plain = (
-        not (spec.varies or spec.uses_stored_shape or spec.step_size) and stored.gaps is spec.default is None
-    )
+    has_plain_shape = not (spec.varies or spec.uses_stored_shape or spec.step_size)
+    is_plain = has_plain_shape and stored.gaps is None and spec.default is None
     if is_plain and column.is_even and column.step == math.prod(size or 0 for size in spec.shape):
         return column
     present = np.ones(len(column), bool) if column.valid is None else column.valid
@@ -110,8 +109,7 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
         column = _with_gaps_filled(column, stored, spec)
     if spec.default is None or present.all():
         return column
-    rows = np.where(present, np.arange(len(column)), len(column))
-    return gather([column, spec.default], rows, allocate)
+    return substituted(column, present, spec.default, allocate)
 
 
 def _with_gaps_filled(column: Column, stored: Stored, spec: FieldSpec) -> Column:
@@ -136,8 +134,7 @@ def _with_gaps_filled(column: Column, stored: Stored, spec: FieldSpec) -> Column
 
 
 def _check_steps(steps: Column, spec: FieldSpec) -> None:
-    if (misfits := steps.values != spec.step_size).any():
-        step = int(misfits.argmax())
+    if (step := first_true(steps.values != spec.step_size)) is not None:
         raise RowError(
             steps.row_of(step),
             f"has a step of {steps.values[step]:,} values, where shape {spec.shape} takes {spec.step_size}. "
@@ -149,18 +146,14 @@ def _check_steps(steps: Column, spec: FieldSpec) -> None:
 def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers | None:
     unit = math.prod(size for size in spec.shape if size is not None)
     misfits = present & (counts % unit != 0 if spec.varies else counts != unit)
-    if misfits.any():
-        row = int(misfits.argmax())
+    if (row := first_true(misfits)) is not None:
         needed = f"a multiple of {unit:,}" if spec.varies else f"{unit:,}"
         fitting: Shape = (None,)
         if len(spec.shape) > 1 and not spec.varies:
             rest = unit // max(spec.shape[0] or 0, 1)
             fitting = (None, *spec.shape[1:]) if rest and counts[row] % rest == 0 else fitting
-        raise RowError(
-            row,
-            f"has {counts[row]:,} values, but shape {spec.shape} needs {needed}. "
-            f"{_field(spec, fitting)} would fit.",
-        )
+        problem = f"has {counts[row]:,} values, but shape {spec.shape} needs {needed}"
+        raise RowError(row, f"{problem}. {_field(spec, fitting)} would fit.")
     if not spec.varies:
         return None
     shapes = np.empty((len(counts), len(spec.shape)), np.int64)
@@ -171,19 +164,19 @@ def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers
 
 def _stated_shapes(dims: Column, present: Flags, spec: FieldSpec) -> Numbers | None:
     rank = len(spec.shape)
-    if (misfits := present & (dims.counts != rank)).any():
-        raise _other_shape(dims, int(misfits.argmax()), spec)
+    if (row := first_true(present & (dims.counts != rank))) is not None:
+        raise _other_shape(dims, row, spec)
     shapes = np.full((len(dims), rank), UNKNOWN, np.int64)
     shapes[present] = dims.values[np.repeat(present, dims.counts)].reshape(shapes[present].shape)
     expected = np.array([UNKNOWN if size is None else size for size in spec.shape], np.int64)
     is_other = (shapes != expected) & (expected != UNKNOWN) & (shapes != UNKNOWN)
-    if (misfits := (is_other | (shapes == JAGGED)).any(axis=1)).any():
-        raise _other_shape(dims, int(misfits.argmax()), spec)
+    if (row := first_true((is_other | (shapes == JAGGED)).any(axis=1))) is not None:
+        raise _other_shape(dims, row, spec)
     return np.where(shapes == UNKNOWN, np.maximum(expected, 0), shapes) if spec.varies else None
 
 
 def _other_shape(dims: Column, row: int, spec: FieldSpec) -> RowError:
-    found = tuple(dims.values[dims.offsets[row] : dims.offsets[row + 1]].tolist())
+    found = tuple(dims.numbers(row).tolist())
     if JAGGED in found:
         return RowError(
             row,
@@ -222,10 +215,8 @@ def within_limits(column: Column, spec: FieldSpec, allocate: Allocate) -> Column
         if limit is None or sizes.max(initial=0) <= limit:
             continue
         if not spec.field.truncate:
-            row, option = (
-                int((sizes > limit).argmax()),
-                "max_length" if limit == rule.max_length else "pad_to",
-            )
+            row = int((sizes > limit).argmax())
+            option = "max_length" if limit == rule.max_length else "pad_to"
             where = f" along axis {rule.axis}" if len(spec.shape) > 1 else ""
             raise RowError(
                 row,
@@ -237,17 +228,17 @@ def within_limits(column: Column, spec: FieldSpec, allocate: Allocate) -> Column
 
 
 def _cut(column: Column, axis: int, limit: int, keeps_end: bool, allocate: Allocate) -> Column:
-    """A row is a contiguous stretch for each place on the axes before `axis`."""
+    """A row is a contiguous span for each place on the axes before `axis`."""
     assert column.shapes is not None
     shapes, width = column.shapes.copy(), column.values.itemsize
-    stretches, unit = shapes[:, :axis].prod(axis=1), shapes[:, axis + 1 :].prod(axis=1)
+    spans, unit = shapes[:, :axis].prod(axis=1), shapes[:, axis + 1 :].prod(axis=1)
     whole = shapes[:, axis] * unit
     shapes[:, axis] = np.minimum(shapes[:, axis], limit)
     kept = shapes[:, axis] * unit
-    starts = np.repeat(column.offsets[:-1] + keeps_end * (whole - kept), stretches)
-    starts += ranges(np.zeros_like(stretches), stretches) * np.repeat(whole, stretches)
-    sizes = np.repeat(kept * width, stretches)
+    starts = np.repeat(column.offsets[:-1] + keeps_end * (whole - kept), spans)
+    starts += ranges(np.zeros_like(spans), spans) * np.repeat(whole, spans)
+    sizes = np.repeat(kept * width, spans)
     out = allocate(int(sizes.sum()))
     kernels.gather([column.values.view(np.uint8)], np.zeros_like(starts), starts * width, sizes, out)
-    offsets = offsets_of(stretches * kept)
+    offsets = offsets_of(spans * kept)
     return replace(column, values=out.view(column.values.dtype), offsets=offsets, shapes=shapes)

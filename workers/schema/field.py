@@ -144,11 +144,8 @@ def number_type(dtype: DTypeLike) -> np.dtype[Any]:
 def _item_type(dtype: DTypeLike | None) -> ItemType | None:
     if dtype is None:
         return None
-    try:
+    with suppress(TypeError, ValueError, SyntaxError):
         parsed = parse_dtype(dtype)
-    except (TypeError, ValueError, SyntaxError):
-        pass
-    else:
         if parsed.kind in "SU" and parsed.itemsize == 0:
             return bytes if parsed.kind == "S" else str
         if is_number_type(parsed):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workers.columns.column import Array, Column, Numbers, offsets_of, value_offsets
+from workers.columns.column import Array, Column, Numbers, strings_column, value_offsets
 from workers.common.errors import ConfigError, closest, suggest
 from workers.schema.casts import cast_into
 from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
@@ -25,15 +25,11 @@ def spread(count: int, total_bytes: int) -> Numbers:
 
 
 def golden_places(count: int, size: int) -> list[int]:
-    """Up to `size` of `count`: the last, the first, and others at steps of the golden ratio, which fit no
-    period.
-    """
+    """Up to `size` of `count`: the last, the first, then golden-ratio steps, which fit no period."""
     fractions = np.arange(size - 1) * 0.6180339887498949 % 1.0
-    places = [
-        count - 1,
-        *(fractions * count).astype(np.int64).tolist(),
-        *range(count if count <= size else 0),
-    ]
+    places = [count - 1, *(fractions * count).astype(np.int64).tolist()]
+    if count <= size:
+        places += range(count)
     return list(dict.fromkeys(places)) if count else []
 
 
@@ -106,9 +102,8 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")
 
     if stored.is_text and isinstance(dtype, np.dtype) and dtype != np.uint8:
-        raise ConfigError(
-            f"it holds text, not {dtype}. Leave out dtype, or give 'uint8' for its UTF-8 bytes."
-        )
+        advice = "Leave out dtype, or give 'uint8' for its UTF-8 bytes."
+        raise ConfigError(f"it holds text, not {dtype}. {advice}")
 
     # Shapes count strings, and say nothing of the numbers that their bytes are read as.
     if stored_type is bytes and isinstance(dtype, np.dtype):
@@ -125,9 +120,8 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         shape = stated if stated is not None else _common_count(column, dtype)
     if field.shape is None:
         shape = with_padded_axes(shape, field)
-    has_stated_shape = stored.dims is not None and (
-        len(stored.dims) == 0 or len(stated or ()) == len(shape) > 0
-    )
+    has_stated_rank = len(stated or ()) == len(shape) > 0
+    has_stated_shape = stored.dims is not None and (len(stored.dims) == 0 or has_stated_rank)
     spec = FieldSpec(
         name,
         replace(field, dtype=dtype, shape=shape),
@@ -168,11 +162,8 @@ def _common_stated_shape(stored: Stored) -> Shape | None:
     dims, valid = stored.dims, stored.column.valid
     if dims is None or len(dims) == 0:
         return None
-    rank = int(
-        np.bincount(dims.counts[valid]).argmax()
-        if valid is not None and valid.any()
-        else np.bincount(dims.counts).argmax()
-    )
+    ranks = dims.counts[valid] if valid is not None and valid.any() else dims.counts
+    rank = int(np.bincount(ranks).argmax())
     if not 0 < rank <= MAX_RANK:
         return None
     shapes = dims.values[dims.offsets[:-1][dims.counts == rank, None] + np.arange(rank)]
@@ -202,15 +193,12 @@ def _check_shape(spec: FieldSpec) -> None:
 def _check_padding(spec: FieldSpec) -> None:
     field = spec.field
     given = [*["pad"] * (field.pad is not None), *length_options(field)]
-    if not isinstance(spec.dtype, np.dtype):
-        if given:
-            raise ConfigError(
-                f"bytes and text come as lists, unpadded. Leave out {given[0]}, or give a dtype."
-            )
-        return
-    axis_rules(spec.shape, length_options(field))
-    if field.pad is not None:
-        _exactly(field.pad, spec.dtype, "pad")
+    if isinstance(spec.dtype, np.dtype):
+        axis_rules(spec.shape, length_options(field))
+        if field.pad is not None:
+            _exactly(field.pad, spec.dtype, "pad")
+    elif given:
+        raise ConfigError(f"bytes and text come as lists, unpadded. Leave out {given[0]}, or give a dtype.")
 
 
 def _default_row(default: Any, spec: FieldSpec) -> Column:
@@ -232,20 +220,11 @@ def _default_row(default: Any, spec: FieldSpec) -> Column:
             "values of that shape."
         ) from None
 
-    row = Column(
-        flat,
-        np.array([0, flat.size], np.int64),
-        shapes=np.array([shape], np.int64) if spec.varies else None,
-        valid=np.zeros(1, bool),
-    )
-    if not spec.is_string:
-        return row
-    strings = [item.encode() if isinstance(item, str) else item for item in flat]
-    return replace(
-        row,
-        values=np.frombuffer(b"".join(strings), np.uint8),
-        string_offsets=offsets_of(np.array([len(string) for string in strings], np.int64)),
-    )
+    row = Column(flat, np.array([0, flat.size], np.int64))
+    if spec.is_string:
+        strings = [item.encode() if isinstance(item, str) else item for item in flat]
+        row = replace(strings_column(strings), offsets=row.offsets)
+    return replace(row, shapes=np.array([shape], np.int64) if spec.varies else None, valid=np.zeros(1, bool))
 
 
 def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
@@ -255,9 +234,8 @@ def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
         given = np.asarray(None)
     out = np.empty(given.shape, dtype.newbyteorder("="))
     if given.dtype.kind not in "biufc" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
-        raise ConfigError(
-            f"its {role} is {value!r}, which {dtype} can't hold. Change the {role} or the dtype."
-        )
+        advice = f"Change the {role} or the dtype."
+        raise ConfigError(f"its {role} is {value!r}, which {dtype} can't hold. {advice}")
     return out
 
 

@@ -90,7 +90,6 @@ def axis_rules(shape: Sequence[int | None], options: Mapping[str, Any]) -> tuple
         sizes, multiple = own.get("pad_to") or (), own.get("pad_multiple") or 1
         if sizes and multiple > 1:
             raise ConfigError(f"pad_to and pad_multiple both apply to axis {axis}. Give one of them.")
-        rules.append(
-            AxisRule(axis, sizes if isinstance(sizes, tuple) else (sizes,), multiple, own.get("max_length"))
-        )
+        sizes = sizes if isinstance(sizes, tuple) else (sizes,)
+        rules.append(AxisRule(axis, sizes, multiple, own.get("max_length")))
     return tuple(rules)

@@ -1,18 +1,12 @@
 """A record's values as Python has them, from columns and back."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Array, Column, offsets_of, strings_column
+from workers.columns.column import Array, Column
 from workers.common.dtypes import is_number_type
-from workers.common.errors import RowError
-from workers.schema.casts import convert
-from workers.schema.conform import UNKNOWN, Stored
-from workers.schema.field import ItemType, type_name
 from workers.schema.schema import FieldSpec
 
 
@@ -28,7 +22,7 @@ def value_of(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
         return items.reshape(shape).tolist()
     if spec.is_string:
         return column.nested_strings(row, spec.shape, as_text=spec.dtype is str)
-    return np.array(column.values[column.offsets[row] : column.offsets[row + 1]]).reshape(shape)[()]
+    return np.array(column.numbers(row)).reshape(shape)[()]
 
 
 def as_array(value: Any) -> Array | None:
@@ -51,47 +45,3 @@ def as_array(value: Any) -> Array | None:
     raise ValueError(
         f"is {value!r:.80}. Give a number, text, bytes, an array or tensor, or even lists of those."
     )
-
-
-def type_of(array: Array) -> ItemType:
-    if array.dtype != object:
-        return array.dtype.newbyteorder("=")
-    return str if isinstance(array.flat[0], str) else bytes
-
-
-def stored_of(arrays: Sequence[Array | None], item_type: ItemType, rank: int, allocate: Allocate) -> Stored:
-    """From `as_array`'s results, a row of each. An empty list fits any type and rank."""
-    filled = {row: array for row, array in enumerate(arrays) if array is not None and array.size}
-    for row, array in filled.items():
-        if isinstance(item_type, np.dtype) == (array.dtype == object):
-            found, wanted = type_name(type_of(array)), type_name(item_type)
-            raise RowError(row, f"is {found}, but the schema has {wanted}. Give one type for every record.")
-    offsets = offsets_of(np.array([0 if array is None else array.size for array in arrays], np.int64))
-    valid = np.array([array is not None for array in arrays], bool)
-    shapes = [
-        () if a is None else (0, *[UNKNOWN] * (rank - 1)) if a.shape == (0,) else a.shape for a in arrays
-    ]
-    dims = Column(
-        np.array([size for shape in shapes for size in shape], np.int64),
-        offsets_of(np.array(list(map(len, shapes)), np.int64)),
-    )
-    if isinstance(item_type, np.dtype):
-        values = allocate(int(offsets[-1]) * item_type.itemsize).view(item_type)
-        for row, array in filled.items():
-            values[offsets[row] : offsets[row + 1]] = _cast(array.reshape(-1), item_type, row)
-        return Stored(Column(values, offsets, valid=valid), dims, has_lists=True)
-    items = (item for array in filled.values() for item in array.flat)
-    strings = strings_column(
-        [item.encode(errors="surrogatepass") if isinstance(item, str) else item for item in items]
-    )
-    column = Column(strings.values, offsets, strings.string_offsets, valid=valid)
-    return Stored(column, dims, is_text=item_type is str, has_lists=True)
-
-
-def _cast(values: Array, dtype: np.dtype[Any], row: int) -> Array:
-    if values.dtype == dtype:
-        return values
-    try:
-        return convert(Column(values, np.array([0, len(values)])), dtype, fresh).values
-    except RowError as bad_row:
-        raise RowError(row, bad_row.problem) from None

@@ -7,12 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Array
+from workers.columns.column import Array, Column, numbers_column, offsets_of, strings_column
 from workers.common.errors import RowError
-from workers.schema.conform import Stored
-from workers.schema.field import Field, ItemType
+from workers.schema.casts import cast_row
+from workers.schema.conform import UNKNOWN, Stored
+from workers.schema.field import Field, ItemType, type_name
 from workers.schema.infer import infer_schema
-from workers.schema.python_values import stored_of, type_of
 from workers.schema.schema import FieldSpec, Schema
 
 # For one record: each value as an array, and whether it was given as a list.
@@ -49,15 +49,36 @@ def stored_returned(
 def _stored(
     returned: Sequence[Returned], name: str, item_type: ItemType, rank: int, allocate: Allocate
 ) -> Stored:
-    try:
-        return stored_of([record.get(name, (None,))[0] for record in returned], item_type, rank, allocate)
-    except RowError as bad_row:
-        bad_row.field = name
-        raise
+    """A row for each record. An empty list fits any type and rank."""
+    arrays = [record.get(name, (None,))[0] for record in returned]
+    filled = {row: array for row, array in enumerate(arrays) if array is not None and array.size}
+    for row, array in filled.items():
+        if isinstance(item_type, np.dtype) == (array.dtype == object):
+            problem = f"is {type_name(_type_of(array))}, but the schema has {type_name(item_type)}"
+            raise RowError(row, f"{problem}. Give one type for every record.", name)
+    offsets = offsets_of([0 if array is None else array.size for array in arrays])
+    valid = np.array([array is not None for array in arrays], bool)
+    empty_shape = (0, *[UNKNOWN] * (rank - 1))
+    dims = numbers_column([() if a is None else empty_shape if a.shape == (0,) else a.shape for a in arrays])
+    if isinstance(item_type, np.dtype):
+        values = allocate(int(offsets[-1]) * item_type.itemsize).view(item_type)
+        for row, array in filled.items():
+            values[offsets[row] : offsets[row + 1]] = cast_row(array, item_type, row, name)
+        return Stored(Column(values, offsets, valid=valid), dims, has_lists=True)
+    items = (item for array in filled.values() for item in array.flat)
+    encoded = [item.encode(errors="surrogatepass") if isinstance(item, str) else item for item in items]
+    column = replace(strings_column(encoded), offsets=offsets, valid=valid)
+    return Stored(column, dims, is_text=item_type is str, has_lists=True)
+
+
+def _type_of(array: Array) -> ItemType:
+    if array.dtype != object:
+        return array.dtype.newbyteorder("=")
+    return str if isinstance(array.flat[0], str) else bytes
 
 
 def _type_for(field: Field, arrays: list[Array]) -> ItemType:
-    types = [type_of(array) for array in arrays if array.size]
+    types = [_type_of(array) for array in arrays if array.size]
     if types and not isinstance(types[0], np.dtype):
         return bytes if isinstance(field.dtype, np.dtype) else types[0]
     if field.dtype is not None:

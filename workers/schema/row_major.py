@@ -31,19 +31,18 @@ class RowMajor:
 
 def row_major(parts: dict[str, Part]) -> tuple[dict[str, Part], RowMajor | None]:
     """The parts, of which those that were moved now look into their new home."""
-    names = sorted(
-        name for name, part in parts.items() if part.is_dense and part.values.width <= _WIDEST_COLUMN
-    )
-    lanes = [parts[name].values for name in names]
-    if len(names) < _FEWEST_COLUMNS or not len(lanes[0].data):
+    dense = [name for name in sorted(parts) if parts[name].is_dense]
+    names = [name for name in dense if parts[name].values.width <= _WIDEST_COLUMN]
+    columns = [parts[name].values for name in names]
+    if len(names) < _FEWEST_COLUMNS or not len(columns[0].data):
         return parts, None
-    count, stride = len(lanes[0].data) // lanes[0].width, sum(lane.width for lane in lanes)
-    kernels.interleave([lane.data for lane in lanes], count, data := fresh(count * stride))
+    count, stride = len(columns[0].data) // columns[0].width, sum(column.width for column in columns)
+    kernels.interleave([column.data for column in columns], count, data := fresh(count * stride))
     parts, places, offset = dict(parts), {}, 0
-    for name, lane in zip(names, lanes, strict=True):
-        places[name] = Place(offset, lane.width, np.dtype(parts[name].item_type))
-        parts[name] = replace(parts[name], values=RowBytes(data[offset:], lane.width, stride))
-        offset += lane.width
+    for name, column in zip(names, columns, strict=True):
+        places[name] = Place(offset, column.width, np.dtype(parts[name].item_type))
+        parts[name] = replace(parts[name], values=RowBytes(data[offset:], column.width, stride))
+        offset += column.width
     return parts, RowMajor(data, stride, places)
 
 
@@ -65,9 +64,8 @@ def take_together(
     }
     outs = [allocate(len(rows) * place.width) for place in places.values()]
     offsets, widths = [place.offset for place in places.values()], [place.width for place in places.values()]
-    kernels.take_rows(
-        [each.data for each in tables if each], first.stride, sources, rows, offsets, widths, outs
-    )
+    data = [each.data for each in tables if each]
+    kernels.take_rows(data, first.stride, sources, rows, offsets, widths, outs)
     return {
         name: Stored(even_column(out.view(dtype), width // dtype.itemsize), has_lists=True)
         for (name, (_, width, dtype)), out in zip(places.items(), outs, strict=True)

@@ -55,12 +55,8 @@ class Part:
     def is_dense(self) -> bool:
         """Whether it is just numbers, as many in every row, one row after another."""
         is_even = self.values.offsets is None and self.values.stride == self.values.width > 0
-        return (
-            isinstance(self.item_type, np.dtype)
-            and is_even
-            and self.valid is _ALL_VALID
-            and self.gaps is NOTHING
-        )
+        has_no_nulls = self.valid is _ALL_VALID and self.gaps is NOTHING
+        return isinstance(self.item_type, np.dtype) and is_even and has_no_nulls
 
     @property
     def nbytes(self) -> int:
@@ -100,37 +96,28 @@ def take(
     if not with_dims and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
         return Stored(dense, has_lists=True)
     kinds = list(dict.fromkeys(_kind(part.item_type) for part in parts if part.item_type is not None))
+    # A part with no type has no values, so it may go with any kind.
+    kind_numbers = [0 if part.item_type is None else kinds.index(_kind(part.item_type)) for part in parts]
     columns = []
-    for kind in kinds or [_kind(item_type)]:
-        own = [
-            part if part.item_type is not None and _kind(part.item_type) == kind else ABSENT for part in parts
-        ]
-        values, sizes = _picked(
-            [part.values for part in own], sources, rows, allocate if len(kinds) == 1 else fresh
-        )
-        if isinstance(kind.item_type, np.dtype):
-            column = Column(values.view(kind.item_type), offsets_of(sizes // kind.item_type.itemsize))
+    for number, kind in enumerate(kinds or [_kind(item_type)]):
+        own = [part if each == number else ABSENT for part, each in zip(parts, kind_numbers, strict=True)]
+        buffers = [part.values for part in own]
+        values, sizes = _picked(buffers, sources, rows, allocate if len(kinds) == 1 else fresh)
+        if isinstance(kind, np.dtype):
+            column = Column(values.view(kind), offsets_of(sizes // kind.itemsize))
         else:
             strings = numbers([part.string_sizes for part in own])
             column = Column(values, strings.offsets, offsets_of(strings.values))
         columns.append(_as_type(name, column, item_type))
     column = columns[0]
     if len(columns) > 1:
-        chosen = np.array(
-            [0 if part.item_type is None else kinds.index(_kind(part.item_type)) for part in parts]
-        )
-        column = gather(columns, chosen[sources] * len(rows) + np.arange(len(rows)), allocate)
+        column = gather(columns, np.array(kind_numbers)[sources] * len(rows) + np.arange(len(rows)), allocate)
     if any(part.valid is not _ALL_VALID for part in parts):
         column = replace(column, valid=numbers([part.valid for part in parts], bool).values)
-    return Stored(
-        column,
-        numbers([part.dims for part in parts]) if with_dims else None,
-        is_text=item_type is str,
-        has_lists=True,
-        gaps=numbers([part.gaps for part in parts])
-        if any(part.gaps is not NOTHING for part in parts)
-        else None,
-    )
+    dims = numbers([part.dims for part in parts]) if with_dims else None
+    has_gaps = any(part.gaps is not NOTHING for part in parts)
+    gaps = numbers([part.gaps for part in parts]) if has_gaps else None
+    return Stored(column, dims, is_text=item_type is str, gaps=gaps, has_lists=True)
 
 
 def _dense(
@@ -146,13 +133,9 @@ def _dense(
     return even_column(out.view(item_type), width // item_type.itemsize)
 
 
-class _Kind(NamedTuple):
-    name: str  # first, since to NumPy a dtype may equal a Python type
-    item_type: ItemType
-
-
-def _kind(item_type: ItemType) -> _Kind:
-    return _Kind(item_type.str, item_type) if isinstance(item_type, np.dtype) else _Kind("strings", bytes)
+def _kind(item_type: ItemType) -> ItemType:
+    """Text and bytes are laid out alike."""
+    return item_type if isinstance(item_type, np.dtype) else bytes
 
 
 def _picked(
@@ -179,8 +162,9 @@ def _as_type(name: str, column: Column, item_type: ItemType) -> Column:
     if has_numbers != wants_numbers:
         if column.offsets[-1]:
             found = str(column.values.dtype) if has_numbers else "text or bytes"
-            problem = f"holds {found}, but other files have {type_name(item_type)}. Leave it out of fields=."
-            raise RowError(column.row_of(0), f"{problem[:-1]}, or write this file again.", name)
+            problem = f"holds {found}, but other files have {type_name(item_type)}"
+            advice = "Leave it out of fields=, or write this file again."
+            raise RowError(column.row_of(0), f"{problem}. {advice}", name)
         values = np.zeros(0, item_type if wants_numbers else np.uint8)
         return Column(values, column.offsets, None if wants_numbers else np.zeros(1, np.int64))
     if not isinstance(item_type, np.dtype) or column.values.dtype == item_type:

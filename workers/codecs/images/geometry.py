@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workers.columns.column import Array, Flags, Numbers
+from workers.columns.column import Array, Flags, Numbers, first_true
 from workers.common.errors import RowError
 from workers.common.limits import Limits
 
@@ -62,9 +62,8 @@ class Geometry:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
         if self.passes[-1].interpolation or self.passes[-1].fill:
             self.divide()
-        self.passes[-1] = Pass(
-            self.passes[-1].window, sizes, Pass.of_all(sizes).window, interpolation, antialias
-        )
+        crop, window = self.passes[-1].window, Pass.of_all(sizes).window
+        self.passes[-1] = Pass(crop, sizes, window, interpolation, antialias)
 
     def divide(self) -> None:
         self.passes.append(Pass.of_all(self.sizes))
@@ -76,8 +75,7 @@ class Geometry:
     def _checked(self, sizes: Numbers) -> Numbers:
         pixels = sizes.prod(axis=1, dtype=float)
         is_over = (pixels > self._limits.pixels) | (sizes > _LONGEST_SIDE).any(axis=1)
-        if (is_wrong := is_over | (sizes < 1).any(axis=1)).any():
-            row = int(is_wrong.argmax())
+        if (row := first_true(is_over | (sizes < 1).any(axis=1))) is not None:
             advice = f", {self._limits.exceeded('pixels')}" if is_over[row] else ". Remove the record."
             raise RowError(row, f"is an image of {sizes[row, 0]:,} by {sizes[row, 1]:,} pixels{advice}")
         return sizes

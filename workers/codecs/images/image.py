@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workers.codecs.images.ops import IMAGE_OPS, ImageOp, Normalize, RandomCrop
+from workers.codecs.images.ops import IMAGE_OPS, ImageOp, Normalize
 from workers.common.arguments import check_choice, explains_misspelling
 from workers.common.errors import ConfigError
 from workers.schema.field import Field, number_type
@@ -78,21 +78,11 @@ class Image:
             raise ConfigError("Normalize comes before another op. Put it last.")
         holds_bytes = self.dtype == np.uint8 or (self.dtype.kind in "iu" and self.dtype.itemsize > 1)
         if not self.is_float and (normalises or not holds_bytes):
-            kinds = (
-                "'float32' or 'float16' with Normalize"
-                if normalises
-                else "'uint8', a wider integer or a float"
-            )
+            kinds = "'uint8', a wider integer or a float"
+            if normalises:
+                kinds = "'float32' or 'float16' with Normalize"
             raise ConfigError(f"dtype is {self.dtype}. Give {kinds}.")
         for op in self.ops:
-            given = (
-                (op.mean, op.std)
-                if isinstance(op, Normalize)
-                else (op.fill,)
-                if isinstance(op, RandomCrop)
-                else ()
-            )
-            if any(np.size(values) not in (1, self.channels) for values in given):
-                raise ConfigError(
-                    f"{op} doesn't fit mode {self.mode!r}. Give one number, or {self.channels}."
-                )
+            if any(np.size(getattr(op, name)) not in (1, self.channels) for name in op.by_channel):
+                advice = f"Give one number, or {self.channels}."
+                raise ConfigError(f"{op} doesn't fit mode {self.mode!r}. {advice}")

@@ -4,14 +4,15 @@ A size is (height, width), or one number for both.
 """
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from workers.codecs.images.geometry import Geometry
+from workers.columns.column import first_true
 from workers.columns.random import Draws
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError, RowError, suggest
@@ -25,9 +26,10 @@ _TRIES = 10
 @dataclass(frozen=True)
 class ImageOp:
     is_random: ClassVar[bool] = False
+    by_channel: ClassVar[tuple[str, ...]] = ()  # its arguments that may have a number for each channel
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
-        """Add it to the shot."""
+        """Add it to the geometry."""
 
     @property
     def fixed_size(self) -> tuple[int, ...] | None:
@@ -35,12 +37,7 @@ class ImageOp:
         return None
 
     def _set(
-        self,
-        name: str,
-        counts: tuple[int, ...],
-        least: float,
-        most: float = 2**27,
-        kind: Any = numbers.Integral,
+        self, name: str, counts: tuple[int, ...], least: float, most: float = 2**27, kind: Any = Integral
     ) -> None:
         """Check an argument that is one or more numbers, and keep it as a tuple."""
         given = getattr(self, name)
@@ -50,14 +47,10 @@ class ImageOp:
             isinstance(item, kind) and not isinstance(item, bool) and least <= item <= most for item in items
         )
         if len(items) not in counts or not is_sound:
-            amount = " or ".join(map(str, counts)) + (" whole" if kind is numbers.Integral else "")
-            bounds = (
-                f" from {least:g} to {most:g}"
-                if most < 2**27
-                else f" of {least:g} or more"
-                if least >= 0
-                else ""
-            )
+            amount = " or ".join(map(str, counts)) + (" whole" if kind is Integral else "")
+            bounds = f" of {least:g} or more" if least >= 0 else ""
+            if most < 2**27:
+                bounds = f" from {least:g} to {most:g}"
             raise ConfigError(f"{type(self).__name__}'s {name} is {given!r}. Give {amount} numbers{bounds}.")
         vars(self)[name] = items
 
@@ -100,9 +93,8 @@ class Resize(ImageOp):
             sizes = sizes * geometry.sizes // geometry.sizes.min(axis=1, keepdims=True)
             longest = sizes.max(axis=1, keepdims=True)
             if self.max_size:
-                sizes = np.where(
-                    longest > self.max_size, np.maximum(self.max_size * sizes // longest, 1), sizes
-                )
+                shrunk = np.maximum(self.max_size * sizes // longest, 1)
+                sizes = np.where(longest > self.max_size, shrunk, sizes)
         geometry.resize(sizes, self.interpolation, self.antialias)
 
 
@@ -139,6 +131,7 @@ class RandomCrop(_ToSize):
     pad_if_needed: bool = False
     fill: Size = 0
     is_random = True
+    by_channel = ("fill",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,8 +142,7 @@ class RandomCrop(_ToSize):
     def plan(self, geometry: Geometry, draws: Draws) -> None:
         left, top, right, bottom = np.resize(self.padding, 4)
         spare = geometry.sizes + np.array([top + bottom, left + right]) - self.fixed_size
-        if not self.pad_if_needed and (is_small := (spare < 0).any(axis=1)).any():
-            row = int(is_small.argmax())
+        if not self.pad_if_needed and (row := first_true((spare < 0).any(axis=1))) is not None:
             raise RowError(
                 row,
                 f"is {tuple(geometry.sizes[row].tolist())}, too small for RandomCrop({self.fixed_size}). "
@@ -172,8 +164,8 @@ class RandomResizedCrop(_ToSize):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("scale", (2,), 0, kind=numbers.Real)
-        self._set("ratio", (2,), 0.001, 1000, kind=numbers.Real)
+        self._set("scale", (2,), 0, kind=Real)
+        self._set("ratio", (2,), 0.001, 1000, kind=Real)
         self._set_interpolation()
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
@@ -202,7 +194,7 @@ class RandomFlip(ImageOp):
     is_random = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.p, numbers.Real) or not 0 <= self.p <= 1:
+        if not isinstance(self.p, Real) or not 0 <= self.p <= 1:
             raise ConfigError(f"RandomFlip's p is {self.p!r}. Give a probability from 0 to 1.")
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
@@ -215,10 +207,11 @@ class Normalize(ImageOp):
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
+    by_channel = ("mean", "std")
 
     def __post_init__(self) -> None:
-        self._set("mean", (1, 3, 4), -(2**27), kind=numbers.Real)
-        self._set("std", (1, 3, 4), 1e-9, kind=numbers.Real)
+        self._set("mean", (1, 3, 4), -(2**27), kind=Real)
+        self._set("std", (1, 3, 4), 1e-9, kind=Real)
 
 
 IMAGE_OPS = {

@@ -39,9 +39,8 @@ def _converted(image: Any, mode: str, row: int) -> Array:
 
     if image.mode.startswith(("I", "F")):  # which Pillow would clip to white
         if image.mode == "F" or not 0 <= (values := np.asarray(image)).min() <= values.max() < 2**16:
-            raise RowError(
-                row, "has floats or more than 16 bits, which have no set brightness. Decode it in map."
-            )
+            problem = "has floats or more than 16 bits, which have no set brightness. Decode it in map."
+            raise RowError(row, problem)
         image = Image.fromarray((values >> 8).astype(np.uint8))
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
@@ -62,14 +61,13 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
     from PIL import Image, ImageFile, UnidentifiedImageError
 
     Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
     with _settings, warnings.catch_warnings(action="ignore"):
         # The user may have changed these. We have our own pixel limit, and must refuse a cut-off image.
         kept = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
         Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
         try:
-            with Image.open(
-                io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN]
-            ) as image:
+            with Image.open(io.BytesIO(data), formats=formats) as image:
                 yield image
         except (RowError, MemoryError):
             raise

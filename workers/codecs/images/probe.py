@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.codecs.images import pillow
 from workers.columns.buffers import Memory
-from workers.columns.column import Column, Numbers, value_offsets
+from workers.columns.column import Column, Numbers, first_true, value_offsets
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.field import Shape
@@ -60,11 +60,9 @@ def of_files(column: Column, mode: str) -> Sources:
     offsets, outlines = value_offsets(column), np.empty((len(column), 5), np.int64)
     kernels.outline_jpegs(column.values, offsets, outlines)
     components, scans, is_whole = outlines[:, 2:].T
-    if (is_bad := ((scans != 0) & (is_whole == 0)) | (scans > _MOST_SCANS)).any():
-        row = int(is_bad.argmax())
-        raise pillow.damaged(
-            row, f"it has {scans[row]:,} scans" if is_whole[row] else "its JPEG data has no end"
-        )
+    if (row := first_true(((scans != 0) & (is_whole == 0)) | (scans > _MOST_SCANS))) is not None:
+        cause = f"it has {scans[row]:,} scans" if is_whole[row] else "its JPEG data has no end"
+        raise pillow.damaged(row, cause)
     is_native = np.isin(components, (1,) if mode == "P" else (1, 3)) & kernels.has_jpeg_decoder()
     forms = np.where(is_native, Form.JPEG, Form.OTHER_FILE)
     found = Sources.of(column.values, offsets[:-1], np.diff(offsets), outlines[:, :2], components, forms)
@@ -74,20 +72,16 @@ def of_files(column: Column, mode: str) -> Sources:
 
 
 def of_arrays(column: Column, shape: Shape, form: Form, mode: str) -> Sources:
-    shapes = (
-        np.broadcast_to(np.array(shape), (len(column), len(shape)))
-        if column.shapes is None
-        else column.shapes
-    )
+    shapes = column.shapes
+    if shapes is None:
+        shapes = np.broadcast_to(np.array(shape), (len(column), len(shape)))
     if len(shape) == 2:
         sizes, channels = shapes, np.ones(len(column), np.int64)
+    elif form == Form.INTERLEAVED:
+        sizes, channels = shapes[:, :2], shapes[:, 2]
     else:
-        sizes, channels = (
-            (shapes[:, :2], shapes[:, 2]) if form == Form.INTERLEAVED else (shapes[:, 1:], shapes[:, 0])
-        )
-    if (is_bad := (channels < 1) | (channels > (1 if mode == "P" else 4))).any():
-        row = int(is_bad.argmax())
-        raise RowError(
-            row, f"has {channels[row]:,} channels, which mode {mode!r} can't be made from. Use a Field."
-        )
+        sizes, channels = shapes[:, 1:], shapes[:, 0]
+    if (row := first_true((channels < 1) | (channels > (1 if mode == "P" else 4)))) is not None:
+        problem = f"has {channels[row]:,} channels, which mode {mode!r} can't be made from. Use a Field."
+        raise RowError(row, problem)
     return Sources.of(column.values, column.offsets[:-1], column.counts, sizes, channels, form)

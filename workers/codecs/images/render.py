@@ -28,13 +28,11 @@ class Target:
 def render(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, target: Target) -> None:
     """Renders only `rows`, though the other arguments cover all. Raises a RowError for a damaged image."""
     for each in passes[:-1]:
-        lengths = np.zeros(len(sources.table), np.int64)
-        lengths[rows] = each.window[rows, 2:].prod(axis=1) * len(mode)
+        sizes, lengths = each.window[:, 2:], np.zeros(len(sources.table), np.int64)
+        lengths[rows] = sizes[rows].prod(axis=1) * len(mode)
         between = Target(fresh(int(lengths.sum())), offsets_of(lengths)[:-1])
         render(sources, [each], rows, mode, between)
-        sources = Sources.of(
-            between.memory, between.starts, lengths, each.window[:, 2:], len(mode), Form.INTERLEAVED
-        )
+        sources = Sources.of(between.memory, between.starts, lengths, sizes, len(mode), Form.INTERLEAVED)
     is_native = sources.table[rows, 5] != Form.OTHER_FILE
     _render_pass(sources.data, sources.table[rows[is_native]], passes[-1], rows[is_native], mode, target)
     for row in rows[~is_native].tolist():
@@ -70,9 +68,8 @@ def _check_cmyk(sources: Sources, row: int) -> None:
     """Pillow converts CMYK correctly but hides damage, so the native decoder checks the file first."""
     table, corner = sources.table[[row]], Pass.of_all(np.ones((1, 2), np.int64))
     table[:, 5] = Form.JPEG
+    one_pixel = Target(fresh(4), np.zeros(1, np.int64))
     try:
-        _render_pass(
-            sources.data, table, corner, np.arange(1), "CMYK", Target(fresh(4), np.zeros(1, np.int64))
-        )
+        _render_pass(sources.data, table, corner, np.arange(1), "CMYK", one_pixel)
     except RowError as bad_row:
         raise RowError(row, bad_row.problem) from None
