@@ -86,7 +86,8 @@ class Recycler(Generic[AnyBlock]):
 
     def retire(self, block: Block) -> None:
         """Never lend this block again."""
-        self._loans = {serial: loan for serial, loan in self._loans.items() if loan[0] is not block}
+        with self._lock:
+            self._loans = {serial: loan for serial, loan in self._loans.items() if loan[0] is not block}
 
     def _take_free(self, capacity: int) -> AnyBlock | None:
         # The newest is the likeliest to be in the CPU's cache.
