@@ -91,7 +91,7 @@ class MessageDecoder(Decoder):
     ) -> None: ...
 
 class FileTable:
-    """Numbered files with their record offsets. Not for use by two threads at once.
+    """Numbered files with their record offsets. Several threads may decode, but none while one detaches.
 
     For spans, a record has four numbers in place of an offset: the start and size of its key and value.
     """

@@ -2,6 +2,8 @@
 
 import functools
 import struct
+import threading
+import warnings
 import zlib
 
 import numpy as np
@@ -25,10 +27,11 @@ from loader import (
     RandomResizedCrop,
     Resize,
 )
-from loader.datasets.pictures import _say_how_to_be_faster
-from tests.helpers import ROOT, digests
+from tests.helpers import ROOT, digests, eventually
 from tests.pictures import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord
+from workers.codecs.images.codec import _say_how_to_be_faster
+from workers.common.threads import start
 from workers.native import kernels
 
 PHOTO = scene(75, 100)
@@ -281,6 +284,29 @@ def test_a_bad_picture_is_a_bad_record_whatever_the_crop(bad, problem, monkeypat
     for cache in (None, "4MiB"):
         batch = batch_of([JPEG, *[bad] * 20, KINDS["png"]], image, on_error="skip", cache=cache)
         assert batch.mask.tolist() == [True, *[False] * 20, True] and not batch["image"][1:-1].any()
+
+
+def test_threads_decode_with_pillow_side_by_side_and_leave_the_trainers_settings_and_warnings(monkeypatch):
+    inside, checked, convert = threading.Barrier(3), threading.Event(), Pillow.Image.convert
+
+    def waiting(*arguments):
+        warnings.warn("from Pillow", stacklevel=1)
+        if not checked.is_set():
+            inside.wait(60)
+            checked.wait(60)
+        return convert(*arguments)
+
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    monkeypatch.setattr(Pillow.Image, "convert", waiting)
+    loader = Loader(dataset_of([KINDS["alpha"]] * 4, Image("data")), 1, executor="threads", workers=2)
+    with warnings.catch_warnings(record=True, action="always") as heard, loader:
+        batches = start(list, loader)
+        inside.wait(60)
+        warnings.warn("from the trainer", stacklevel=1)
+        checked.set()
+        assert len(batches.result(60)) == 4
+    assert [str(each.message) for each in heard] == ["from the trainer"]
+    eventually(lambda: ImageFile.LOAD_TRUNCATED_IMAGES)
 
 
 def test_padding_and_a_trailer_are_no_damage():

@@ -1,4 +1,4 @@
-"""Indexes on disk, one for each data file, in the user's cache folder. docs/storage.md has the layout."""
+"""Indexes in the user's cache folder, one for each data file. docs/architecture.md has the layout."""
 
 import hashlib
 import json

@@ -57,7 +57,7 @@ nb::tuple column_to_python(Column& column, const nb::object& lent) {
   return nb::make_tuple(values, to_numpy(std::move(column.offsets)), strings);
 }
 
-// Not for use by two threads at once: attach() could unmap what decode() is reading.
+// Several threads may decode at once, but none while a file is detached or replaced, which unmaps it.
 class FileTable {
  public:
   FileTable(Framing framing, size_t count) : framing_(framing), files_(count), arrays_(count) {}

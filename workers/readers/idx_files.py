@@ -5,13 +5,13 @@ One that is sound saves scanning a large file. It never changes which records ar
 
 import io
 import json
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workers.columns.column import Numbers
+from workers.common.quiet import quietly
 from workers.io.content import Content
 from workers.io.files import open_file
 from workers.io.folders import look, name_of, sibling
@@ -79,7 +79,7 @@ def _rows(data: bytes) -> Numbers | None:
     text = data.decode(json.detect_encoding(data), "replace").translate(str.maketrans(',;"\r\x1a', "   \n "))
     for columns in ((-2, -1), (-1,)):
         try:
-            with warnings.catch_warnings(action="ignore"):  # of an empty file
+            with quietly():  # of an empty file
                 rows = np.loadtxt(io.StringIO(text), np.int64, usecols=columns, ndmin=2)
         except (ValueError, IndexError):
             continue

@@ -43,5 +43,5 @@ def as_array(value: Any) -> Array | None:
             if is_number_type(array.dtype):
                 return array
     raise ValueError(
-        f"is {value!r:.80}. Give a number, text, bytes, an array or tensor, or even lists of those."
+        f"is {value!r:.80}. Give a number, text, bytes, an array or tensor, or lists of those with one shape."
     )

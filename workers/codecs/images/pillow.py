@@ -2,7 +2,6 @@
 
 import io
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,11 +10,38 @@ import numpy as np
 
 from workers.columns.column import Array
 from workers.common.errors import RowError
+from workers.common.quiet import quietly
 
 # Not all that Pillow knows: to read some, such as EPS, it runs other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 
-_settings = threading.Lock()
+
+class _StrictSettings:
+    """The user may have changed Pillow's. We have our own pixel limit, and must refuse a cut-off image.
+
+    The settings are the whole process's, so the last thread to leave restores them.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._threads = threading.Lock(), 0
+
+    @contextmanager
+    def applied(self, image: Any, image_file: Any) -> Iterator[None]:
+        with self._lock:
+            if not self._threads:
+                self._kept = image.MAX_IMAGE_PIXELS, image_file.LOAD_TRUNCATED_IMAGES
+            image.MAX_IMAGE_PIXELS, image_file.LOAD_TRUNCATED_IMAGES = None, False
+            self._threads += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._threads -= 1
+                if not self._threads:
+                    image.MAX_IMAGE_PIXELS, image_file.LOAD_TRUNCATED_IMAGES = self._kept
+
+
+_SETTINGS = _StrictSettings()
 
 
 def size_of(data: bytes, row: int) -> tuple[int, int]:
@@ -62,10 +88,7 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
 
     Image.init()
     formats = [name for name in _FORMATS if name in Image.OPEN]
-    with _settings, warnings.catch_warnings(action="ignore"):
-        # The user may have changed these. We have our own pixel limit, and must refuse a cut-off image.
-        kept = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    with _SETTINGS.applied(Image, ImageFile), quietly():
         try:
             with Image.open(io.BytesIO(data), formats=formats) as image:
                 yield image
@@ -79,8 +102,6 @@ def _opened(data: bytes, row: int) -> Iterator[Any]:
             ) from None
         except Exception as error:  # each of its decoders has its own
             raise damaged(row, str(error)) from None
-        finally:
-            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = kept
 
 
 def damaged(row: int, cause: str) -> RowError:
