@@ -256,8 +256,9 @@ def test_a_dead_worker_is_sent_its_tree_and_used_again_once_it_is_back(cluster, 
 @pytest.mark.skipif(not shared_memory.SUPPORTED, reason="there are no shared buffers here")
 def test_a_buffer_is_lent_again_unless_its_worker_died(cluster, trainer):
     cluster.script(ANSWER, DIE)
-    for _ in range(6):
-        trainer.read()
+    trainer.read(), trainer.read()
+    for pending in [trainer.submit() for _ in range(4)]:  # at once, so that every free buffer is taken
+        result_of(pending)
     answered, lost, *later = [read.buffer for read in cluster.reads]
     assert lost == answered is not None
     assert lost not in later
