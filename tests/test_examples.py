@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from loader import Dataset, Field, Loader
-from loader.cli.shapes import write_images
+from loader.cli.demo import write_images
 from tests.cluster import running_cluster
 from tests.helpers import ROOT, eventually, run, start
 from tests.network import loopback_only, needs_network_namespace

@@ -12,7 +12,7 @@ import yaml
 
 from loader import Loader
 from loader.cli import app
-from loader.cli.service_config import read_service
+from loader.cli.serving import read_service
 from tests.helpers import ROOT, run, start
 from tests.kinds import WRITERS
 from tests.manual import PAGES, blocks, follow

@@ -1,4 +1,4 @@
-"""The dataset that a command is given: files, or a config."""
+"""What the commands share: their options, the dataset that those name, and how results are printed."""
 
 import sys
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from loader import ConfigError
+from loader import ConfigError, Dataset
+from loader.config.datasets import read_dataset
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -31,6 +32,16 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
     return inputs[0]
 
 
+def dataset_from(inputs: list[str], field: list[str] | None, format: str | None) -> Dataset:
+    config = config_among(inputs, field, format)
+    return read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
+
+
+def given(**flags: object) -> dict[str, Any]:
+    """Without those that were left out, which must not override a config's values."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
 def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -40,9 +51,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def print_table(rows: list[dict[str, Any]], columns: Sequence[str]) -> None:
+def print_table(rows: list[dict[str, Any]], columns: Sequence[str] = ()) -> None:
+    """By default, all the columns."""
     if not rows:
         return
+    columns = columns or list(rows[0])
     table = Table(box=None, pad_edge=False)
     for column in columns:
         table.add_column(column, overflow="fold")

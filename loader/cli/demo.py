@@ -6,16 +6,20 @@ import tempfile
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from loader import Dataset, Field, Loader
-from loader.cli import shapes
+from loader import Dataset, Field, Loader, Writer
 from loader.cli.common import Workers
 from loader.cli.trainers import Trainers
+from workers.columns.column import Array
 from workers.common.cache_dir import CACHE_VARIABLE
 
+_Weights: TypeAlias = list[Array]
+
+_SIDE = 16
+_CLASSES = ("disc", "ring", "plus", "cross")
 _FILE_SIZES = (700, 13, 1290)
 _TRAINERS, _BATCH_SIZE, _EPOCHS = 2, 32, 8
 _HARD_RESET_BEFORE = 5
@@ -29,20 +33,19 @@ class _Step(NamedTuple):
     rows: int
     carried: int
     loss: float
-    gradients: shapes.Weights
+    gradients: _Weights
 
 
 def demo(workers: Workers = None) -> None:
     """Make a small image set, and train a classifier on it with two trainers."""
     with tempfile.TemporaryDirectory(prefix="shardloader-demo-") as folder:
         os.environ[CACHE_VARIABLE] = os.path.join(folder, ".cache")  # so that nothing stays behind
-        shapes.write_images(Path(folder), _FILE_SIZES)
-        fields = {"image": Field(dtype="uint8", shape=(shapes.SIDE, shapes.SIDE)), "label": Field()}
-        loader = Loader(
-            Dataset(folder, fields=fields), _BATCH_SIZE, shuffle=True, last_batch="roll_over", workers=workers
-        )
+        write_images(Path(folder), _FILE_SIZES)
+        fields = {"image": Field(dtype="uint8", shape=(_SIDE, _SIDE)), "label": Field()}
+        data = Dataset(folder, fields=fields)
+        loader = Loader(data, _BATCH_SIZE, shuffle=True, last_batch="roll_over", workers=workers)
         count = sum(_FILE_SIZES)
-        print(f"Made {count:,} images ({', '.join(shapes.CLASSES)}) in {len(_FILE_SIZES)} TFRecord files.")
+        print(f"Made {count:,} images ({', '.join(_CLASSES)}) in {len(_FILE_SIZES)} TFRecord files.")
         print(f"{_TRAINERS} trainers take {_BATCH_SIZE} rows each per step, and what is left rolls over.")
         print("Starting...\n", flush=True)
         with Trainers(_train, loader.split(_TRAINERS)) as trainers:
@@ -50,12 +53,12 @@ def demo(workers: Workers = None) -> None:
 
 
 def _train(loader: Loader, connection: Connection) -> None:
-    weights = shapes.initial_weights()
+    weights = _initial_weights()
     for epoch in range(_EPOCHS):
         if epoch == _HARD_RESET_BEFORE:
             loader.hard_reset()
         for batch in loader:
-            loss, gradients = shapes.loss_and_gradients(weights, batch["image"], batch["label"])
+            loss, gradients = _loss_and_gradients(weights, batch["image"], batch["label"])
             share = 1 / batch.global_count
             scaled = [gradient * share for gradient in gradients]
             connection.send(_Step(batch.epoch, len(batch.index), batch.carried, loss * share, scaled))
@@ -86,3 +89,43 @@ def _all_reduce(trainers: Trainers) -> Iterator[_Step]:
         total = [np.sum(layer, axis=0) for layer in zip(*gradients, strict=True)]
         trainers.broadcast(total)
         yield _Step(epochs[0], sum(rows), sum(carried), sum(losses), total)
+
+
+def write_images(folder: Path, counts: tuple[int, ...]) -> None:
+    """One file for each count."""
+    random = np.random.default_rng(0)
+    for number, count in enumerate(counts):
+        labels = random.integers(len(_CLASSES), size=count).tolist()
+        with Writer(folder / f"shapes-{number}.tfrecord") as writer:
+            for label in labels:
+                writer.write({"image": _draw(_CLASSES[label], random).tobytes(), "label": label})
+
+
+def _draw(shape: str, random: np.random.Generator) -> Array:
+    y, x = np.indices((_SIDE, _SIDE)) - random.uniform(5.5, 9.5, (2, 1, 1))
+    radius, distance = random.uniform(4, 6), np.hypot(x, y)
+    ink = {
+        "disc": distance < radius,
+        "ring": distance > radius - 1.5,
+        "plus": np.minimum(abs(x), abs(y)) < 1,
+        "cross": abs(abs(x) - abs(y)) < 1.2,
+    }[shape] & (distance < radius)
+    image: Array = np.clip(180 * ink + random.normal(40, 25, ink.shape), 0, 255).astype(np.uint8)
+    return image
+
+
+def _initial_weights() -> _Weights:
+    random, hidden = np.random.default_rng(1), 48
+    return [random.normal(0, 0.08, (_SIDE * _SIDE, hidden)), random.normal(0, 0.08, (hidden, len(_CLASSES)))]
+
+
+def _loss_and_gradients(weights: _Weights, images: Array, labels: Array) -> tuple[float, _Weights]:
+    """Cross-entropy of a network with one hidden layer, summed over the rows."""
+    inputs = images.reshape(len(images), -1) / 255 - 0.3
+    hidden = np.maximum(inputs @ weights[0], 0)
+    scores = hidden @ weights[1]
+    chances = np.exp(scores - scores.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    loss = -np.log(chances[np.arange(len(labels)), labels]).sum()
+    errors = chances - np.eye(len(_CLASSES))[labels]
+    return float(loss), [inputs.T @ ((errors @ weights[1].T) * (hidden > 0)), hidden.T @ errors]

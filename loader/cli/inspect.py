@@ -1,6 +1,8 @@
 """`loader inspect`: what some files hold, and a config that reads them."""
 
+import dataclasses
 import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,26 +10,66 @@ import numpy as np
 import typer
 import yaml
 
-from loader import Dataset, Field
+from loader import DataError, Dataset, Field
 from loader.cli.common import (
     FieldNames,
     Format,
     Inputs,
     config_among,
+    dataset_from,
     print_table,
     printable,
     some,
 )
-from loader.cli.survey import FieldSurvey, survey
-from loader.config.datasets import beside, read_dataset
+from loader.config.datasets import beside
 from loader.dataset import tree_of
 from loader.datasets.resolve import resolve
+from workers.columns.column import Numbers, offsets_of
+from workers.common.errors import UnreadableError
 from workers.io.stores.urls import without_credentials
 from workers.ops.files import files_in
+from workers.orders.layout import Layout
 from workers.schema.field import type_name
+from workers.schema.infer import golden_places, spread
 
 _SPREAD = {"min": 0, "median": 50, "p95": 95, "max": 100}
 _BATCH_SIZE = 256
+_MOST_FETCHED = 128 << 20
+
+
+@dataclass
+class FieldSurvey:
+    """`lengths` are each value's size along its first varying axis, or its bytes if it is one string."""
+
+    field: Field
+    missing: int = 0
+    has_gaps: bool = False  # nulls within its lists
+    lengths: list[int] = dataclasses.field(default_factory=list)
+
+    def add(self, value: Any) -> None:
+        shape = self.field.shape or ()
+        if value is None or (isinstance(value, list) and None in np.array(value, object)):
+            self.missing += 1
+            self.has_gaps |= value is not None
+        elif isinstance(value, str | bytes):
+            self.lengths.append(len(value.encode() if isinstance(value, str) else value))
+        elif None in shape:
+            sizes = np.shape(np.array(value, object) if isinstance(value, list) else value)
+            self.lengths.append((*sizes, *[0] * len(shape))[shape.index(None)])
+
+    @property
+    def tolerant(self) -> Field:
+        """With a default if one is needed. A stated axis that varies reads an absent value as empty."""
+        if not self.missing or (None in (self.field.shape or ()) and not self.has_gaps):
+            return self.field
+        return replace(self.field, default=0 if isinstance(self.field.dtype, np.dtype) else "")
+
+
+@dataclass
+class Survey:
+    sampled: int
+    fields: dict[str, FieldSurvey]
+    errors: list[DataError]
 
 
 def inspect(
@@ -37,9 +79,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the format, counts, fields, shapes and lengths of some files, and a config that reads them."""
-    config = config_among(inputs, field, format)
-    data = read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
-    report = _report(data, None if config else inputs)
+    data = dataset_from(inputs, field, format)
+    report = _report(data, None if config_among(inputs) else inputs)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -48,11 +89,9 @@ def inspect(
 
 def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
     sources = [op for each in files_in(tree_of(data)) for op in files_in(resolve(each))]
-    files, format = (
-        [file for each in sources for file in each.catalog.files],
-        " + ".join(each.format for each in sources),
-    )
-    counts, size = [file.count for file in files], sum(file.size for file in files)
+    files = [file for each in sources for file in each.catalog.files]
+    format = " + ".join(each.format for each in sources)
+    counts = [file.count for file in files]
     found = survey(data)
     dataset = {
         "files": [without_credentials(beside(Path.cwd(), each)) for each in patterns or ()],
@@ -62,7 +101,7 @@ def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
     return {
         "format": format,
         "files": len(files),
-        "bytes": size,
+        "bytes": sum(file.size for file in files),
         "records": len(data),
         "records_per_file": {"min": min(counts), "max": max(counts)},
         "sampled": found.sampled,
@@ -72,14 +111,48 @@ def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
     }
 
 
+def survey(data: Dataset) -> Survey:
+    """What a sample of its records is like, and the fields that would read them all."""
+    layout, damaged = resolve(tree_of(data)).layout, set[int]()
+    numbers = _sampled(layout)
+    found = Survey(len(numbers), {name: FieldSurvey(each) for name, each in data.schema.items()}, [])
+    for number, shard in zip(numbers.tolist(), layout.shards_of(numbers).tolist(), strict=True):
+        if shard in damaged:
+            continue
+        try:
+            record = data[number]
+        except DataError as error:
+            if isinstance(error, UnreadableError):
+                raise
+            if error.record is None:  # its shard is damaged, and would be loaded again for each record
+                damaged.add(shard)
+            found.errors.append(error)
+            continue
+        for name, value in record.items():
+            found.fields[name].add(value)
+    return found
+
+
+def _sampled(layout: Layout) -> Numbers:
+    """Where a record costs its whole shard, they come from a few shards."""
+    if not layout.is_cached or layout.nbytes <= _MOST_FETCHED:
+        return spread(layout.count, layout.nbytes)
+    affordable = max(_MOST_FETCHED * len(layout.sizes) // layout.nbytes, 1)
+    shards = sorted(golden_places(len(layout.sizes), affordable))
+    offsets = offsets_of(np.diff(layout.bounds)[shards])  # as if those shards were laid end to end
+    places = spread(int(offsets[-1]), int(layout.sizes[shards].sum()))
+    which = np.searchsorted(offsets, places, side="right") - 1
+    return layout.records_at(layout.bounds[shards][which] + places - offsets[which])
+
+
 def _described(found: FieldSurvey) -> dict[str, Any]:
     assert found.field.dtype is not None and found.field.shape is not None
-    spread = np.percentile(found.lengths, list(_SPREAD.values()), method="nearest") if found.lengths else None
+    sizes = np.percentile(found.lengths, list(_SPREAD.values()), method="nearest") if found.lengths else None
     return {
         "dtype": type_name(found.field.dtype),
         "shape": list(found.field.shape),
         "missing": found.missing,
-        "lengths": None if spread is None else dict(zip(_SPREAD, spread.tolist(), strict=True)),
+        "lengths": None if sizes is None else dict(zip(_SPREAD, sizes.tolist(), strict=True)),
     }
 
 
@@ -94,24 +167,23 @@ def _print(report: dict[str, Any]) -> None:
     each = f" ({least:,} to {most:,} each)" if report["files"] > 1 else ""
     print(f"{report['format']}: {some(report['records'], 'record')} in {some(report['files'], 'file')}{each}")
     print(f"{report['bytes']:,} bytes. The rest is from a sample of {some(report['sampled'], 'record')}.")
-    rows = [
-        {
-            "field": name,
-            "dtype": field["dtype"],
-            "shape": str(tuple(field["shape"])),
-            "missing": field["missing"] or None,
-            "length: min, median, p95, max": field["lengths"]
-            and ", ".join(map(str, field["lengths"].values())),
-        }
-        for name, field in report["fields"].items()
-    ]
-    print_table(rows, list(rows[0]) if rows else [])
+    print_table([_row_of(name, field) for name, field in report["fields"].items()])
     if bad := report["bad"]:
         print(f"\n{some(len(bad), 'bad record')} in the sample; `loader verify` lists them all. The first:")
         print(printable(bad[0]))
     if report["config"]:
         print("\n# A config, for Loader.from_config or `loader run`:")
         print(_as_yaml(report["config"]), end="")
+
+
+def _row_of(name: str, field: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "field": name,
+        "dtype": field["dtype"],
+        "shape": str(tuple(field["shape"])),
+        "missing": field["missing"] or None,
+        "length: min, median, p95, max": field["lengths"] and ", ".join(map(str, field["lengths"].values())),
+    }
 
 
 def _as_yaml(config: dict[str, Any]) -> str:

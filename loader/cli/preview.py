@@ -8,7 +8,7 @@ import numpy as np
 import typer
 
 from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Normalize
-from loader.cli.common import Format, Inputs, config_among, printable
+from loader.cli.common import Format, Inputs, config_among, given, printable
 from loader.dataset import tree_of
 from loader.iterator import session_of
 from workers.columns.column import Array
@@ -31,8 +31,7 @@ def preview(
     format: Format = None,
 ) -> None:
     """Write a contact sheet of one batch's images, with their labels, and with filler rows marked."""
-    flags = {"batch_size": batch_size, "shuffle": shuffle}
-    options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    options = given(batch_size=batch_size, shuffle=shuffle)
     options |= {"workers": 0, "output": "numpy", "cache": None, "batching": None}
     if config := config_among(inputs, format):
         loader = Loader.from_config(config, **options)
@@ -49,10 +48,8 @@ def preview(
         sheet.save(output, format=None if output.suffix else "PNG")
     except (OSError, ValueError) as error:
         raise DataError(f"can't be written: {error}. Give --output another path.", path=str(output)) from None
-    print(
-        f"Wrote step {batch.step} of {len(loader)} to {output}: {len(batch.index)} rows, {batch.pad} of "
-        "them filler"
-    )
+    rows = f"{len(batch.index)} rows, {batch.pad} of them filler"
+    print(f"Wrote step {batch.step} of {len(loader)} to {output}: {rows}")
 
 
 def _with_images(inputs: list[str], format: str | None) -> Dataset:

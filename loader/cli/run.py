@@ -3,28 +3,22 @@
 import functools
 import time
 from multiprocessing.connection import Connection
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
 
 from loader import Batch, Dataset, Loader
-from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among, progress_bar, some
-from loader.cli.tally import DrawTally, Tally
+from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among, given, progress_bar, some
 from loader.cli.trainers import Trainers
 from loader.dataset import tree_of
 from loader.interop.arrays import as_numpy
 from loader.iterator import session_of
-from workers.columns.column import Numbers
+from loader.plans.planner import LastBatch
+from workers.columns.column import Flags, Numbers
 
 _DEFAULT_BATCH_SIZE = 256
 _REPORT_SECONDS = 0.1
-
-
-class _Sizes(NamedTuple):
-    records: int
-    steps: int
-    drawn: Numbers | None  # as `DrawTally` takes it
 
 
 class _Report(NamedTuple):
@@ -33,6 +27,98 @@ class _Report(NamedTuple):
     records: Numbers
     first_batch_at: float
     sent_at: float
+
+
+class _Tally:
+    """What the trainers have received. `left_over` is the records that were due and didn't come."""
+
+    def __init__(self, trainers: int, last_batch: LastBatch) -> None:
+        self.last_batch = last_batch
+        self.steps = [0] * trainers
+        self.rows = [0] * trainers
+        self.left_over = 0
+
+    def add(self, rank: int, steps: int, epochs: Numbers, records: Numbers) -> None:
+        """A trainer's next unmasked rows, each with its batch's epoch."""
+        self.steps[rank] += steps
+        self.rows[rank] += len(records)
+
+    def problems(self) -> list[str]:
+        return [f"the trainers took unequal steps: {self.steps}"] if len(set(self.steps)) > 1 else []
+
+
+class Tally(_Tally):
+    """Counts in passes over the data. A pass is an epoch, except that rolled-over rows end the one before."""
+
+    def __init__(
+        self, count: int, batch_size: int, trainers: int, epochs: int, last_batch: LastBatch
+    ) -> None:
+        super().__init__(trainers, last_batch)
+        self._count = count
+        step = batch_size * trainers
+        if last_batch == "roll_over":
+            total = epochs * count // step * step
+            self._expected = [min(max(total - number * count, 0), count) for number in range(epochs)]
+        else:
+            self._expected = [count - (count % step if last_batch == "discard" else 0)] * epochs
+        self.left_over = epochs * count - sum(self._expected)
+        self._received = [0] * epochs
+        self._distinct = [0] * epochs
+        self._seen: dict[int, Flags] = {}  # for the passes under way
+
+    def add(self, rank: int, steps: int, epochs: Numbers, records: Numbers) -> None:
+        passes = epochs
+        if self.last_batch == "roll_over":
+            passes = ((self.rows[rank] + np.arange(len(records))) * len(self.rows) + rank) // self._count
+        super().add(rank, steps, epochs, records)
+        for number in np.unique(passes).tolist():
+            self._add_to_pass(min(number, len(self._expected) - 1), records[passes == number])
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        for number, expected in enumerate(self._expected):
+            received, distinct = self._received[number], self._distinct[number]
+            if not expected == received == distinct:
+                found.append(
+                    f"epoch {number} had {received:,} rows of {distinct:,} records, not {expected:,}"
+                )
+        return found
+
+    def _add_to_pass(self, number: int, records: Numbers) -> None:
+        if number not in self._seen:
+            self._seen[number] = np.zeros(self._count, bool)
+        seen = self._seen[number]
+        new = np.sort(records[~seen[records]])
+        seen[new] = True
+        self._distinct[number] += len(new) - int(np.count_nonzero(new[1:] == new[:-1]))
+        self._received[number] += len(records)
+        if self._received[number] == self._expected[number]:
+            del self._seen[number]
+
+
+class DrawTally(_Tally):
+    """For mixes and batching by length, where a row's place doesn't tell its pass over the data.
+
+    `drawn` is how often each record is in the epochs' orders.
+    """
+
+    def __init__(self, drawn: Numbers, trainers: int, last_batch: LastBatch) -> None:
+        super().__init__(trainers, last_batch)
+        self._due = drawn.copy()
+        self.left_over = int(drawn.sum())
+
+    def add(self, rank: int, steps: int, epochs: Numbers, records: Numbers) -> None:
+        super().add(rank, steps, epochs, records)
+        np.subtract.at(self._due, records, 1)
+        self.left_over -= len(records)
+
+    def problems(self) -> list[str]:
+        found = super().problems()
+        if extra := np.count_nonzero(self._due < 0):
+            found.append(f"{extra:,} records arrived too often")
+        if self.last_batch == "pad" and (short := np.count_nonzero(self._due > 0)):
+            found.append(f"{short:,} records arrived too seldom")
+        return found
 
 
 def run(
@@ -51,8 +137,7 @@ def run(
 
     Options override a config's values.
     """
-    flags = {"batch_size": batch_size, "shuffle": shuffle, "seed": seed, "last_batch": last_batch}
-    options: dict[str, Any] = {k: v for k, v in (flags | {"workers": workers}).items() if v is not None}
+    options = given(batch_size=batch_size, shuffle=shuffle, seed=seed, last_batch=last_batch, workers=workers)
     if config := config_among(inputs, field, format):
         loader = Loader.from_config(config, **options)
     else:
@@ -64,22 +149,19 @@ def run(
 
 def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     """Print the outcome, and return whether the check passed."""
-    started, last_batch = time.time(), session_of(loader).settings.last_batch
-    tally: Tally | DrawTally | None = None
+    started = time.time()
+    tally: _Tally | None = None
     first_at, last_at = float("inf"), started
     with (
-        Trainers(functools.partial(_count_batches, epochs), loader.split(trainers)) as processes,
+        Trainers(functools.partial(_count_batches, trainers, epochs), loader.split(trainers)) as processes,
         progress_bar() as progress,
     ):
         bar = progress.add_task("starting", total=None)
         for rank, message in processes.messages():
-            if isinstance(message, _Sizes):
-                tally = tally or (
-                    Tally(message.records, loader.batch_size, trainers, epochs, last_batch)
-                    if message.drawn is None
-                    else DrawTally(message.drawn, trainers, last_batch)
-                )
-                progress.update(bar, total=trainers * message.steps)
+            if not isinstance(message, _Report):  # each trainer's first
+                steps, empty = message
+                tally = tally or empty
+                progress.update(bar, total=trainers * steps)
             elif tally:
                 tally.add(rank, message.steps, message.epochs, message.records)
                 first_at, last_at = min(first_at, message.first_batch_at), max(last_at, message.sent_at)
@@ -94,16 +176,16 @@ def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
             f"{rows / seconds:,.0f} records/s"
         )
     problems = tally.problems()
-    fate = "discarded" if last_batch == "discard" else "rolled over to the next epoch"
+    fate = "discarded" if tally.last_batch == "discard" else "rolled over to the next epoch"
     but = f", but for {tally.left_over:,} {fate}" if tally.left_over else ""
     often = "as often as the mix draws it" if tree_of(loader.dataset).is_mixed else "exactly once per epoch"
     print("FAILED: " + "; ".join(problems) if problems else f"OK: every record arrived {often}{but}")
     return not problems
 
 
-def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
+def _count_batches(trainers: int, epochs: int, loader: Loader, connection: Connection) -> None:
     steps = loader.total_steps(epochs)  # first, so that the workers do the indexing
-    connection.send(_Sizes(len(loader.dataset), steps, _drawn(loader, epochs)))
+    connection.send((steps, _new_tally(loader, trainers, epochs)))
     received: list[tuple[int, Numbers]] = []
     first_at = sent_at = 0.0
     for step, batch in enumerate((batch for _ in range(epochs) for batch in loader), start=1):
@@ -117,13 +199,14 @@ def _count_batches(epochs: int, loader: Loader, connection: Connection) -> None:
             received, sent_at = [], now
 
 
-def _drawn(loader: Loader, epochs: int) -> Numbers | None:
-    if session_of(loader).settings.batching is None and not tree_of(loader.dataset).is_mixed:
-        return None
+def _new_tally(loader: Loader, trainers: int, epochs: int) -> _Tally:
+    state = loader.state_dict()
+    if state["batching"] is None and not tree_of(loader.dataset).is_mixed:
+        return Tally(len(loader.dataset), loader.batch_size, trainers, epochs, state["last_batch"])
     order, drawn = session_of(loader).planner().order, np.zeros(len(loader.dataset), np.int64)
     for epoch in range(epochs if order.size else 0):
         np.add.at(drawn, order.draws(epoch, np.arange(order.size))[0], 1)
-    return drawn
+    return DrawTally(drawn, trainers, state["last_batch"])
 
 
 def _records_of(batch: Batch) -> Numbers:

@@ -4,18 +4,21 @@ import json
 import sys
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from loader import ConfigError, WorkerError
-from loader.cli.common import some
+from loader.cli.common import print_table, printable, some
 from loader.cluster import local_services
 from loader.cluster.connect import CONNECTION, cluster_address
+from loader.cluster.protocol import Replacement
 from loader.cluster.spec import service_name
+from workers.protocol.status import PHASES
 
 _DEFAULT_WAIT = 15.0
 _WATCH_SECONDS = 2.0
+_REPLACEMENTS_SHOWN = 10
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The service's name.")]
@@ -34,8 +37,7 @@ def serve(
     wait: Wait = _DEFAULT_WAIT,
 ) -> None:
     """Start a named service. On a cluster it outlives this command; with none, it runs in the foreground."""
-    from loader.cli.service_config import read_service
-    from loader.cli.serving import serve_here, serve_on_cluster
+    from loader.cli.serving import read_service, serve_here, serve_on_cluster
 
     spec = read_service(config)
     if cluster := cluster_address(address):
@@ -53,19 +55,19 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Show it again every two seconds.")] = False,
 ) -> None:
     """Show a service's workers and trainers, where their time goes, and the workers that it has replaced."""
-    name = _attach(name or _only_service(address), address)
-    from loader.cli.status_tables import print_status
+    name = name or _only_service(address)
+    _attach(name, address)
     from loader.cluster import admin
 
     with suppress(KeyboardInterrupt):
         while True:
             now = admin.status(name)
-            if watch and not as_json:
-                print(_CLEAR_SCREEN if sys.stdout.isatty() else "", time.strftime("%H:%M:%S"), sep="")
             if as_json:
                 print(json.dumps(now, indent=None if watch else 2))
             else:
-                print_status(now)
+                if watch:
+                    print(_CLEAR_SCREEN if sys.stdout.isatty() else "", time.strftime("%H:%M:%S"), sep="")
+                _print_status(now)
             sys.stdout.flush()
             if not watch:
                 break
@@ -102,9 +104,8 @@ def stop(name: Name, address: Address = None) -> None:
     print(f"Service {name!r} has stopped.")
 
 
-def _attach(name: str, address: str | None) -> str:
+def _attach(name: str, address: str | None) -> None:
     CONNECTION.attach_for(service_name("The name", name), address)
-    return name
 
 
 def _only_service(address: str | None) -> str:
@@ -122,3 +123,38 @@ def _only_service(address: str | None) -> str:
     if len(names) > 1:
         raise ConfigError(f"Several services are running {where}. Name one: {', '.join(names)}.")
     return names[0]
+
+
+def _print_status(status: dict[str, Any]) -> None:
+    workers, trainers = status["workers"], status["trainers"]
+    running = sum(worker["state"] == "running" for worker in workers)
+    print(f"Service {status['name']!r}: {running} of {some(len(workers), 'worker')} running")
+    print(f"Loaders held: {', '.join(status['loaders']) or 'none'}")
+    print_table(workers, ("worker", "state", "host", "pid", "calls", "queued"))
+    times = [_time_of(each) for each in workers if each["calls"]]
+    print_table(times, ("worker", *PHASES, "cache_hits", "shard_hits"))
+    if failing := next((each for each in workers if each["state"] == "failing"), None):
+        print(f"\nworker{failing['worker']}: {failing['problem']}")
+    print_table(trainers, ("name", "job", "rank", "world_size", "host", "pid", "batches", "files"))
+    paces = list(map(_pace_of, trainers))
+    print_table(paces, ("name", "rank", "waiting", "bottleneck", "retries", "skipped", "padding"))
+    if (starved := max(trainers, key=lambda each: each["wait_share"], default=None)) and starved["verdict"]:
+        print("\n" + printable(f"{starved['name']}, rank {starved['rank']}: {starved['verdict']}"))
+    if not trainers:
+        print("\nNo trainers.")
+    for replacement in (Replacement(**entry) for entry in status["replaced"][-_REPLACEMENTS_SHOWN:]):
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(replacement.time))
+        print(f"\n{when} {replacement.describe()}")
+
+
+def _time_of(worker: dict[str, Any]) -> dict[str, Any]:
+    row = worker | {phase: f"{worker[f'{phase}_seconds']:.1f} s" for phase in PHASES}
+    for kind in ("cache", "shard"):
+        hits, misses = worker[f"{kind}_hits"], worker[f"{kind}_misses"]
+        row[f"{kind}_hits"] = f"{hits / (hits + misses):.0%}" if hits + misses else None
+    return row
+
+
+def _pace_of(trainer: dict[str, Any]) -> dict[str, Any]:
+    shares = {"waiting": f"{trainer['wait_share']:.0%}", "padding": f"{trainer['padding_share']:.0%}"}
+    return trainer | shares | {"skipped": trainer["skipped_records"]}

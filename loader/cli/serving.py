@@ -1,4 +1,4 @@
-"""`loader serve`: starts a service, and tries its loaders before any trainer does."""
+"""`loader serve`: reads a service's config, starts it, and tries its loaders before any trainer does."""
 
 import os
 import pickle
@@ -8,16 +8,58 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from loader import ConfigError, Loader, import_check
 from loader.cli.common import printable, some
 from loader.cluster import admin, local_services
 from loader.cluster.connect import CONNECTION
-from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers
+from loader.cluster.placement import check_labels
+from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers, service_name
+from loader.config.keys import arguments, construct
+from loader.config.loaders import loader_options
+from loader.config.yaml_text import Document, Place
 from loader.iterator import session_of
 
+# These differ between trainers or runs, or follow from the loader's being a service's.
+_NOT_SHARED = ("service", "executor", "rank", "job")
 _POLL_SECONDS = 0.5
 _LOCAL_WAIT_SECONDS = 120.0  # there is always room, however busy the machine
+
+
+def read_service(path: str | os.PathLike[str]) -> ServiceSpec:
+    document = Document(Path(path))
+    if isinstance(document.content, dict) and "dataset" in document.content:
+        raise document.error(
+            (), "is one loader's config. For a service, give a `name`, and put this under `loaders: train:`."
+        )
+    options = arguments(document, (), document.content, _top_level, {})
+    spec = construct(document, (), _top_level, options, {})
+    workers = options.get("workers") or {}
+    if not isinstance(workers, dict):
+        workers = {"count": workers}
+    spec.workers = construct(
+        document, ("workers",), WorkerSpec, arguments(document, ("workers",), workers, WorkerSpec, {}), {}
+    )
+    construct(document, ("workers",), check_labels, {"labels": spec.workers.labels or {}}, {})
+    for name, content in (options.get("loaders") or {}).items():
+        spec.loaders[name] = _pickled_loader(document, ("loaders", name), content)
+    return spec
+
+
+def _top_level(
+    name: str, workers: dict[str, Any] | str | None = None, loaders: dict[str, Any] | None = None
+) -> ServiceSpec:
+    return ServiceSpec(service_name("name", name))
+
+
+def _pickled_loader(document: Document, place: Place, content: Any) -> bytes:
+    for key in _NOT_SHARED:
+        if isinstance(content, dict) and key in content:
+            raise document.error((*place, key), f"a service doesn't hold {key!r}. Remove it.")
+    options = loader_options(document, place, content, Loader, {})
+    construct(document, place, Loader, options, {})
+    return pickle.dumps(options)
 
 
 def serve_on_cluster(spec: ServiceSpec, address: str, wait: float) -> None:
@@ -52,7 +94,8 @@ def serve_here(spec: ServiceSpec) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     CONNECTION.attach()
-    folder = local_folder()
+    assert CONNECTION.local_ray is not None
+    folder = CONNECTION.local_ray.folder
     try:
         admin.start(spec, default_local_workers())
         local_services.mark(folder, spec.name)
@@ -67,17 +110,12 @@ def serve_here(spec: ServiceSpec) -> None:
             admin.stop(spec.name)
 
 
-def local_folder() -> Path:
-    assert CONNECTION.local_ray is not None
-    return CONNECTION.local_ray.folder
-
-
 def _get_ready(spec: ServiceSpec, wait: float) -> None:
     admin.await_workers(spec.name, wait)
     count = len(admin.status(spec.name)["workers"])
-    for name, held in spec.loaders.items():
+    for name, pickled in spec.loaders.items():
         print(f"{name}: ", end="", flush=True)
-        options = pickle.loads(held) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}
+        options = pickle.loads(pickled) | {"rank": 0, "world_size": 1, "workers": count, "output": "numpy"}
         try:
             with Loader(**options, service=spec.name) as loader:
                 session_of(loader).await_workers()

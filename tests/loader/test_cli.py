@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from loader.cli.tally import DrawTally, Tally
+from loader.cli.run import DrawTally, Tally
 from tests.helpers import environment, run
 
 LOADER = [sys.executable, "-m", "loader"]

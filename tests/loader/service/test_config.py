@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from loader import ConfigError, Loader
-from loader.cli.service_config import read_service
+from loader.cli.serving import read_service
 from loader.cluster.placement import selects
 from loader.cluster.spec import WorkerSpec
 from tests.helpers import ROOT
