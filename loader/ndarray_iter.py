@@ -1,8 +1,8 @@
-"""`NDArrayIter`: MXNet's iterator over arrays, on the loader's engine."""
+"""`NDArrayIter`: MXNet's iterator over arrays, on a loader's session."""
 
 import weakref
 from collections.abc import Mapping
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from loader.batch import Batch
 from loader.dataset import Dataset, tree_of
@@ -13,8 +13,8 @@ from loader.plans.planner import LastBatch, Position
 from loader.session import Session
 from loader.settings import Settings
 from workers.columns.column import Array
-from workers.common.arguments import explains_misspelling, is_integer
-from workers.common.errors import ConfigError, StateError, suggest
+from workers.common.arguments import check_choice, explains_misspelling, is_integer
+from workers.common.errors import ConfigError, StateError
 from workers.schema.field import Shape
 
 
@@ -49,9 +49,7 @@ class NDArrayIter:
         world_size: int | None = None,
         workers: int | None = 0,
     ) -> None:
-        if last_batch_handle not in get_args(LastBatch):
-            advice = suggest(last_batch_handle, get_args(LastBatch))
-            raise ConfigError(f"last_batch_handle is {last_batch_handle!r}. {advice}")
+        check_choice("last_batch_handle", last_batch_handle, LastBatch)
         self.data, self.label = _named("data", data, data_name), _named("label", label, label_name)
         if not self.data:
             raise ConfigError("data is empty. Give an array, or a list or dict of arrays.")
