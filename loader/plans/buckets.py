@@ -1,7 +1,7 @@
-"""The planner of `Buckets`: the plain one, with stretches of its stream sorted by length.
+"""The planner of `Buckets`: the plain one, with windows of its stream sorted by length.
 
 The records of some steps are sorted, cut into steps, and those steps are shuffled. That depends on the size
-of a step, so the position says how the stretch under way was cut. At another size what is left of it is
+of a step, so the position says how the window under way was cut. At another size what is left of it is
 sorted again. Carried records and an epoch's remainder stay as they are, so what is left out is a fair sample.
 """
 
@@ -11,12 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from loader.plans.lengths import Lengths
-from loader.plans.plain import PlainPlanner
-from loader.plans.planner import Chunk, Position, Sorting
+from loader.plans.planner import Chunk, PlainPlanner, Position, Sorting
 from workers.columns.column import Numbers
 from workers.orders.shuffle import dealt, evened
 
-# So that a state stays small. After that many resizes within one stretch, it ends as it was last cut.
+# So that a state stays small. After that many resizes within one window, it ends as it was last cut.
 MOST_CUTS = 8
 
 
@@ -44,14 +43,12 @@ class BucketPlanner(PlainPlanner):
     def holds(self, position: Position) -> bool:
         size = self.order.size
         opening = position.epoch * size - position.carry
-        for sorting, place in (
-            (position.sorting, opening + position.consumed),
-            (position.carried_sorting, opening),
-        ):
-            if sorting and not (
-                0 < place - sorting.start < sorting.size <= size - sorting.start % max(size, 1)
-            ):
-                return False
+        begun = [(position.sorting, opening + position.consumed), (position.carried_sorting, opening)]
+        for sorting, place in begun:
+            if sorting:
+                to_epoch_end = size - sorting.start % max(size, 1)
+                if not 0 < place - sorting.start < sorting.size <= to_epoch_end:
+                    return False
         return super().holds(position)
 
     def _places(self, position: Position, steps: int) -> tuple[Numbers, list[Sorting | None]]:
@@ -60,20 +57,16 @@ class BucketPlanner(PlainPlanner):
         first = position.consumed - position.carry
         places, sortings = first + np.arange(steps * stride, dtype=np.int64), list[Sorting | None]()
         while (done := len(sortings) * stride) < len(places):
-            sorting = (
-                self._continued(sorting, origin + first + done)
-                if sorting
-                else self._begun(origin, first + done)
-            )
+            place = first + done
+            sorting = self._continued(sorting, origin + place) if sorting else self._begun(origin, place)
             if sorting is None:
                 sortings.append(None)
                 continue
-            left = self._arranged(sorting)[origin + first + done - sorting.start :]
+            left = self._arranged(sorting)[origin + place - sorting.start :]
             taken = left[: len(places) - done]
             places[done : done + len(taken)] = sorting.start - origin + taken
-            sortings += [
-                sorting if end < len(left) else None for end in range(stride, len(taken) + stride, stride)
-            ]
+            step_ends = range(stride, len(taken) + stride, stride)
+            sortings += [sorting if end < len(left) else None for end in step_ends]
             sorting = None
         return places, sortings
 

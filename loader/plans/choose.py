@@ -3,10 +3,9 @@
 from loader.batching import Batching, Buckets, TokenBudget
 from loader.plans.buckets import BucketPlanner
 from loader.plans.lengths import Lengths
-from loader.plans.packed_planner import BudgetPlanner, PackingPlanner
+from loader.plans.packed_planner import UnitPlanner
 from loader.plans.packing import BudgetBatches, CutRows, FittedRows
-from loader.plans.plain import PlainPlanner
-from loader.plans.planner import LastBatch, Planner
+from loader.plans.planner import LastBatch, PlainPlanner, Planner
 from workers.orders.shuffle import Ordering
 
 
@@ -20,8 +19,7 @@ def choose_planner(
     if isinstance(batching, Buckets):
         return BucketPlanner(order, rows, *alone, lengths, batching.window_steps)
     if isinstance(batching, TokenBudget):
-        return BudgetPlanner(
-            order, 1, *alone, BudgetBatches(order, lengths, batching.window, batching.budget, rows)
-        )
+        batches = BudgetBatches(order, lengths, batching.window, batching.budget, rows)
+        return UnitPlanner(order, 1, *alone, batches)
     kind = FittedRows if batching.method == "best_fit" else CutRows
-    return PackingPlanner(order, rows, *alone, kind(order, lengths, batching.window, batching.length))
+    return UnitPlanner(order, rows, *alone, kind(order, lengths, batching.window, batching.length))

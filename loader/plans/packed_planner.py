@@ -1,7 +1,6 @@
-"""The planners of `TokenBudget` and `Packed`, which deal out batches and rows that are already formed."""
+"""The planner of `TokenBudget` and `Packed`, which deals out batches and rows that are already formed."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,11 +8,13 @@ import numpy as np
 
 from loader.plans.packing import UnitList, Units, joined
 from loader.plans.planner import Chunk, Planner, Position, Segments, Step
-from workers.columns.column import Flags, Numbers, offsets_of
+from workers.columns.column import Flags, offsets_of
 
 
 @dataclass(frozen=True, eq=False)
 class UnitPlanner(Planner):
+    """Where its units are whole batches, its `batch_size` is 1."""
+
     units: Units
 
     def size(self, epoch: int) -> int:
@@ -29,9 +30,9 @@ class UnitPlanner(Planner):
 
     def chunk(self, position: Position, steps: int) -> Chunk:
         first, count = position.consumed - position.carry, steps * self._stride
-        formed = joined([self.units.take(*each) for each in self._stretches(position.epoch, first, count)])
+        formed = joined([self.units.take(*each) for each in self._unit_ranges(position.epoch, first, count)])
         places, own = first + np.arange(count), np.arange(self.rank, count, self.world_size)
-        is_real, rows = places < self.size(position.epoch), self._rows_in(formed)
+        is_real, rows = places < self.size(position.epoch), self.units.rows_in(formed)
         tokens = np.diff(offsets_of(formed.sizes)[offsets_of(formed.counts)])
 
         formed = formed.taken(own)
@@ -40,27 +41,16 @@ class UnitPlanner(Planner):
         reads, edges = np.cumsum(is_read) - 1, bounds[:: self.batch_size]
         sums = [(rows * ~is_real)[own], (rows * (places < 0))[own], rows * is_real, tokens * is_real]
         pads, carried, counts, totals = (each.reshape(steps, -1).sum(axis=1).tolist() for each in sums)
-        starts, stops, done = (
-            reads[edges[:-1]].tolist(),
-            (reads[edges[1:] - 1] + 1).tolist(),
-            self.steps_done(position),
-        )
+        starts, stops = reads[edges[:-1]].tolist(), (reads[edges[1:] - 1] + 1).tolist()
+        done = self.steps_done(position)
+        planned = [
+            Step(starts[i], stops[i], done + i, pads[i], carried[i], counts[i], after, totals[i])
+            for i, after in enumerate(self._afters(position, steps))
+        ]
         records = formed.records[is_read]
-        return Chunk(
-            records,
-            formed.epochs[is_read],
-            mask[is_read],
-            [
-                Step(starts[i], stops[i], done + i, pads[i], carried[i], counts[i], after, totals[i])
-                for i, after in enumerate(self._afters(position, steps))
-            ],
-            self.units.lengths.of(records),
-            Segments(bounds, reads, formed.starts, formed.sizes),
-        )
-
-    @abstractmethod
-    def _rows_in(self, formed: UnitList) -> Numbers:
-        """How many of a batch's rows each unit makes."""
+        lengths = self.units.lengths.of(records)
+        segments = Segments(bounds, reads, formed.starts, formed.sizes)
+        return Chunk(records, formed.epochs[is_read], mask[is_read], planned, lengths, segments)
 
     def _is_read(self, formed: UnitList, mask: Flags) -> Flags:
         """False for a segment that goes on with the record before it, which is read once for both."""
@@ -74,32 +64,21 @@ class UnitPlanner(Planner):
     def _is_even(self) -> bool:
         return self.order.repeats
 
-    def _stretches(self, epoch: int, first: int, count: int) -> Iterator[tuple[int, int, int]]:
+    def _unit_ranges(self, epoch: int, first: int, count: int) -> Iterator[tuple[int, int, int]]:
         """Each with its epoch. `first` is below 0 among carried units, and filler cycles from the start."""
-        own, first = self._home(epoch, first)
+        own, first = self._locate(epoch, first)
         while count:
             taken = min(count, self.size(own) - first)
             yield own, first, first + taken
             own, first, count = min(own + 1, epoch), 0, count - taken
 
-    def _home(self, epoch: int, unit: int) -> tuple[int, int]:
+    def _locate(self, epoch: int, unit: int) -> tuple[int, int]:
+        """The epoch that a unit belongs to, and its number there."""
         while unit < 0:
             epoch, unit = epoch - 1, unit + self.size(epoch - 1)
         return epoch, unit
 
     def _places_around(self, position: Position) -> tuple[int, int]:
-        epoch, unit = self._home(position.epoch, position.consumed - position.carry)
+        epoch, unit = self._locate(position.epoch, position.consumed - position.carry)
         start, stop = self.units.places_around(epoch, min(unit, self.size(epoch) - 1))
         return epoch * self.order.size + start, epoch * self.order.size + stop
-
-
-class BudgetPlanner(UnitPlanner):
-    """Its units are batches, so its `batch_size` is 1."""
-
-    def _rows_in(self, formed: UnitList) -> Numbers:
-        return formed.counts
-
-
-class PackingPlanner(UnitPlanner):
-    def _rows_in(self, formed: UnitList) -> Numbers:
-        return np.ones_like(formed.counts)

@@ -42,27 +42,32 @@ def joined(parts: Sequence[UnitList]) -> UnitList:
 
 
 class Units(ABC):
-    """For any number of threads."""
+    """Each holds at most `capacity` items. For any number of threads."""
 
-    def __init__(self, order: Ordering, lengths: Lengths, window: int) -> None:
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, capacity: int) -> None:
         self.order = order
         self.lengths = lengths
         self.seconds = 0.0  # spent counting
+        self._capacity = capacity
         self._windows = -(-order.size // window)
         self._span = evened(order.size, window)  # since a short window fits badly
         self._counts: dict[int, int] = {}
         self._running = functools.lru_cache(_EPOCHS_KEPT)(self._count_up)
 
     def count(self, epoch: int) -> int:
-        epoch *= not self.order.repeats
+        epoch = self._first_like(epoch)
         if epoch not in self._counts:
             self._counts[epoch] = self._units_from(int(self._running(epoch)[-1]))
         return self._counts[epoch]
 
     def places_around(self, epoch: int, unit: int) -> tuple[int, int]:
-        """The stretch of the order that a unit's window covers."""
+        """The part of the order that a unit's window covers."""
         window = min(self._windows_of(epoch, unit, unit + 1).start, self._windows - 1)
-        return window * self._span, min((window + 1) * self._span, self.order.size)
+        return self._bounds(window)
+
+    def rows_in(self, formed: UnitList) -> Numbers:
+        """How many of a batch's rows each unit makes."""
+        return np.ones_like(formed.counts)
 
     @abstractmethod
     def take(self, epoch: int, start: int, stop: int) -> UnitList: ...
@@ -82,8 +87,12 @@ class Units(ABC):
     def _units_from(self, total: int) -> int:
         return total
 
+    def _first_like(self, epoch: int) -> int:
+        """Epochs with the same order are counted once."""
+        return 0 if self.order.repeats else epoch
+
     def _totals(self, epoch: int) -> Numbers:
-        return self._running(epoch * (not self.order.repeats))
+        return self._running(self._first_like(epoch))
 
     def _count_up(self, epoch: int) -> Numbers:
         started = time.perf_counter()
@@ -92,25 +101,25 @@ class Units(ABC):
         return offsets_of(np.array(amounts, np.int64))
 
     def _draws(self, epoch: int, window: int) -> tuple[Numbers, Numbers]:
-        return self.order.draws(
-            epoch, np.arange(window * self._span, min((window + 1) * self._span, self.order.size))
-        )
+        return self.order.draws(epoch, np.arange(*self._bounds(window)))
+
+    def _bounds(self, window: int) -> tuple[int, int]:
+        return window * self._span, min((window + 1) * self._span, self.order.size)
 
 
 class Grouped(Units):
     """Each window's records are put whole into groups, and those are dealt in a random order."""
 
-    def __init__(self, order: Ordering, lengths: Lengths, window: int) -> None:
-        super().__init__(order, lengths, window)
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, capacity: int) -> None:
+        super().__init__(order, lengths, window, capacity)
         self._formed = functools.lru_cache(2)(self._form)
 
     def take(self, epoch: int, start: int, stop: int) -> UnitList:
         totals, parts = self._totals(epoch), []
         for window in self._windows_of(epoch, start, stop):
             first, end = totals[window : window + 2]
-            parts.append(
-                self._formed(epoch, window).taken(np.arange(max(start, first), min(stop, end)) - first)
-            )
+            wanted = np.arange(max(start, first), min(stop, end)) - first
+            parts.append(self._formed(epoch, window).taken(wanted))
         return joined(parts)
 
     @abstractmethod
@@ -123,9 +132,8 @@ class Grouped(Units):
 
     def _windows_of(self, epoch: int, start: int, stop: int) -> range:
         totals = self._totals(epoch)
-        return range(
-            int(np.searchsorted(totals, start, side="right")) - 1, int(np.searchsorted(totals, stop))
-        )
+        first = np.searchsorted(totals, start, side="right") - 1
+        return range(int(first), int(np.searchsorted(totals, stop)))
 
     def _form(self, epoch: int, window: int) -> UnitList:
         records, epochs = self._draws(epoch, window)
@@ -141,19 +149,21 @@ class Grouped(Units):
 
 class BudgetBatches(Grouped):
     def __init__(self, order: Ordering, lengths: Lengths, window: int, budget: int, most_rows: int) -> None:
-        super().__init__(order, lengths, window)
-        self._budget = budget
+        super().__init__(order, lengths, window, budget)
         self._most_rows = most_rows
+
+    def rows_in(self, formed: UnitList) -> Numbers:
+        return formed.counts
 
     @property
     def usual_records(self) -> float:
-        return min(self._budget / self.lengths.mean_width, self._most_rows, self._span)
+        return min(self._capacity / self.lengths.mean_width, self._most_rows, self._span)
 
     def _groups(self, longest_first: Numbers) -> Numbers:
         opens, start = np.zeros_like(longest_first), 0
         while start < len(opens):
             opens[start], width = 1, int(longest_first[start])
-            start += min(self._budget // width, self._most_rows) if width else self._most_rows
+            start += min(self._capacity // width, self._most_rows) if width else self._most_rows
         groups: Numbers = np.cumsum(opens) - 1
         return groups
 
@@ -161,17 +171,13 @@ class BudgetBatches(Grouped):
 class FittedRows(Grouped):
     """Best fit decreasing."""
 
-    def __init__(self, order: Ordering, lengths: Lengths, window: int, length: int) -> None:
-        super().__init__(order, lengths, window)
-        self._length = length
-
     @property
     def usual_records(self) -> float:
-        return min(self._length / self.lengths.mean_width, self._span)
+        return min(self._capacity / self.lengths.mean_width, self._span)
 
     def _groups(self, longest_first: Numbers) -> Numbers:
         groups, filled = np.empty_like(longest_first), int(np.count_nonzero(longest_first))
-        rows = kernels.best_fit(longest_first[:filled], self._length, groups[:filled])
+        rows = kernels.best_fit(longest_first[:filled], self._capacity, groups[:filled])
         # In turn, or one row would get every empty record.
         groups[filled:] = np.arange(len(groups) - filled) % max(rows, 1)
         return groups
@@ -180,42 +186,37 @@ class FittedRows(Grouped):
 class CutRows(Units):
     """Row i is items i*L to i*L + L - 1 of the whole order's. The running totals count items."""
 
-    def __init__(self, order: Ordering, lengths: Lengths, window: int, length: int) -> None:
-        super().__init__(order, lengths, window)
-        self._length = length
+    def __init__(self, order: Ordering, lengths: Lengths, window: int, capacity: int) -> None:
+        super().__init__(order, lengths, window, capacity)
         self._drawn = functools.lru_cache(2)(self._draws)
 
     @property
     def usual_records(self) -> float:
-        return min(self._length / self.lengths.mean_width + 1, self.order.size)
+        return min(self._capacity / self.lengths.mean_width + 1, self.order.size)
 
     def take(self, epoch: int, start: int, stop: int) -> UnitList:
-        windows, length = self._windows_of(epoch, start, stop), self._length
-        records, epochs = map(
-            np.concatenate, zip(*(self._drawn(epoch, each) for each in windows), strict=True)
-        )
+        windows, length = self._windows_of(epoch, start, stop), self._capacity
+        drawn = [self._drawn(epoch, window) for window in windows]
+        records, epochs = map(np.concatenate, zip(*drawn, strict=True))
         ends = self._totals(epoch)[windows.start] + offsets_of(self.lengths.of(records))
         first_rows = np.minimum(ends[:-1] // length, self.count(epoch) - 1)
         end_rows = np.maximum(-(-ends[1:] // length), first_rows + 1).clip(start, stop)
         first_rows = first_rows.clip(start, stop)
-        rows, places = (
-            ranges(first_rows, end_rows - first_rows),
-            np.repeat(np.arange(len(records)), end_rows - first_rows),
-        )
+        rows = ranges(first_rows, end_rows - first_rows)
+        places = np.repeat(np.arange(len(records)), end_rows - first_rows)
         begins = np.maximum(ends[places], rows * length)
         sizes = np.minimum(ends[places + 1], (rows + 1) * length) - begins
-        return UnitList(
-            np.bincount(rows - start), records[places], epochs[places], begins - ends[places], sizes
-        )
+        counts = np.bincount(rows - start)
+        return UnitList(counts, records[places], epochs[places], begins - ends[places], sizes)
 
     def _amount(self, records: Numbers) -> int:
         return int(self.lengths.of(records).sum())
 
     def _units_from(self, total: int) -> int:
-        return max(-(-total // self._length), min(self.order.size, 1))
+        return max(-(-total // self._capacity), min(self.order.size, 1))
 
     def _windows_of(self, epoch: int, start: int, stop: int) -> range:
         """With those that only touch its ends, which may have empty records there."""
         totals = self._totals(epoch)
-        first = np.searchsorted(totals[1:], start * self._length)
-        return range(int(first), int(np.searchsorted(totals[:-1], stop * self._length, side="right")))
+        first = np.searchsorted(totals[1:], start * self._capacity)
+        return range(int(first), int(np.searchsorted(totals[:-1], stop * self._capacity, side="right")))

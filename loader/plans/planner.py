@@ -1,4 +1,4 @@
-"""What every planner offers, and the counting of steps that they share. Integer arithmetic only.
+"""The counting of steps that all planners share, and the plain planner. Integer arithmetic only.
 
 An epoch's order is made into *units*: records, packed rows or whole batches. Its stream is any carried units,
 then its own. With G units in a step, step s takes stream positions s*G to s*G + G - 1, and rank r every W-th
@@ -9,6 +9,7 @@ of those from the r-th. With 10 units, G=4, W=2 and a carry of 2:
     rank 1     9   1 |   3   5 |   7   9
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -67,7 +68,7 @@ class Step(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """The stretches of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
+    """The parts of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
 
     bounds: Numbers
     reads: Numbers  # which of the chunk's records
@@ -135,9 +136,8 @@ class Planner(ABC):
         """The start of the next epoch. Under roll_over, all that was not consumed is carried."""
         if self.last_batch != "roll_over":
             return Position(position.epoch + 1)
-        return Position(
-            position.epoch + 1, self._unread(position), carried_sorting=position.sorting
-        ).rewound()
+        sorting = position.sorting
+        return Position(position.epoch + 1, self._unread(position), sorting=sorting, carried_sorting=sorting)
 
     def start_of(self, epoch: int) -> Position:
         """Where an epoch starts if all before it ran to their ends."""
@@ -172,12 +172,11 @@ class Planner(ABC):
         """The order's spans from `position` to `margin` places past `after`, on into the next epoch."""
         size, start = self.order.size, self._places_around(position)[0]
         stop = min(max(self._places_around(after)[1], start) + margin, start + size)
-        return np.concatenate(
-            [
-                self.order.spans(epoch, max(start - epoch * size, 0), min(stop - epoch * size, size))
-                for epoch in range(start // size, -(-stop // size))
-            ]
-        )
+        spans = [
+            self.order.spans(epoch, max(start - epoch * size, 0), min(stop - epoch * size, size))
+            for epoch in range(start // size, -(-stop // size))
+        ]
+        return np.concatenate(spans)
 
     def _places_around(self, position: Position) -> tuple[int, int]:
         """Counted through all the epochs: the first place still to be read, and the end of those begun."""
@@ -210,4 +209,38 @@ class Planner(ABC):
         return [
             Position(epoch, carry, consumed + step * stride, step == left, None, carried_sorting)
             for step in range(1, steps + 1)
+        ]
+
+
+class PlainPlanner(Planner):
+    """Its units are records, taken as the order has them."""
+
+    def chunk(self, position: Position, steps: int) -> Chunk:
+        first = position.consumed - position.carry + self.rank
+        places = first + self.world_size * np.arange(steps * self.batch_size, dtype=np.int64)
+        records, epochs = self._draws(position.epoch, places)
+        return Chunk(records, epochs, places < self.order.size, self._steps(position, steps, places))
+
+    def _draws(self, epoch: int, places: Numbers) -> tuple[Numbers, Numbers]:
+        """From the start of the order: carried records are below 0, and filler is past its end."""
+        laps, records = np.divmod(places, self.order.size)
+        epochs = epoch + np.minimum(laps, 0)
+        bounds = [0, *(np.flatnonzero(epochs[1:] != epochs[:-1]) + 1).tolist(), len(records)]
+        for start, stop in itertools.pairwise(bounds):
+            part = slice(start, stop)
+            records[part], epochs[part] = self.order.draws(int(epochs[start]), records[part])
+        return records, epochs
+
+    def _steps(self, position: Position, steps: int, places: Numbers) -> list[Step]:
+        """`places` are this rank's."""
+        rows, stride = self.batch_size, self._stride
+        first, unread = self.steps_done(position), self._unread(position)
+        starts = rows * np.arange(steps)
+        real_rows, carried_rows = (np.count_nonzero(places < end) for end in (self.order.size, 0))
+        pads = (starts + rows - real_rows).clip(0, rows).tolist()
+        carried = (carried_rows - starts).clip(0, rows).tolist()
+        counts = [min(stride, unread - i * stride) for i in range(steps)]
+        return [
+            Step(i * rows, (i + 1) * rows, first + i, pads[i], carried[i], counts[i], after)
+            for i, after in enumerate(self._afters(position, steps))
         ]

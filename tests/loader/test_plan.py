@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loader import Buckets
-from loader.plans.plain import PlainPlanner
-from loader.plans.planner import Position
+from loader.plans.planner import PlainPlanner, Position
 from tests.helpers import digest
 from tests.loader.model import Model
 from tests.loader.planners import KINDS, tokens_of
