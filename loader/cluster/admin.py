@@ -6,12 +6,7 @@ from typing import Any
 import ray
 
 from loader.cluster import names
-from loader.cluster.client import (
-    ServiceClient,
-    ask_with_retries,
-    no_such_service,
-    start_service,
-)
+from loader.cluster.client import ServiceClient, ask_with_retries, no_such_service, start_service
 from loader.cluster.placement import NODE_LABEL, cpus_of, live_nodes
 from loader.cluster.protocol import failure_to_start
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec

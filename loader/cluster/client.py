@@ -51,13 +51,13 @@ def start_service(spec: ServiceSpec) -> Any:
 
 
 def no_such_service(name: str) -> ConfigError:
-    running = {other: actors for other, actors in names.services().items() if other != UNNAMED}
+    running = sorted(names.services().keys() - {UNNAMED})
     if name in running:
         return ConfigError(
             f"Service {name!r} has workers, but its own actor was removed. `loader serve` starts it again."
         )
     address = ray.get_runtime_context().gcs_address
-    advice = suggest(name, sorted(running)) if running else "It has no services."
+    advice = suggest(name, running) if running else "It has no services."
     return ConfigError(
         f"There is no service {name!r} on the Ray at {address}. {advice} `loader serve` starts one."
     )
@@ -117,7 +117,7 @@ class InProcessClient:
 
     def __init__(self, group: RankGroup | None) -> None:
         self._placement = GroupPlacement(group) if group else TrainerPlacement()
-        self._manager = Manager(ServiceSpec(UNNAMED), self._placement)
+        self._manager = Manager(ServiceSpec(UNNAMED), self._placement.start)
 
     def default_size(self) -> int:
         return self._placement.default_size()

@@ -183,9 +183,8 @@ def _accept(announcement: dict[str, str]) -> str:
 def _quiet_environment() -> dict[str, str]:
     # The script's own folder is left out: a file there could hide a module that Ray imports.
     paths = [Path(path).resolve() for path in sys.path]
-    paths = [
-        path for place, path in enumerate(paths) if place or sys.flags.safe_path or path == _PACKAGE_ROOT
-    ]
+    if not sys.flags.safe_path and paths[:1] != [_PACKAGE_ROOT]:
+        paths = paths[1:]
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     return inherited | {
         "PYTHONPATH": os.pathsep.join(map(str, paths)),

@@ -5,11 +5,12 @@ import secrets
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from loader.cluster.monitor import Monitor, Watched
-from loader.cluster.placement import Placement, ServicePlacement
+from loader.cluster.placement import ServicePlacement
 from loader.cluster.protocol import Heartbeat, Reply, WorkerList
 from loader.cluster.rank_check import RankCheck
 from loader.cluster.spec import UNNAMED, ServiceSpec
@@ -25,8 +26,8 @@ _UNREPORTED = ("rank_settings", "figures")
 class Manager:
     """For one thread at a time."""
 
-    def __init__(self, spec: ServiceSpec, placement: Placement) -> None:
-        self.monitor = Monitor(placement)
+    def __init__(self, spec: ServiceSpec, start_worker: Callable[[int], Any]) -> None:
+        self.monitor = Monitor(start_worker)
         self._spec = spec
         self._rank_check = RankCheck()
         self._worker_list = WorkerList("", [], [], "")
@@ -80,20 +81,15 @@ class Manager:
         workers, replaced = self.monitor.workers, list(self.monitor.replaced)
         nodes = [worker.detector.status.where.node_id if worker.detector else None for worker in workers]
         problem = workers[0].problem if workers and all(worker.cannot_start for worker in workers) else ""
-        if (nodes, replaced, problem) != (
-            self._worker_list.nodes,
-            self._worker_list.replaced,
-            self._worker_list.problem,
-        ):
+        if WorkerList(self._worker_list.revision, nodes, replaced, problem) != self._worker_list:
             self._worker_list = WorkerList(secrets.token_hex(8), nodes, replaced, problem)
 
 
 def _worker_status(worker: Watched) -> dict[str, Any]:
     if worker.detector is None:
         state = "failing" if worker.cannot_start else "waiting"
-        return {"worker": worker.number, "state": state, "problem": worker.problem or None} | dict.fromkeys(
-            ("host", "pid", "node", "calls", "queued", *asdict(Usage()))
-        )
+        unknown = dict.fromkeys(("host", "pid", "node", "calls", "queued", *asdict(Usage())))
+        return {"worker": worker.number, "state": state, "problem": worker.problem or None} | unknown
     status = worker.detector.status
     return {
         "worker": worker.number,
@@ -111,7 +107,9 @@ class ServiceActor:
     """A manager as a Ray actor. Restarted, it finds its workers by their names."""
 
     def __init__(self, spec: ServiceSpec) -> None:
-        self._manager = Manager(spec, ServicePlacement(spec))
+        placement = ServicePlacement(spec)
+        self._manager = Manager(spec, placement.start)
+        self._manager.scale(placement.inherited())
         self._manager.tick()
         self._lock = threading.Lock()
         threading.Thread(target=self._watch, name="shardloader-watch", daemon=True).start()

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import ray
 from ray.exceptions import ActorDiedError, ActorUnschedulableError
 
-from loader.cluster.placement import Placement
 from loader.cluster.protocol import Replacement
 from loader.cluster.ray_private import OWNER_DIED
 from workers.common.errors import LoaderError
@@ -92,19 +92,18 @@ class Watched:
 
 
 class Monitor:
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, start_worker: Callable[[int], Any]) -> None:
         self.workers: list[Watched] = []
         self.replaced: deque[Replacement] = deque(maxlen=_MOST_REMEMBERED)
-        self._placement = placement
+        self._start_worker = start_worker
         self._ticked_at = time.monotonic()
-        self.scale(placement.inherited())
 
     def scale(self, count: int) -> None:
         # From the top down, so that a manager that dies halfway leaves no gap for the next to fill.
         while len(self.workers) > count:
             ray.kill(self.workers.pop().actor)
         for number in range(len(self.workers), count):
-            self.workers.append(Watched(number, self._placement.start(number)))
+            self.workers.append(Watched(number, self._start_worker(number)))
 
     def tick(self, timeout: float) -> None:
         """Poll the workers, and replace those that have died or stalled. `timeout` is the trainers'."""
@@ -138,7 +137,7 @@ class Monitor:
         # Ray restarts a worker that crashes. This one was removed, lost its node or never started.
         elif isinstance(answer, ActorDiedError | ActorUnschedulableError):
             worker.failed_starts += OWNER_DIED not in worker.problem  # as when a group's rank has finished
-            worker.actor = self._placement.start(worker.number)
+            worker.actor = self._start_worker(worker.number)
             worker.ask_at += _FAILED_START_PAUSE * worker.cannot_start
 
     def _judge(self, worker: Watched, elapsed: float, timeout: float) -> None:
@@ -157,6 +156,5 @@ class Monitor:
     def _note(self, worker: Watched, reason: str, stack: str | None = None) -> None:
         if worker.detector:
             where, worker.detector = worker.detector.status.where, None
-            self.replaced.append(
-                Replacement(time.time(), worker.number, where.host, where.pid, reason, stack)
-            )
+            replacement = Replacement(time.time(), worker.number, where.host, where.pid, reason, stack)
+            self.replaced.append(replacement)

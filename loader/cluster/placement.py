@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from typing import Any, Protocol
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -15,13 +15,6 @@ from workers.common.version import __version__
 from workers.runtime.actor import OPTIONS, Actor
 
 NODE_LABEL = "ray.io/node-id"
-
-
-class Placement(Protocol):
-    def inherited(self) -> int:
-        """How many workers an earlier manager left."""
-
-    def start(self, number: int) -> Any: ...
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -58,6 +51,7 @@ class ServicePlacement:
         self._workers = spec.workers
 
     def inherited(self) -> int:
+        """How many workers an earlier manager left."""
         numbers = names.services().get(self._service, set())
         return max((number + 1 for number in numbers if number is not None), default=0)
 
@@ -93,9 +87,6 @@ class GroupPlacement(ServicePlacement):
         cpus = sorted(map(cpus_of, live_nodes()))
         return max(min(sum(cpus[-self._ranks :]), MOST_DEFAULT_WORKERS), 1)
 
-    def inherited(self) -> int:
-        return 0
-
     def start(self, number: int) -> Any:
         named = names.lasting(f"team/{self._name}/worker-{number}") | {"lifetime": None}
         return self._class.options(**named, **self._options(number)).remote()
@@ -115,9 +106,6 @@ class TrainerPlacement:
     def default_size(self) -> int:
         node_ids = self._node_ids()
         return min(node_ids.count(node_ids[0]), MOST_DEFAULT_WORKERS)
-
-    def inherited(self) -> int:
-        return 0
 
     def start(self, number: int) -> Any:
         node_ids = self._node_ids()

@@ -61,9 +61,8 @@ class Replacement:
     stack: str | None = None
 
     def describe(self, worker_name: Callable[[int], str] = "worker{}".format) -> str:
-        headline = (
-            f"{worker_name(self.worker)} (pid {self.pid} on {self.host}) was replaced: it {self.reason}"
-        )
+        who = f"{worker_name(self.worker)} (pid {self.pid} on {self.host})"
+        headline = f"{who} was replaced: it {self.reason}"
         return f"{headline}, at:\n{self.stack.rstrip()}" if self.stack else headline
 
 

@@ -77,11 +77,7 @@ class RankCheck:
 
 def _unmatched(trainer: Trainer, other: Trainer) -> list[LoaderReport]:
     known = other.latest.known_settings
-    return [
-        report
-        for report in trainer.latest.loaders
-        if report.rank_settings and report.rank_settings not in known
-    ]
+    return [each for each in trainer.latest.loaders if each.rank_settings and each.rank_settings not in known]
 
 
 def _differences(ours: LoaderReport, theirs: LoaderReport) -> list[str]:

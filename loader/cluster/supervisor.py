@@ -16,7 +16,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -114,20 +113,20 @@ def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
             include_dashboard=False,
             log_to_driver=False,
         )
-        _start_unnamed_service(workers, lambda: clients.announce(announcement))
+        _start_unnamed_service(workers, clients, announcement)
     except Exception as error:
         clients.announce({"error": str(error) if isinstance(error, WorkerError) else traceback.format_exc()})
     threading.Event().wait()
 
 
-def _start_unnamed_service(workers: int, announce: Callable[[], None]) -> None:
+def _start_unnamed_service(workers: int, clients: Clients, announcement: dict[str, str]) -> None:
     """The workers first: a trainer can begin without their manager, which would only slow their start."""
     from loader.cluster.client import start_service
     from loader.cluster.placement import ServicePlacement
 
     spec = ServiceSpec(UNNAMED)
     started = list(map(ServicePlacement(spec).start, range(workers)))
-    announce()
+    clients.announce(announcement)
     for status in [worker.status.remote(__version__).future() for worker in started]:
         status.exception()
     if started:
