@@ -33,15 +33,14 @@ def read_service(path: str | os.PathLike[str]) -> ServiceSpec:
         raise document.error(
             (), "is one loader's config. For a service, give a `name`, and put this under `loaders: train:`."
         )
-    options = arguments(document, (), document.content, _top_level, {})
-    spec = construct(document, (), _top_level, options, {})
+    options = arguments(document, (), document.content, _top_level)
+    spec = construct(document, (), _top_level, options)
     workers = options.get("workers") or {}
     if not isinstance(workers, dict):
         workers = {"count": workers}
-    spec.workers = construct(
-        document, ("workers",), WorkerSpec, arguments(document, ("workers",), workers, WorkerSpec, {}), {}
-    )
-    construct(document, ("workers",), check_labels, {"labels": spec.workers.labels or {}}, {})
+    workers = arguments(document, ("workers",), workers, WorkerSpec)
+    spec.workers = construct(document, ("workers",), WorkerSpec, workers)
+    construct(document, ("workers",), check_labels, {"labels": spec.workers.labels or {}})
     for name, content in (options.get("loaders") or {}).items():
         spec.loaders[name] = _pickled_loader(document, ("loaders", name), content)
     return spec
@@ -57,8 +56,8 @@ def _pickled_loader(document: Document, place: Place, content: Any) -> bytes:
     for key in _NOT_SHARED:
         if isinstance(content, dict) and key in content:
             raise document.error((*place, key), f"a service doesn't hold {key!r}. Remove it.")
-    options = loader_options(document, place, content, Loader, {})
-    construct(document, place, Loader, options, {})
+    options = loader_options(document, place, content, Loader)
+    construct(document, place, Loader, options)
     return pickle.dumps(options)
 
 

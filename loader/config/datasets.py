@@ -3,7 +3,6 @@
 import functools
 import glob
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +25,9 @@ def dataset_of(document: Document, place: Place, content: Any) -> Dataset:
     if isinstance(content, dict) and "zip" in content:
         return _zipped(document, place, content)
     if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
-        return _blended(document, place, content)
+        return _concat_or_mix(document, place, content)
     folder = document.path.absolute().parent
-    options = arguments(document, place, content, Dataset, {})
+    options = arguments(document, place, content, Dataset)
     if options.get("filesystem") is not None:
         raise document.error((*place, "filesystem"), "filesystem can be given only in Python. Use URLs here.")
     files = options["files"]
@@ -39,7 +38,7 @@ def dataset_of(document: Document, place: Place, content: Any) -> Dataset:
         options["fields"] = {
             name: _field(document, (*place, "fields", name), fields[name]) for name in fields
         }
-    return construct(document, place, Dataset, options, {})
+    return construct(document, place, Dataset, options)
 
 
 def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
@@ -47,28 +46,27 @@ def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Datase
     if len(content) > 1 or not isinstance(members, dict | list) or not members:
         raise document.error(place, "zip stands alone, and has a list of datasets or a name for each.")
     if isinstance(members, list):
-        return Dataset.zip(
-            *(dataset_of(document, (*place, number), each) for number, each in enumerate(members))
-        )
+        return Dataset.zip(*_listed(document, place, members))
     return Dataset.zip(**{name: dataset_of(document, (*place, name), each) for name, each in members.items()})
 
 
-def _blended(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+def _concat_or_mix(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
     kind = "mix" if "mix" in content else "concat"
     given, place = content[kind], (*place, kind)
     if len(content) > 1 or not isinstance(given, dict | list if kind == "mix" else list):
         keys = " under `datasets`, beside their `weights`" * (kind == "mix")
         raise document.error(place, f"{kind} stands alone, and has a list of datasets{keys}.")
-    is_bare = isinstance(given, list)
-    options = {"datasets": given} if is_bare else arguments(document, place, given, Dataset.mix, {})
-    listed = place if is_bare else (*place, "datasets")
-    options["datasets"] = [
-        dataset_of(document, (*listed, n), each) for n, each in enumerate(options["datasets"])
-    ]
-    make: Callable[..., Dataset] = (
-        Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
-    )
-    return construct(document, place, make, options, {})
+    if isinstance(given, list):
+        options = {"datasets": _listed(document, place, given)}
+    else:
+        options = arguments(document, place, given, Dataset.mix)
+        options["datasets"] = _listed(document, (*place, "datasets"), options["datasets"])
+    make = Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
+    return construct(document, place, make, options)
+
+
+def _listed(document: Document, place: Place, contents: list[Any]) -> list[Dataset]:
+    return [dataset_of(document, (*place, number), each) for number, each in enumerate(contents)]
 
 
 def beside(folder: Path, pattern: str) -> str:
@@ -87,10 +85,10 @@ def _field(document: Document, place: Place, content: Any) -> Any:
             return _declaration(document, place, content, kind)
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
-    options = arguments(document, place, content, Field, {})
+    options = arguments(document, place, content, Field)
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
-    return construct(document, place, Field, options, {})
+    return construct(document, place, Field, options)
 
 
 def _declaration(document: Document, place: Place, content: dict[str, Any], kind: type) -> Any:
@@ -104,9 +102,9 @@ def _declaration(document: Document, place: Place, content: dict[str, Any], kind
         one_of(document, (*place, "ops", number), each, "op", CODECS[kind].ops)
         for number, each in enumerate(listed)
     ]
-    options = arguments(document, place, options | {"ops": None}, kind, {"ops": None})
+    options = arguments(document, place, options | {"ops": None}, kind)
     del options["ops"]
-    return construct(document, place, functools.partial(kind, source, *ops), options, {})
+    return construct(document, place, functools.partial(kind, source, *ops), options)
 
 
 def _value(content: Any, dtype: str | None) -> Any:

@@ -1,7 +1,7 @@
 """Types a section's text by the signature of the constructor that it is for."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -48,20 +48,22 @@ _TEXT_TYPES: dict[str, Any] = {
 
 def one_of(document: Document, place: Place, content: Any, kind: str, classes: Mapping[str, Any]) -> Any:
     """A name; or that, with the first argument or a dict of them."""
-    name, given = (
-        next(iter(content.items())) if isinstance(content, dict) and len(content) == 1 else (content, None)
-    )
+    has_arguments = isinstance(content, dict) and len(content) == 1
+    name, given = next(iter(content.items())) if has_arguments else (content, None)
     if not isinstance(name, str) or name not in classes:
         raise document.error(place, f"there is no {kind} {name!r}. {suggest(name, classes)}")
     if not isinstance(given, dict):
         given = {} if given is None else {next(iter(inspect.signature(classes[name]).parameters)): given}
-    return construct(
-        document, place, classes[name], arguments(document, (*place, name), given, classes[name], {}), {}
-    )
+    options = arguments(document, (*place, name), given, classes[name])
+    return construct(document, place, classes[name], options)
 
 
 def arguments(
-    document: Document, place: Place, content: Any, constructor: Callable[..., Any], given: Mapping[str, Any]
+    document: Document,
+    place: Place,
+    content: Any,
+    constructor: Callable[..., Any],
+    given: Container[str] = (),
 ) -> dict[str, Any]:
     """A section's values, typed as the constructor's arguments. `given` are supplied elsewhere."""
     parameters = inspect.signature(constructor).parameters
@@ -72,10 +74,9 @@ def arguments(
     for key, text in content.items():
         if key not in parameters:
             raise document.error((*place, key), f"there is no key {key!r} here. {suggest(key, parameters)}")
+        adapter = pydantic.TypeAdapter(_TEXT_TYPES.get(key, parameters[key].annotation))
         try:
-            options[key] = pydantic.TypeAdapter(
-                _TEXT_TYPES.get(key, parameters[key].annotation)
-            ).validate_python(text)
+            options[key] = adapter.validate_python(text)
         except pydantic.ValidationError as error:
             found = "empty" if text is None else repr(text)[:200]
             raise document.error((*place, key), f"{key} is {found}. {error.errors()[0]['msg']}.") from None
@@ -90,12 +91,13 @@ def construct(
     place: Place,
     constructor: Callable[..., Built],
     options: Mapping[str, Any],
-    overrides: Mapping[str, Any],
+    overridden: Container[str] = (),
 ) -> Built:
+    """An error is given its line in the document, unless it is about one of the `overridden` options."""
     try:
-        return constructor(**{**options, **overrides})
+        return constructor(**options)
     except ConfigError as error:
         key = str(error).partition(" ")[0]  # a message about one option begins with its name
-        if key in overrides:
+        if key in overridden:
             raise
         raise document.error((*place, key), str(error)) from None

@@ -1,7 +1,7 @@
 """Makes a loader from a YAML file whose keys are the constructors' arguments."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,19 @@ def build(
             (), "is a service's config. Start it with `loader serve`, and get its loaders by loader.connect."
         )
     options = loader_options(document, (), document.content, make_loader, overrides)
-    return construct(document, (), make_loader, options, overrides)
+    return construct(document, (), make_loader, options | dict(overrides), overrides)
 
 
 def loader_options(
-    document: Document, place: Place, content: Any, make_loader: Callable[..., Any], given: Mapping[str, Any]
+    document: Document,
+    place: Place,
+    content: Any,
+    make_loader: Callable[..., Any],
+    given: Container[str] = (),
 ) -> dict[str, Any]:
     options = arguments(document, place, content, make_loader, given)
     if "dataset" not in given:
         options["dataset"] = dataset_of(document, (*place, "dataset"), options["dataset"])
-    if options.get("batching") is not None:
-        options["batching"] = one_of(
-            document, (*place, "batching"), options["batching"], "batching", _BATCHINGS
-        )
+    if (batching := options.get("batching")) is not None:
+        options["batching"] = one_of(document, (*place, "batching"), batching, "batching", _BATCHINGS)
     return options
