@@ -37,9 +37,8 @@ def _example(kinds: dict[str, str], record: Mapping[str, Any], number: int) -> b
             items = feature.int64_list if is_whole else feature.float_list
             items.value.extend(_cast(name, numbers, "int64" if is_whole else "float32").reshape(-1).tolist())
             items.SetInParent()
-    found = {
-        name: kind for name, each in example.features.feature.items() if (kind := each.WhichOneof("kind"))
-    }
+    features = example.features.feature
+    found = {name: kind for name, each in features.items() if (kind := each.WhichOneof("kind"))}
     for name, kind in found.items():
         if kinds.get(name, kind) != kind:
             raise DataError(
@@ -54,13 +53,12 @@ def _example(kinds: dict[str, str], record: Mapping[str, Any], number: int) -> b
 def _image_header(record: Mapping[str, Any], number: int) -> bytes:
     _check_names(record, "data", "label", "id", "id2")
     label = _cast("label", record.get("label", 0), "float32")
-    ids = [
-        _scalar(name, record.get(name, default), "uint64") for name, default in (("id", number), ("id2", 0))
-    ]
+    first_id = _scalar("id", record.get("id", number), "uint64")
+    second_id = _scalar("id2", record.get("id2", 0), "uint64")
     if label.size == 0:
         raise DataError("is empty, which the header can't tell from 0. Give a number.", field="label")
     flag, scalar, listed = (label.size, 0, label.tobytes()) if label.ndim else (0, float(label), b"")
-    return struct.pack("<IfQQ", flag, scalar, *ids) + listed + _bytes("data", record["data"])
+    return struct.pack("<IfQQ", flag, scalar, first_id, second_id) + listed + _bytes("data", record["data"])
 
 
 def _singa(decoder: singa.SingaDecoder, record: Mapping[str, Any], number: int) -> bytes:

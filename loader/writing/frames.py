@@ -30,20 +30,15 @@ def _recordio(payload: bytes, key: bytes) -> bytes:
     if len(payload) >> _RECORDIO_LENGTH_BITS:
         raise DataError(f"has {len(payload):,} bytes, and RecordIO takes under 512 MiB. Use TFRecord.")
     # The magic word may open only a part, so the payload is split wherever it has one in such a place.
-    cuts = [
-        found.start() for found in re.finditer(re.escape(recordio.MAGIC), payload) if found.start() % 4 == 0
-    ]
-    parts = [
-        payload[start + 4 : stop] for start, stop in zip([-4, *cuts], [*cuts, len(payload)], strict=True)
-    ]
+    magics = re.finditer(re.escape(recordio.MAGIC), payload)
+    cuts = [found.start() for found in magics if found.start() % 4 == 0]
     flags = [1, *[2] * (len(cuts) - 1), 3] if cuts else [0]
-    return b"".join(
-        recordio.MAGIC
-        + struct.pack("<I", flag << _RECORDIO_LENGTH_BITS | len(part))
-        + part
-        + bytes(-len(part) % 4)
-        for flag, part in zip(flags, parts, strict=True)
-    )
+    frames = []
+    for flag, cut, stop in zip(flags, [-4, *cuts], [*cuts, len(payload)], strict=True):
+        part = payload[cut + 4 : stop]
+        header = recordio.MAGIC + struct.pack("<I", flag << _RECORDIO_LENGTH_BITS | len(part))
+        frames.append(header + part + bytes(-len(part) % 4))
+    return b"".join(frames)
 
 
 def _sized(data: bytes) -> bytes:

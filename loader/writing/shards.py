@@ -18,7 +18,8 @@ class Shards:
     ) -> None:
         self._staging = staging
         self._suffixes = [".idx", suffix] if has_index else [suffix]
-        self._limits = (records or float("inf"), size or float("inf"))
+        self._most_records = records or float("inf")
+        self._most_bytes = size or float("inf")
         self._is_folder = bool(records or size)
         self._count = self._records = 0
         self._files: list[StagedFile] = []
@@ -26,10 +27,8 @@ class Shards:
         self._begin_shard()
 
     def add(self, frame: bytes, index_key: int) -> None:
-        most_records, most_bytes = self._limits
-        if self._records and (
-            self._records >= most_records or self._files[-1].size + len(frame) > most_bytes
-        ):
+        is_full = self._records >= self._most_records or self._files[-1].size + len(frame) > self._most_bytes
+        if self._records and is_full:
             self._begin_shard()
         *indexes, data = self._files
         for index in indexes:
@@ -54,12 +53,10 @@ class Shards:
     def _begin_shard(self) -> None:
         for file in self._files:
             file.close()
-        names = (
-            [f"{self._count}{s}" for s in self._suffixes]
-            if self._is_folder
-            else [p.name for p in self._paths()]
-        )
-        self._files = list(map(self._staging.open, names))
+        if self._is_folder:
+            self._files = [self._staging.open(f"{self._count}{suffix}") for suffix in self._suffixes]
+        else:
+            self._files = [self._staging.open(path.name) for path in self._paths()]
         self._count, self._records = self._count + 1, 0
 
     def _paths(self) -> list[Path]:

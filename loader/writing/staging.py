@@ -18,7 +18,9 @@ from workers.common.errors import ConfigError, DataError
 _UNFINISHED = b"\0PARTIAL"
 
 
-class StagedFile(AbstractContextManager["StagedFile"]):
+class StagedFile:
+    """Its `Staging` closes it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = 0
@@ -27,9 +29,10 @@ class StagedFile(AbstractContextManager["StagedFile"]):
         self._file: IO[bytes] = path.open("xb")
 
     def write(self, data: bytes) -> None:
-        if (held := len(self._head)) < len(_UNFINISHED):
-            self._head += data[: len(_UNFINISHED) - held]
-            data = _UNFINISHED[held : len(self._head)] + data[len(self._head) - held :]
+        if self.size < len(_UNFINISHED):
+            head = data[: len(_UNFINISHED) - self.size]
+            self._head += head
+            data = _UNFINISHED[self.size : len(self._head)] + data[len(head) :]
         self._file.write(data)
         self.size += len(data)
 
@@ -43,19 +46,13 @@ class StagedFile(AbstractContextManager["StagedFile"]):
             file.write(self._head)
             os.fsync(file.fileno())
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
 
 class Staging(AbstractContextManager["Staging"]):
     """Whatever was not published by the end of the `with` is removed."""
 
     def __init__(self, target: str | os.PathLike[str], overwrite: bool) -> None:
-        if (
-            not isinstance(target, str | os.PathLike)
-            or not os.fspath(target)
-            or re.search("://|\0", str(target))
-        ):
+        is_path = isinstance(target, str | os.PathLike) and os.fspath(target)
+        if not is_path or re.search("://|\0", str(target)):
             raise ConfigError("The path to write must name a file or folder on this machine.")
         self.target = Path(os.path.realpath(os.path.expanduser(target)))
         self.may_overwrite = overwrite

@@ -20,15 +20,7 @@ from workers.decoders.tensor import stored_type
 from workers.decoders.tensor_types import BY_NAME, EXTERNAL, STRING, TYPED_FIELDS, raw_data
 from workers.io.files import open_file
 
-_OF_THE_VALUES = (
-    "dims",
-    "segment",
-    "raw_data",
-    "string_data",
-    "external_data",
-    "data_location",
-    *TYPED_FIELDS,
-)
+_DATA_FIELDS = ("raw_data", "string_data", "external_data", "data_location", *TYPED_FIELDS)
 _MOST_BYTES = 2**31 - 2**16  # protobuf's limit, less room for the other fields
 
 
@@ -96,8 +88,9 @@ class TensorProto:
             )
         else:
             new = {"data_type": kind.code, "raw_data": raw_data(values, kind.bits)}
-        for name, value in (dict.fromkeys(_OF_THE_VALUES) | new | {"dims": values.shape}).items():
+        for name, value in (dict.fromkeys(_DATA_FIELDS) | new).items():
             setattr(self, name, value)
+        self.dims, self.segment = values.shape, None
 
     def to_bytes(self) -> bytes:
         """The message, with any external data inside it."""
@@ -106,7 +99,7 @@ class TensorProto:
             return self._serialised()
         inline = self._parse(self._serialised(), self._path)
         inline.set_values(self.to_numpy())
-        inline.dims, inline.segment = list(self.dims), self.segment
+        inline.dims, inline.segment = tuple(self.dims), self.segment
         return inline._serialised()
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -115,8 +108,7 @@ class TensorProto:
             is_at_home = self._path is not None and staging.target.parent.samefile(Path(self._path).parent)
             if is_at_home:
                 self._values()
-            with staging.open(staging.target.name) as file:
-                file.write(self._serialised() if is_at_home else self.to_bytes())
+            staging.open(staging.target.name).write(self._serialised() if is_at_home else self.to_bytes())
             staging.publish_files()
 
     def __getattr__(self, name: str) -> Any:

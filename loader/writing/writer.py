@@ -44,9 +44,8 @@ class Writer:
         shard_size: int | str | None = None,
         overwrite: bool = False,
     ) -> None:
-        self._container, self._payload = _format_of(
-            format or _BY_SUFFIX.get(Path(str(path)).suffix.lower(), "tfrecord")
-        )
+        usual = _BY_SUFFIX.get(Path(str(path)).suffix.lower(), "tfrecord")
+        self._container, self._payload = _format_of(format or usual)
         records = None if shard_records is None else whole_number("shard_records", shard_records, least=1)
         size = None if shard_size is None else byte_size("shard_size", shard_size)
         self.count = 0
@@ -78,10 +77,8 @@ class Writer:
         self._check_open()
         try:
             if isinstance(record, Mapping) and self._container.startswith("singa") and "key" in record:
-                record, key = (
-                    {name: record[name] for name in record if name != "key"},
-                    record["key"] if key is None else key,
-                )
+                key = record["key"] if key is None else key
+                record = {name: record[name] for name in record if name != "key"}
             frame = self._framing.frame(self._encode(record), self._stored_key(key))
         except DataError as error:
             error.path, error.record = str(self._staging.target), self.count
