@@ -34,9 +34,8 @@ class DataDesc(_NameAndShape):
         return described
 
     def __repr__(self) -> str:
-        return (
-            f"DataDesc[{self.name},{self.shape},{getattr(self.dtype, '__name__', self.dtype)},{self.layout}]"
-        )
+        dtype = getattr(self.dtype, "__name__", self.dtype)
+        return f"DataDesc[{self.name},{self.shape},{dtype},{self.layout}]"
 
     @staticmethod
     def get_batch_axis(layout: str | None) -> int:
@@ -76,7 +75,6 @@ class DataBatch:
                 raise ConfigError(f"{name} is a {type(getattr(self, name)).__name__}. Give a list of arrays.")
 
     def __repr__(self) -> str:
-        data, label = (
-            [np.shape(each) for each in arrays or ()] or None for arrays in (self.data, self.label)
-        )
+        data = [np.shape(each) for each in self.data or ()] or None
+        label = [np.shape(each) for each in self.label or ()] or None
         return f"DataBatch: data shapes: {data} label shapes: {label}"

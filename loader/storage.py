@@ -83,7 +83,7 @@ class Storage:
         By default it fills this storage from `offset` to its end, so a shorter source raises.
         """
         target = self._writable(offset, length)
-        values = _stretch(_numbers(source).reshape(-1), source_offset, len(target), "The source")
+        values = _checked_slice(_numbers(source).reshape(-1), source_offset, len(target), "The source")
         # NumPy copies overlapping ranges as if through a buffer.
         target[:] = values if values.dtype == self.dtype else _converted(values, self.dtype)
         return self
@@ -115,9 +115,8 @@ class Storage:
         return arrow.array(bit_patterns(self._array) if self.dtype == bool else self._array)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return (
-            np.array(self.array(), dtype, copy=copy) if copy is not None else np.asarray(self.array(), dtype)
-        )
+        view = self.array()
+        return np.asarray(view, dtype) if copy is None else np.array(view, dtype, copy=copy)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> Any:
         return self.to_arrow().__arrow_c_array__(requested_schema)
@@ -147,7 +146,7 @@ class Storage:
     def _writable(self, offset: int, length: int | None) -> Array:
         if not self._array.flags.writeable:
             raise ConfigError("This Storage shares read-only memory. Copy it to a new one to change it.")
-        return _stretch(self._array, offset, length, "The storage")
+        return _checked_slice(self._array, offset, length, "The storage")
 
 
 def _zeros(size: object, dtype: np.dtype[Any]) -> Array:
@@ -160,7 +159,7 @@ def _zeros(size: object, dtype: np.dtype[Any]) -> Array:
         ) from None
 
 
-def _stretch(array: Array, offset: object, length: object, owner: str) -> Array:
+def _checked_slice(array: Array, offset: object, length: object, owner: str) -> Array:
     if not is_integer(offset) or not (length is None or is_integer(length)):
         raise ConfigError(f"The offset is {offset!r} and the length {length!r}. Give whole numbers.")
     start = int(offset)

@@ -59,9 +59,8 @@ def find_files(
         container = IMAGE_FOLDER.name if _are_images(list(itertools.islice(probed, _FILES_PROBED))) else None
     if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
         roots = [match for named in names for match in _listed(named, named.matches)]
-        return tuple(
-            path for root in roots for path in _class_folders(root, kind.only_images, len(roots) > 1)
-        ), container
+        classes = (_class_folders(root, kind.only_images, len(roots) > 1) for root in roots)
+        return tuple(itertools.chain.from_iterable(classes)), container
     listed = (_listed(named, found) for named, (_, found) in zip(names, listings, strict=True))
     return tuple(itertools.chain.from_iterable(listed)), container
 
@@ -110,9 +109,8 @@ def _matching(part: str) -> _Named:
     else:
         paths = map(_absolute, glob.glob(part, recursive=True))
         matches = [Child(os.path.basename(path), path, os.path.isdir(path)) for path in paths]
-    return _Named(
-        part, sorted(filter(folders.is_data, matches), key=lambda child: folders.natural_key(child.path))
-    )
+    data = filter(folders.is_data, matches)
+    return _Named(part, sorted(data, key=lambda child: folders.natural_key(child.path)))
 
 
 def _absolute(path: str) -> str:
@@ -175,9 +173,8 @@ def _class_folders(root: Child, only_images: bool, is_one_of_several: bool) -> l
         )
     found = folders.children(root.path)
     classes = [child for child in found if child.is_folder]
-    loose = next(
-        (c for c in found if not c.is_folder and (not only_images or looks_like_image(c.path))), None
-    )
+    files = (child for child in found if not child.is_folder)
+    loose = next((file for file in files if not only_images or looks_like_image(file.path)), None)
     if not classes or (loose and is_one_of_several):
         return [root.path]
     if only_images:

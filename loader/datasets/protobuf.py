@@ -32,7 +32,7 @@ def message_type(message: Any, descriptors: Any) -> MessageType:
         )
     needed = FileDescriptorSet(file=_in_order(homes[name], files, {}).values())
     for file in needed.file:
-        file.ClearField("source_code_info")  # comments, which every request would carry
+        file.ClearField("source_code_info")  # comments, which no worker needs
     serialised = needed.SerializeToString(deterministic=True)
     try:
         pool_of(serialised).FindMessageTypeByName(name)

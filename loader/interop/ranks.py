@@ -26,9 +26,8 @@ def find_rank(rank: int | None, world_size: int | None) -> ProcessRank:
     if rank is not None and world_size is not None:
         process_rank = ProcessRank(rank, world_size, "the arguments")
     else:
-        process_rank = (
-            _from_ray_train() or _from_torch() or _from_environment() or ProcessRank(0, 1, "the default")
-        )
+        launched = _from_ray_train() or _from_torch() or _from_environment()
+        process_rank = launched or ProcessRank(0, 1, "the default")
         if world_size not in (None, process_rank.world_size):
             raise ConfigError(
                 f"world_size is {world_size} but there is no rank to go with it: this process is "
@@ -58,9 +57,8 @@ def find_job() -> str | None:
 def spans_job(process_rank: ProcessRank) -> bool:
     """False for a group within the launcher's ranks, which may well read other data than the next group."""
     launched = _from_ray_train() or _from_torch()
-    return str(process_rank.world_size) == (
-        str(launched.world_size) if launched else os.environ.get("WORLD_SIZE")
-    )
+    job_size = str(launched.world_size) if launched else os.environ.get("WORLD_SIZE")
+    return str(process_rank.world_size) == job_size
 
 
 def _refuse_data_loader_workers() -> None:

@@ -25,9 +25,9 @@ def moved(value: Any, device: Any, non_blocking: bool) -> Any:
     tensor, target = as_tensor(value), torch.device(device)
     if not isinstance(tensor, torch.Tensor):
         return value
-    return (
-        _copy_on_side_stream(tensor, target) if target.type == "cuda" and non_blocking else tensor.to(target)
-    )
+    if target.type == "cuda" and non_blocking and tensor.device.type == "cpu":
+        return _copy_on_side_stream(tensor, target)
+    return tensor.to(target)
 
 
 def as_array(tensor: Any) -> Array:
@@ -52,8 +52,6 @@ def as_tensor(value: Any) -> Any:
 
 def _copy_on_side_stream(tensor: Any, device: Any) -> Any:
     """The copy runs beside the kernels already queued, and those queued from now on wait for it."""
-    if tensor.device.type != "cpu":
-        return tensor.to(device)
     current = torch.cuda.current_stream(device)
     side = _side_stream(current.device)
     with torch.cuda.stream(side):

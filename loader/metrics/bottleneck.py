@@ -93,14 +93,12 @@ class BottleneckFinder:
         bottleneck = self._bottleneck(spent)
         cause, remedy = _CAUSES[bottleneck]
         inline = "executor='inline'" if self._executor == "inline" else "workers=0"
-        cause = cause.format(
-            workers="the workers are" if self._stats.workers else f"with {inline} it is itself"
-        )
+        who = "the workers are" if self._stats.workers else f"with {inline} it is itself"
         if not self._stats.workers:
             remedy = f"Leave out {inline}. {remedy}"
         elif self._executor == "threads" and bottleneck in ("transform", "transport"):
             remedy = "Threads run Python one at a time, so use executor='ray'."
-        return Verdict(share, bottleneck, f"{waiting}: {cause}. {remedy}")
+        return Verdict(share, bottleneck, f"{waiting}: {cause.format(workers=who)}. {remedy}")
 
     def _bottleneck(self, spent: dict[str, float]) -> str:
         workers, busiest = self._stats.workers, max(PHASES, key=spent.__getitem__)
