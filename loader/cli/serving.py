@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from loader import ConfigError, Loader, import_check
@@ -18,31 +17,31 @@ from loader.cluster.placement import check_labels
 from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers, service_name
 from loader.config.keys import arguments, construct
 from loader.config.loaders import loader_options
-from loader.config.yaml_text import Document, Place
+from loader.config.yaml_text import Place, read_yaml
 from loader.iterator import session_of
 
-# These differ between trainers or runs, or follow from the loader's being a service's.
+# These differ between trainers or runs, or the service itself decides them.
 _NOT_SHARED = ("service", "executor", "rank", "job")
 _POLL_SECONDS = 0.5
 _LOCAL_WAIT_SECONDS = 120.0  # there is always room, however busy the machine
 
 
 def read_service(path: str | os.PathLike[str]) -> ServiceSpec:
-    document = Document(Path(path))
-    if isinstance(document.content, dict) and "dataset" in document.content:
-        raise document.error(
-            (), "is one loader's config. For a service, give a `name`, and put this under `loaders: train:`."
+    top, content = read_yaml(path)
+    if isinstance(content, dict) and "dataset" in content:
+        raise top.error(
+            "is one loader's config. For a service, give a `name`, and put this under `loaders: train:`."
         )
-    options = arguments(document, (), document.content, _top_level)
-    spec = construct(document, (), _top_level, options)
+    options = arguments(top, content, _top_level)
+    spec = construct(top, _top_level, options)
     workers = options.get("workers") or {}
     if not isinstance(workers, dict):
         workers = {"count": workers}
-    workers = arguments(document, ("workers",), workers, WorkerSpec)
-    spec.workers = construct(document, ("workers",), WorkerSpec, workers)
-    construct(document, ("workers",), check_labels, {"labels": spec.workers.labels or {}})
-    for name, content in (options.get("loaders") or {}).items():
-        spec.loaders[name] = _pickled_loader(document, ("loaders", name), content)
+    workers = arguments(top / "workers", workers, WorkerSpec)
+    spec.workers = construct(top / "workers", WorkerSpec, workers)
+    construct(top / "workers", check_labels, {"labels": spec.workers.labels or {}})
+    for name, section in (options.get("loaders") or {}).items():
+        spec.loaders[name] = _pickled_loader(top / "loaders" / name, section)
     return spec
 
 
@@ -52,12 +51,12 @@ def _top_level(
     return ServiceSpec(service_name("name", name))
 
 
-def _pickled_loader(document: Document, place: Place, content: Any) -> bytes:
+def _pickled_loader(place: Place, content: Any) -> bytes:
     for key in _NOT_SHARED:
         if isinstance(content, dict) and key in content:
-            raise document.error((*place, key), f"a service doesn't hold {key!r}. Remove it.")
-    options = loader_options(document, place, content, Loader)
-    construct(document, place, Loader, options)
+            raise (place / key).error(f"a service doesn't hold {key!r}. Remove it.")
+    options = loader_options(place, content, Loader)
+    construct(place, Loader, options)
     return pickle.dumps(options)
 
 

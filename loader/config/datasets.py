@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loader.config.keys import arguments, construct, one_of
-from loader.config.yaml_text import Document, Place, Unquoted
+from loader.config.yaml_text import Place, Unquoted, read_yaml
 from loader.dataset import Dataset
 from workers.codecs import CODECS
 from workers.schema.field import Field
@@ -15,58 +15,56 @@ from workers.schema.field import Field
 
 def read_dataset(path: str | os.PathLike[str]) -> Dataset:
     """The dataset of a loader's config, whose other keys are passed over."""
-    document = Document(Path(path))
-    if not isinstance(document.content, dict) or "dataset" not in document.content:
-        raise document.error((), "The config has no 'dataset'. Add it.")
-    return dataset_of(document, ("dataset",), document.content["dataset"])
+    top, content = read_yaml(path)
+    if not isinstance(content, dict) or "dataset" not in content:
+        raise top.error("The config has no 'dataset'. Add it.")
+    return dataset_of(top / "dataset", content["dataset"])
 
 
-def dataset_of(document: Document, place: Place, content: Any) -> Dataset:
+def dataset_of(place: Place, content: Any) -> Dataset:
     if isinstance(content, dict) and "zip" in content:
-        return _zipped(document, place, content)
+        return _zipped(place, content)
     if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
-        return _concat_or_mix(document, place, content)
-    folder = document.path.absolute().parent
-    options = arguments(document, place, content, Dataset)
+        return _concat_or_mix(place, content)
+    folder = place.path.absolute().parent
+    options = arguments(place, content, Dataset)
     if options.get("filesystem") is not None:
-        raise document.error((*place, "filesystem"), "filesystem can be given only in Python. Use URLs here.")
+        raise (place / "filesystem").error("filesystem can be given only in Python. Use URLs here.")
     files = options["files"]
     options["files"] = [beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)]
     if options.get("descriptors"):
         options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
     if isinstance(fields := options.get("fields"), dict):
-        options["fields"] = {
-            name: _field(document, (*place, "fields", name), fields[name]) for name in fields
-        }
-    return construct(document, place, Dataset, options)
+        options["fields"] = {name: _field(place / "fields" / name, fields[name]) for name in fields}
+    return construct(place, Dataset, options)
 
 
-def _zipped(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
-    members, place = content["zip"], (*place, "zip")
+def _zipped(place: Place, content: dict[str, Any]) -> Dataset:
+    members, place = content["zip"], place / "zip"
     if len(content) > 1 or not isinstance(members, dict | list) or not members:
-        raise document.error(place, "zip stands alone, and has a list of datasets or a name for each.")
+        raise place.error("zip stands alone, and has a list of datasets or a name for each.")
     if isinstance(members, list):
-        return Dataset.zip(*_listed(document, place, members))
-    return Dataset.zip(**{name: dataset_of(document, (*place, name), each) for name, each in members.items()})
+        return Dataset.zip(*_listed(place, members))
+    return Dataset.zip(**{name: dataset_of(place / name, each) for name, each in members.items()})
 
 
-def _concat_or_mix(document: Document, place: Place, content: dict[str, Any]) -> Dataset:
+def _concat_or_mix(place: Place, content: dict[str, Any]) -> Dataset:
     kind = "mix" if "mix" in content else "concat"
-    given, place = content[kind], (*place, kind)
+    given, place = content[kind], place / kind
     if len(content) > 1 or not isinstance(given, dict | list if kind == "mix" else list):
         keys = " under `datasets`, beside their `weights`" * (kind == "mix")
-        raise document.error(place, f"{kind} stands alone, and has a list of datasets{keys}.")
+        raise place.error(f"{kind} stands alone, and has a list of datasets{keys}.")
     if isinstance(given, list):
-        options = {"datasets": _listed(document, place, given)}
+        options = {"datasets": _listed(place, given)}
     else:
-        options = arguments(document, place, given, Dataset.mix)
-        options["datasets"] = _listed(document, (*place, "datasets"), options["datasets"])
+        options = arguments(place, given, Dataset.mix)
+        options["datasets"] = _listed(place / "datasets", options["datasets"])
     make = Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
-    return construct(document, place, make, options)
+    return construct(place, make, options)
 
 
-def _listed(document: Document, place: Place, contents: list[Any]) -> list[Dataset]:
-    return [dataset_of(document, (*place, number), each) for number, each in enumerate(contents)]
+def _listed(place: Place, contents: list[Any]) -> list[Dataset]:
+    return [dataset_of(place / number, each) for number, each in enumerate(contents)]
 
 
 def beside(folder: Path, pattern: str) -> str:
@@ -79,32 +77,29 @@ def beside(folder: Path, pattern: str) -> str:
     return os.path.join(glob.escape(str(folder)), pattern) if is_glob else joined
 
 
-def _field(document: Document, place: Place, content: Any) -> Any:
+def _field(place: Place, content: Any) -> Any:
     for kind, codec in CODECS.items():
         if isinstance(content, dict) and content.keys() & codec.config_keys:
-            return _declaration(document, place, content, kind)
+            return _declaration(place, content, kind)
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
-    options = arguments(document, place, content, Field)
+    options = arguments(place, content, Field)
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
-    return construct(document, place, Field, options)
+    return construct(place, Field, options)
 
 
-def _declaration(document: Document, place: Place, content: dict[str, Any], kind: type) -> Any:
-    options, listed = dict(content), content.get("ops") or []
+def _declaration(place: Place, content: dict[str, Any], kind: type) -> Any:
+    options = dict(content)
+    listed = options.pop("ops", None) or []
     source = options.pop("source", None)
     if isinstance(source, dict):
-        source = _field(document, (*place, "source"), source)
+        source = _field(place / "source", source)
     if not isinstance(listed, list):
-        raise document.error((*place, "ops"), "ops must be a list, as in [{Resize: 256}, RandomFlip].")
-    ops = [
-        one_of(document, (*place, "ops", number), each, "op", CODECS[kind].ops)
-        for number, each in enumerate(listed)
-    ]
-    options = arguments(document, place, options | {"ops": None}, kind)
-    del options["ops"]
-    return construct(document, place, functools.partial(kind, source, *ops), options)
+        raise (place / "ops").error("ops must be a list, as in [{Resize: 256}, RandomFlip].")
+    ops = [one_of(place / "ops" / number, each, "op", CODECS[kind].ops) for number, each in enumerate(listed)]
+    options = arguments(place, options, kind, given={"ops"})
+    return construct(place, functools.partial(kind, source, *ops), options)
 
 
 def _value(content: Any, dtype: str | None) -> Any:

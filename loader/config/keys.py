@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
-from loader.config.yaml_text import Document, Place
+from loader.config.yaml_text import Place
 from workers.common.errors import ConfigError, suggest
 
 Built = TypeVar("Built")
@@ -46,48 +46,43 @@ _TEXT_TYPES: dict[str, Any] = {
 }
 
 
-def one_of(document: Document, place: Place, content: Any, kind: str, classes: Mapping[str, Any]) -> Any:
+def one_of(place: Place, content: Any, kind: str, classes: Mapping[str, Any]) -> Any:
     """A name; or that, with the first argument or a dict of them."""
     has_arguments = isinstance(content, dict) and len(content) == 1
     name, given = next(iter(content.items())) if has_arguments else (content, None)
     if not isinstance(name, str) or name not in classes:
-        raise document.error(place, f"there is no {kind} {name!r}. {suggest(name, classes)}")
+        raise place.error(f"there is no {kind} {name!r}. {suggest(name, classes)}")
     if not isinstance(given, dict):
         given = {} if given is None else {next(iter(inspect.signature(classes[name]).parameters)): given}
-    options = arguments(document, (*place, name), given, classes[name])
-    return construct(document, place, classes[name], options)
+    options = arguments(place / name, given, classes[name])
+    return construct(place, classes[name], options)
 
 
 def arguments(
-    document: Document,
-    place: Place,
-    content: Any,
-    constructor: Callable[..., Any],
-    given: Container[str] = (),
+    place: Place, content: Any, constructor: Callable[..., Any], given: Container[str] = ()
 ) -> dict[str, Any]:
     """A section's values, typed as the constructor's arguments. `given` are supplied elsewhere."""
     parameters = inspect.signature(constructor).parameters
-    section = f"{place[-1]!r}" if place else "The config"
+    section = f"{place.keys[-1]!r}" if place.keys else "The config"
     if not isinstance(content, dict):
-        raise document.error(place, f"{section} must have `key: value` lines. Keys: {', '.join(parameters)}.")
+        raise place.error(f"{section} must have `key: value` lines. Keys: {', '.join(parameters)}.")
     options = {}
     for key, text in content.items():
         if key not in parameters:
-            raise document.error((*place, key), f"there is no key {key!r} here. {suggest(key, parameters)}")
+            raise (place / key).error(f"there is no key {key!r} here. {suggest(key, parameters)}")
         adapter = pydantic.TypeAdapter(_TEXT_TYPES.get(key, parameters[key].annotation))
         try:
             options[key] = adapter.validate_python(text)
         except pydantic.ValidationError as error:
             found = "empty" if text is None else repr(text)[:200]
-            raise document.error((*place, key), f"{key} is {found}. {error.errors()[0]['msg']}.") from None
+            raise (place / key).error(f"{key} is {found}. {error.errors()[0]['msg']}.") from None
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in options and key not in given:
-            raise document.error(place, f"{section} has no {key!r}. Add it.")
+            raise place.error(f"{section} has no {key!r}. Add it.")
     return options
 
 
 def construct(
-    document: Document,
     place: Place,
     constructor: Callable[..., Built],
     options: Mapping[str, Any],
@@ -100,4 +95,4 @@ def construct(
         key = str(error).partition(" ")[0]  # a message about one option begins with its name
         if key in overridden:
             raise
-        raise document.error((*place, key), str(error)) from None
+        raise (place / key).error(str(error)) from None

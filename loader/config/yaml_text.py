@@ -4,8 +4,10 @@ YAML's own guesses would turn a field named `no` or a file named `1e3` into some
 stay text until the setting that they belong to gives them a type.
 """
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
@@ -13,10 +15,9 @@ from workers.common.errors import ConfigError
 from workers.common.limits import Limits
 from workers.io.stores.urls import without_credentials
 
-Place: TypeAlias = tuple[str | int, ...]
-
 _MOST_VALUES = 200_000  # with aliases expanded
 _DEEPEST = 40
+_TOO_INTRICATE = "is nested too deeply, or its aliases expand too far. Write it out plainly."
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -24,52 +25,69 @@ class Unquoted(str):
     """Text that was written without quotes, and so may be meant as a number."""
 
 
-class Document:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lines: dict[Place, int] = {}
-        self._values = 0
-        root = self._compose()
-        self.content = None if root is None else self._convert(root, ())
+@dataclass(frozen=True)
+class Place:
+    """Where a value is: its file, and the keys that lead to it. `place / key` is one level down."""
 
-    def error(self, place: Place, problem: str) -> ConfigError:
-        while place and place not in self._lines:
-            place = place[:-1]
-        line = f", line {self._lines[place]}" if place else ""
+    path: Path
+    lines: dict[tuple[str | int, ...], int]  # of every key in the file
+    keys: tuple[str | int, ...] = ()
+
+    def __truediv__(self, key: str | int) -> "Place":
+        return Place(self.path, self.lines, (*self.keys, key))
+
+    def error(self, problem: str) -> ConfigError:
+        keys = self.keys
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        line = f", line {self.lines[keys]}" if keys else ""
         return ConfigError(f"{self.path}{line}: {without_credentials(problem)}")
 
-    def _compose(self) -> yaml.Node | None:
-        limits = Limits.from_environment()
-        try:
-            with open(self.path, "rb") as file:
-                text = file.read(limits.config_size + 1)
-            if len(text) > limits.config_size:
-                advice = "A glob or a brace range lists many files."
-                raise self.error((), f"is too large for a config, {limits.exceeded('config_size')} {advice}")
-            root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
-        except OSError as error:
-            raise self.error((), f"can't be read: {error.strerror}. Check the path.") from None
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            advice = "Indent with spaces, and put patterns that begin with * or { in quotes."
-            if "\N{NO-BREAK SPACE}".encode() in text:
-                advice = "The file has no-break spaces, as pasted text may; replace them with plain ones."
-            problem = f"is not valid YAML: {error.problem}. {advice}"
-            raise ConfigError(f"{self.path}, line {line}: {problem}") from None
-        except yaml.YAMLError:
-            raise self.error((), "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-        except RecursionError:
-            raise self._too_intricate(()) from None
-        return root
 
-    def _convert(self, node: yaml.Node, place: Place) -> Any:
+def read_yaml(path: str | os.PathLike[str]) -> tuple[Place, Any]:
+    """The file's top level, and what it holds."""
+    top = Place(Path(path), {})
+    root = _compose(top)
+    return top, None if root is None else _Converter().convert(root, top)
+
+
+def _compose(top: Place) -> yaml.Node | None:
+    limits = Limits.from_environment()
+    try:
+        with open(top.path, "rb") as file:
+            text = file.read(limits.config_size + 1)
+        if len(text) > limits.config_size:
+            advice = "A glob or a brace range lists many files."
+            raise top.error(f"is too large for a config, {limits.exceeded('config_size')} {advice}")
+        root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
+    except OSError as error:
+        raise top.error(f"can't be read: {error.strerror}. Check the path.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        advice = "Indent with spaces, and put patterns that begin with * or { in quotes."
+        if "\N{NO-BREAK SPACE}".encode() in text:
+            advice = "The file has no-break spaces, as pasted text may; replace them with plain ones."
+        problem = f"is not valid YAML: {error.problem}. {advice}"
+        raise ConfigError(f"{top.path}, line {line}: {problem}") from None
+    except yaml.YAMLError:
+        raise top.error("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise top.error(_TOO_INTRICATE) from None
+    return root
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._values = 0
+
+    def convert(self, node: yaml.Node, place: Place) -> Any:
         self._values += 1
-        if self._values > _MOST_VALUES or len(place) > _DEEPEST:
-            raise self._too_intricate(place)
+        if self._values > _MOST_VALUES or len(place.keys) > _DEEPEST:
+            raise place.error(_TOO_INTRICATE)
         if isinstance(node, yaml.MappingNode):
             return self._convert_mapping(node, place)
         if isinstance(node, yaml.SequenceNode):
-            return [self._convert(item, (*place, number)) for number, item in enumerate(node.value)]
+            return [self.convert(item, place / number) for number, item in enumerate(node.value)]
         if getattr(node, "style", None):
             return node.value
         return None if node.value in _NULLS else Unquoted(node.value)
@@ -79,13 +97,13 @@ class Document:
         merged: dict[str, Any] = {}
         for key, value in node.value:
             name = key.value if isinstance(key, yaml.ScalarNode) else "?"
-            here = (*place, name)
-            self._lines[here] = key.start_mark.line + 1
+            here = place / name
+            here.lines[here.keys] = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
-                raise self.error(here, "a key is a list or mapping. Put it in quotes.")
+                raise here.error("a key is a list or mapping. Put it in quotes.")
             if name in own:
-                raise self.error(here, f"{name!r} is given twice. Keep one.")
-            content = self._convert(value, here)
+                raise here.error(f"{name!r} is given twice. Keep one.")
+            content = self.convert(value, here)
             parts = content if isinstance(content, list) else [content]
             if name == "<<" and not key.style and all(isinstance(part, dict) for part in parts):
                 for part in parts:
@@ -93,6 +111,3 @@ class Document:
             else:
                 own[name] = content
         return merged | own
-
-    def _too_intricate(self, place: Place) -> ConfigError:
-        return self.error(place, "is nested too deeply, or its aliases expand too far. Write it out plainly.")
