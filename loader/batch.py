@@ -114,9 +114,8 @@ class Batch(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name!r}: {_outline(value)}" for name, value in self._fields.items())
-        return (
-            f"<Batch epoch={self.epoch} step={self.step} pad={self.pad} carried={self.carried} {{{fields}}}>"
-        )
+        where = f"epoch={self.epoch} step={self.step} pad={self.pad} carried={self.carried}"
+        return f"<Batch {where} {{{fields}}}>"
 
     def to_arrow(self) -> "pyarrow.RecordBatch":
         """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""

@@ -25,7 +25,7 @@ from workers.functions.code import packed
 from workers.ops.base import Op
 from workers.ops.concat import groups_of
 from workers.ops.filter import Sieve
-from workers.orders.mixture import Until
+from workers.orders.mix import Until
 from workers.protocol.catalog import Opening
 from workers.protocol.messages import Request
 from workers.schema.field import Field

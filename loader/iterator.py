@@ -126,12 +126,8 @@ class Loader:
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
         self._session = Session(tree_of(self._dataset), self._settings)
-        self._sampler = Sampler(
-            self._cursor,
-            self._session.planner,
-            self._settings.last_batch == "roll_over",
-            self._settings.batching is not None,
-        )
+        rolls_over, goes_by_length = self._settings.last_batch == "roll_over", bool(self._settings.batching)
+        self._sampler = Sampler(self._cursor, self._session.planner, rolls_over, goes_by_length)
         weakref.finalize(self, self._session.close)
 
     def __repr__(self) -> str:
@@ -189,13 +185,10 @@ class Loader:
         shapes = {spec.name: spec.padded_shape for spec in schema.fields}
         if isinstance(batching, Packed):
             shapes = {name: (None, *shape) for name, shape in shapes.items()}
-            shapes |= {
-                spec.name: (batching.length, *spec.shape[1:]) for spec in packed_specs(batching, schema)
-            }
-        return [
-            DataDesc(spec.name, (rows, *shapes[spec.name]), spec.delivered_type, layout=None)
-            for spec in schema.fields
-        ]
+            for spec in packed_specs(batching, schema):
+                shapes[spec.name] = (batching.length, *spec.shape[1:])
+        types = {spec.name: spec.delivered_type for spec in schema.fields}
+        return [DataDesc(name, (rows, *shape), types[name], layout=None) for name, shape in shapes.items()]
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
@@ -303,10 +296,8 @@ def connect(service: str, name: str, /, **overrides: Any) -> Loader:
     CONNECTION.attach_for(service_name("service", service))
     from loader.cluster.client import ServiceClient, ask_with_retries
 
-    options = pickle.loads(
-        ask_with_retries(ServiceClient(service), "loader", str(name), seconds=_ANSWER_SECONDS)
-    )
-    return Loader(**{"name": name} | options | overrides | {"service": service})
+    stored = ask_with_retries(ServiceClient(service), "loader", str(name), seconds=_ANSWER_SECONDS)
+    return Loader(**{"name": name} | pickle.loads(stored) | overrides | {"service": service})
 
 
 def session_of(loader: Loader) -> Session:

@@ -69,9 +69,8 @@ class NDArrayIter:
         self._start_session()
 
     def _start_session(self) -> None:
-        arrays = {
-            f"{role} {name}": array for role in ("data", "label") for name, array in getattr(self, role)
-        }
+        roles = {"data": self.data, "label": self.label}
+        arrays = {f"{role} {name}": array for role, named in roles.items() for name, array in named}
         self._session = Session(tree_of(Dataset.from_arrays(arrays)), self._settings)
         weakref.finalize(self, self._session.close)
 
@@ -221,9 +220,8 @@ def _named(role: str, arrays: Any, default_name: str) -> list[tuple[str, Array]]
     """Named and sorted as MXNet does, since its users take a batch's arrays by position."""
     if not isinstance(arrays, Mapping):
         listed = [] if arrays is None else arrays if isinstance(arrays, list | tuple) else [arrays]
-        arrays = {
-            f"_{i}_{default_name}" if len(listed) > 1 else default_name: a for i, a in enumerate(listed)
-        }
+        names = [f"_{i}_{default_name}" if len(listed) > 1 else default_name for i in range(len(listed))]
+        arrays = dict(zip(names, listed, strict=True))
     named = []
     for name in sorted(arrays, key=str):
         try:

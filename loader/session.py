@@ -248,10 +248,8 @@ class Session:
         if self._planner is None or self._planner[0] != window:
             settings = self.settings
             order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window)
-            planner = choose_planner(
-                order, settings.batch_size, settings.last_batch, settings.batching, self.lengths()
-            )
-            self._planner = (window, planner)
+            rows, batching = settings.batch_size, settings.batching
+            self._planner = window, choose_planner(order, rows, settings.last_batch, batching, self.lengths())
         return self._planner[1]
 
     def _lengths_digest(self) -> str | None:

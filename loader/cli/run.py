@@ -79,9 +79,8 @@ class Tally(_Tally):
         for number, expected in enumerate(self._expected):
             received, distinct = self._received[number], self._distinct[number]
             if not expected == received == distinct:
-                found.append(
-                    f"epoch {number} had {received:,} rows of {distinct:,} records, not {expected:,}"
-                )
+                had = f"{received:,} rows of {distinct:,} records"
+                found.append(f"epoch {number} had {had}, not {expected:,}")
         return found
 
     def _add_to_pass(self, number: int, records: Numbers) -> None:

@@ -80,7 +80,7 @@ def serve_on_cluster(spec: ServiceSpec, address: str, wait: float) -> None:
 
 def serve_here(spec: ServiceSpec) -> None:
     """Until a signal, or `loader stop`."""
-    if local_services.find(spec.name):
+    if spec.name in local_services.running():
         raise ConfigError(
             f"Service {spec.name!r} is already running on this machine. Choose another name, or run "
             f"`loader stop {spec.name}` first."

@@ -71,9 +71,6 @@ class Channel:
             if at < time.monotonic() - _RENEWAL_SECONDS:
                 self.call(actor, "renew")
 
-    def compare(self, settings: RankSettings) -> None:
-        self.cluster.compare(self.registration, settings)
-
     def close(self) -> None:
         for actor in self._called_at.copy() if self.cluster.is_connected else ():
             self.call(actor, "close")

@@ -1,6 +1,7 @@
 """Finds this process its Ray: the one it is connected to, else RAY_ADDRESS, else a private local one."""
 
 import atexit
+import functools
 import importlib
 import os
 import sys
@@ -10,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any
 
 from loader.cluster import local_services, ray_private
 from loader.cluster.channel import Channel
@@ -18,15 +19,12 @@ from loader.cluster.local import LocalRay
 from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED, RankGroup, default_local_workers
 from workers.common.errors import ConfigError, StateError, WorkerError
+from workers.common.threads import settle
 
 if TYPE_CHECKING:
     from loader.cluster.heartbeat import ClusterClient
 
 _ATTACH_SECONDS = 25.0
-
-
-class _Closable(Protocol):
-    def close(self) -> None: ...
 
 
 class _Connection:
@@ -39,7 +37,7 @@ class _Connection:
         self._attaching: threading.Thread | None = None
         self._is_forked = False
         # Ray must not be shut down under a thread that is calling it, so these are closed first.
-        self.callers: weakref.WeakSet[_Closable] = weakref.WeakSet()
+        self.callers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def channel(self, loader: Registration) -> Channel:
         service = loader.service
@@ -58,9 +56,8 @@ class _Connection:
                 from loader.cluster.client import InProcessClient, ServiceClient
                 from loader.cluster.heartbeat import ClusterClient
 
-                self._clusters[key] = ClusterClient(
-                    ServiceClient(service) if is_served else InProcessClient(group)
-                )
+                manager = ServiceClient(service) if is_served else InProcessClient(group)
+                self._clusters[key] = ClusterClient(manager)
         return self._clusters[key].register(loader)
 
     @property
@@ -84,7 +81,7 @@ class _Connection:
     def attach_for(self, service: str, address: str | None = None) -> None:
         """Attach to the Ray where a service should be. Starts none."""
         with self._lock:
-            folder = local_services.find(service) if not cluster_address(address) else None
+            folder = local_services.running().get(service) if not cluster_address(address) else None
             if not uses_ray() and not cluster_address(address) and folder is None:
                 raise local_services.no_such_service(service)
             self.attach(address, folder=folder)
@@ -142,14 +139,7 @@ class _Connection:
 
     def _attach(self, address: str, is_local: bool) -> None:
         outcome: Future[None] = Future()
-
-        def attach() -> None:
-            try:
-                ray_private.init_quietly(address, is_local)
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
+        attach = functools.partial(settle, outcome, ray_private.init_quietly, address, is_local)
         # Away from the main thread Ray leaves the SIGTERM handler alone, and Ctrl-C still works.
         self._attaching = threading.Thread(target=attach, name="shardloader-attach", daemon=True)
         self._attaching.start()

@@ -175,12 +175,11 @@ class ClusterClient:
                 loader.conflict = reply.conflicts[loader.settings]
         if (latest := reply.worker_list) is None:
             return
-        earlier = (
-            self.worker_list if self.worker_list and self.worker_list.revision != _PROVISIONAL else latest
-        )
+        earlier = self.worker_list or latest
+        known = latest.replaced if earlier.revision == _PROVISIONAL else earlier.replaced
         self.worker_list = latest
         for replacement in latest.replaced:
-            if replacement not in earlier.replaced:
+            if replacement not in known:
                 _log.warning("%s: %s", loaders[0].name, replacement.describe(loaders[0].worker_name))
                 for loader in loaders:
                     loader.stats.note_replaced(asdict(replacement))

@@ -20,10 +20,6 @@ def unmark(folder: Path, service: str) -> None:
     (folder / f"{_PREFIX}{service}").unlink(missing_ok=True)
 
 
-def find(service: str) -> Path | None:
-    return running().get(service)
-
-
 def running() -> dict[str, Path]:
     """Each service's name, with the folder of its Ray."""
     found = {}

@@ -63,9 +63,8 @@ class ServicePlacement:
         cpus, labels = self._workers.cpus, self._workers.labels or {}
         # Ray puts an actor that reserves nothing on any node at all, so we spread those by the nodes' CPUs.
         nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
-        cores = sorted(
-            ((core + 0.5) / cpus_of(node), node["NodeID"]) for node in nodes for core in range(cpus_of(node))
-        )
+        sizes = {node["NodeID"]: cpus_of(node) for node in nodes}
+        cores = sorted(((core + 0.5) / size, node) for node, size in sizes.items() for core in range(size))
         if not cores:
             return {"num_cpus": cpus, "label_selector": labels, "scheduling_strategy": "SPREAD"}
         return {

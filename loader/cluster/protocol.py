@@ -93,7 +93,5 @@ class UnansweredError(WorkerError):
 def failure_to_start(problem: str) -> WorkerError:
     advice = "Check that every node has shardloader."
     if hiding := import_check.in_working_folder():
-        advice = (
-            f"Ray has them import from this folder, where {hiding} Rename it, or start from another folder."
-        )
+        advice = f"Ray has them import from this folder, where {hiding} Rename it, or start elsewhere."
     return WorkerError(f"The workers don't start. {advice}\n{problem}")

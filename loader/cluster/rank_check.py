@@ -52,11 +52,8 @@ class RankCheck:
 
     def _compare(self, one: Trainer, other: Trainer) -> bool:
         """Note any conflict on both. False if it is too early to tell."""
-        pairs = [
-            (ours, theirs)
-            for ours, theirs in itertools.product(_unmatched(one, other), _unmatched(other, one))
-            if ours.job == theirs.job
-        ]
+        unmatched = itertools.product(_unmatched(one, other), _unmatched(other, one))
+        pairs = [(ours, theirs) for ours, theirs in unmatched if ours.job == theirs.job]
         if not pairs:
             return True
         if min(one.heard_at, other.heard_at) < max(one.changed_at, other.changed_at) + _SETTLING_SECONDS:

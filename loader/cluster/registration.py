@@ -38,9 +38,8 @@ class Registration:
     def report(self) -> LoaderReport:
         size = None if self.rank is None else self.world_size
         figures = self.stats.counters() | self.bottleneck.findings()
-        return LoaderReport(
-            self.name, self.job, self.rank, size, self.files, self.stats.batches, self.settings, figures
-        )
+        batches = self.stats.batches
+        return LoaderReport(self.name, self.job, self.rank, size, self.files, batches, self.settings, figures)
 
     def export_metrics(self, counter_class: type) -> None:
         """From when its labels are known."""

@@ -37,11 +37,8 @@ def _rows(name: str, value: Any) -> Array:
             raise ConfigError(f"{name!r} can't be used. {error}") from None
         return np.fromiter(value, object, len(value))
     if array.ndim == 0:
-        advice = (
-            "Make it dense, as with .toarray()."
-            if hasattr(value, "toarray")
-            else "Give a row for each record."
-        )
+        is_sparse = hasattr(value, "toarray")
+        advice = "Make it dense, as with .toarray()." if is_sparse else "Give a row for each record."
         raise ConfigError(f"{name!r} is a {type(value).__name__}, not an array with rows. {advice}")
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
@@ -88,9 +85,8 @@ def _ragged(name: str, items: list[Any]) -> StoredArray:
                 f"{name!r} has rows of {row.dtype} that {joined.dtype} can't hold. Give all one type."
             )
     dtype, values = _as_bytes(name, joined)
-    return StoredArray(
-        dtype, values, common_shape(shapes), offsets_of(shapes.prod(axis=1)) * dtype.itemsize, shapes
-    )
+    offsets = offsets_of(shapes.prod(axis=1)) * dtype.itemsize
+    return StoredArray(dtype, values, common_shape(shapes), offsets, shapes)
 
 
 def _as_bytes(name: str, array: Array) -> tuple[np.dtype[Any], Array]:

@@ -54,9 +54,8 @@ def _op_of(old: dict[str, Any]) -> Op:
         return Decode(children=children, declared=old["_images"], limits=old["_limits"])
     if "_code" in old:
         code, is_batched, declared = old["_code"], old["_is_batched"], old["_fields"]
-        return Map(
-            children=children, code=code, is_batched=is_batched, declared=declared, version=old.get("version")
-        )
+        version = old.get("version")
+        return Map(children=children, code=code, is_batched=is_batched, declared=declared, version=version)
     if old["_picks"]:
         return Subset(children=children, records=old["_picks"].records)
     choice = dict(vars(old["_choice"]))

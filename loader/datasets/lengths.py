@@ -11,7 +11,7 @@ from loader.plans.lengths import Lengths
 from workers.columns.column import Array
 from workers.common.errors import ConfigError
 from workers.ops.base import Op
-from workers.ops.length import length_of
+from workers.ops.length import Length
 from workers.schema.field import Field
 from workers.schema.padding import AxisRule
 from workers.schema.schema import Schema
@@ -45,7 +45,8 @@ def gather_lengths(tree: Op, batching: Batching, executor: Executor, skips_bad: 
         return Lengths(np.zeros(0, np.int8), AxisRule(0))
     tree = resolve(tree, executor)
     rule = rule_for(batching, tree.schema)
-    parts = [length_of(part, batching.field, rule.axis) for part in tree.parts() if part.count]
+    filled = [part for part in tree.parts() if part.count]
+    parts = [Length(children=(part,), name=batching.field, axis=rule.axis).described() for part in filled]
     if any(has_unversioned_map(part.for_workers(None)) for part in parts):
         raise ConfigError(
             f"batching needs the lengths of {batching.field!r}, which come through map. They are cached, so "

@@ -179,10 +179,8 @@ def _class_folders(root: Child, only_images: bool, is_one_of_several: bool) -> l
         return [root.path]
     if only_images:
         if loose:
-            problem = (
-                "is in no class folder, and other images are. Move it, or name the folders, as in FOLDER/*/."
-            )
-            raise DataError(problem, path=loose.path)
+            remedy = "Move it, or name the folders, as in FOLDER/*/."
+            raise DataError(f"is in no class folder, and other images are. {remedy}", path=loose.path)
         are_splits = all(child.name.lower() in _SPLITS for child in classes)
         if are_splits and any(child.is_folder for child in folders.children(classes[0].path)):
             problem = f"holds splits, not classes. Name one of them, such as {classes[0].name!r}."

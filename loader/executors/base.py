@@ -74,21 +74,20 @@ class Executor(ABC):
         """Free what it keeps. It is not used again."""
 
 
-class Parts:
+class Parts(NamedTuple):
     """Several requests as one. Each comes with the places of its rows in the whole."""
 
-    def __init__(self, parts: Sequence[tuple[Pending, Numbers]]) -> None:
-        self._parts = parts
+    parts: Sequence[tuple[Pending, Numbers]]
 
     def result(self, stop: threading.Event) -> list[Result]:
-        if len(self._parts) == 1:
-            return self._parts[0][0].result(stop)
+        if len(self.parts) == 1:
+            return self.parts[0][0].result(stop)
         return [
             replace(result, positions=places if result.positions is None else places[result.positions])
-            for pending, places in self._parts
+            for pending, places in self.parts
             for result in pending.result(stop)
         ]
 
     def cancel(self) -> None:
-        for pending, _ in self._parts:
+        for pending, _ in self.parts:
             pending.cancel()

@@ -56,8 +56,6 @@ def diagnosis(headline: str, channel: Channel, handles: Handles, attempts: list[
     if not handles.workers:
         lines.append(f"  service {cluster.service!r} has no running workers")
     if cluster.worker_list:
-        lines += [
-            f"  {each.describe(registration.worker_name)}"
-            for each in cluster.worker_list.replaced[-_REPLACEMENTS_SHOWN:]
-        ]
+        latest = cluster.worker_list.replaced[-_REPLACEMENTS_SHOWN:]
+        lines += [f"  {each.describe(registration.worker_name)}" for each in latest]
     return WorkerError("\n".join(lines))

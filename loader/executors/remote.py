@@ -114,7 +114,7 @@ class RayExecutor(Executor):
         return Parts([(_PendingCall(dispatcher, call), rows) for call, rows in calls])
 
     def compare_ranks(self, settings: RankSettings, waits: bool) -> bool:
-        self.connect().channel.compare(settings)
+        self.connect().channel.cluster.compare(self._registration, settings)
         return True
 
     def close(self) -> None:

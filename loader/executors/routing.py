@@ -18,9 +18,8 @@ class Router:
         self._patience = patience
         self._now = time.monotonic()
         self._loads = Counter(attempt.worker for attempt in attempts)
-        self._stuck = {
-            a.worker for a in attempts if a.is_overtaken or a.seconds > patience + a.call.allowance
-        }
+        late = (a for a in attempts if a.is_overtaken or a.seconds > patience + a.call.allowance)
+        self._stuck = {attempt.worker for attempt in late}
         self._attempts: dict[Call, list[Attempt]] = defaultdict(list)
         for attempt in attempts:
             self._attempts[attempt.call].append(attempt)

@@ -45,9 +45,8 @@ def columns_of(table: Any) -> dict[str, Any] | None:
     arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
     if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
         names, columns = table.column_names, table.columns
-        columns = [
-            each.combine_chunks() if isinstance(each, arrow.ChunkedArray) else each for each in columns
-        ]
+        chunked = arrow.ChunkedArray
+        columns = [each.combine_chunks() if isinstance(each, chunked) else each for each in columns]
     elif pandas and isinstance(table, pandas.DataFrame):
         names, columns = list(map(str, table.columns)), [column for _, column in table.items()]
     else:

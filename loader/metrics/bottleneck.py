@@ -87,9 +87,8 @@ class BottleneckFinder:
         share = min(spent["wait"] / spent["time"], 1.0)
         waiting = f"The trainer waits for batches {share:.0%} of the time"
         if share < _STARVED:
-            return Verdict(
-                share, "trainer", f"{waiting}, so the loader keeps up. There is nothing to change."
-            )
+            text = f"{waiting}, so the loader keeps up. There is nothing to change."
+            return Verdict(share, "trainer", text)
         bottleneck = self._bottleneck(spent)
         cause, remedy = _CAUSES[bottleneck]
         inline = "executor='inline'" if self._executor == "inline" else "workers=0"

@@ -32,12 +32,10 @@ class BucketPlanner(PlainPlanner):
         widths = self.lengths.rule.widths(lengths.reshape(steps, -1).max(axis=1)).tolist()
         tokens = (lengths * mask).reshape(steps, -1).sum(axis=1).tolist()
         own = slice(self.rank, None, self.world_size)
-        planned = [
-            step._replace(
-                after=step.after._replace(sorting=sortings[i]), global_tokens=tokens[i], width=widths[i]
-            )
-            for i, step in enumerate(self._steps(position, steps, places[own]))
-        ]
+        planned = []
+        for i, step in enumerate(self._steps(position, steps, places[own])):
+            after = step.after._replace(sorting=sortings[i])
+            planned.append(step._replace(after=after, global_tokens=tokens[i], width=widths[i]))
         return Chunk(records[own].copy(), epochs[own], mask[own].copy(), planned, lengths[own])
 
     def holds(self, position: Position) -> bool:

@@ -1,11 +1,11 @@
 """The batches from a position onwards, through the epochs, fetched ahead of need."""
 
-import functools
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Generator
+from functools import partial
 
 from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
@@ -37,9 +37,7 @@ class Pipeline:
         # ask for.
         lead = math.inf if pinned in (0, tree.count) else pinned / 2 / planner.world_size
         self.sizer = ChunkSizer(tree, executor.workers, settings.prefetch_bytes, planner.usual_reads, lead)
-        self._new_requester = functools.partial(
-            Requester, tree, planner, executor, self.sizer, settings, pinned
-        )
+        self._new_requester = partial(Requester, tree, planner, executor, self.sizer, settings, pinned)
         self._planner = planner
         self._executor = executor
         self._collator = collator

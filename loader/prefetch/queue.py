@@ -32,9 +32,7 @@ class Prefetcher:
         self._error: BaseException | None = None
         self._changed = threading.Condition()
         self._pid = os.getpid()
-        self._thread = threading.Thread(
-            target=self._fill, args=(deliveries,), name="shardloader", daemon=True
-        )
+        self._thread = threading.Thread(target=self._fill, args=[deliveries], name="shardloader", daemon=True)
         CONNECTION.callers.add(self)
         self._thread.start()
 

@@ -92,11 +92,8 @@ def _is_count(value: object) -> bool:
 def _sorting(saved: object) -> Sorting | None:
     if saved is None:
         return None
-    if (
-        isinstance(saved, list | tuple)
-        and len(saved) in range(4, 2 * MOST_CUTS + 3, 2)
-        and all(map(_is_count, saved))
-    ):
+    sizes = range(4, 2 * MOST_CUTS + 3, 2)
+    if isinstance(saved, list | tuple) and len(saved) in sizes and all(map(_is_count, saved)):
         start, size, *rest = map(int, saved)
         cuts = tuple(zip(rest[::2], rest[1::2], strict=True))
         if all(offset < size and stride for offset, stride in cuts):
@@ -129,10 +126,8 @@ def _check_identity(identity: Identity, state: Mapping[str, Any], is_window_chos
     names += ["map_versions"] * (state["map_versions"] is not None)  # so that a map may be given its first
     for name in names:
         if state[name] != getattr(identity, name):
-            saved, ours = (
-                value if isinstance(value, str) and name != "last_batch" else repr(value)
-                for value in (state[name], getattr(identity, name))
-            )
+            values = state[name], getattr(identity, name)
+            saved, ours = (v if isinstance(v, str) and name != "last_batch" else repr(v) for v in values)
             raise StateError(
                 f"The state was saved with {name}={saved}, but this loader has {name}={ours}. Use the saved "
                 "value, or leave the state out and call set_epoch."

@@ -71,11 +71,8 @@ class Sampler:
     def _check_length(self, epoch: int) -> None:
         told, steps = self._steps_told, self._steps_from(self._cursor.position)
         if told not in (None, steps):
-            cause, fate = (
-                ("Under roll_over", "roll over to the next epoch")
-                if self._rolls_over
-                else ("With batching", "are lost")
-            )
+            cause = "Under roll_over" if self._rolls_over else "With batching"
+            fate = "roll over to the next epoch" if self._rolls_over else "are lost"
             self._warn_once(
                 "length",
                 f"{cause} epoch {epoch} has {steps} steps, but len() last gave {told}. Steps left "

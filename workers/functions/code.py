@@ -91,11 +91,8 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
             return make, tuple(value.co_filename if part == "<dynamic-code>" else part for part in parts)
 
     with _registering:
-        added = [
-            module
-            for module in by_value
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
-        ]
+        registered = cloudpickle.list_registry_pickle_by_value()
+        added = [module for module in by_value if module.__name__ not in registered]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:

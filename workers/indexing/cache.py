@@ -109,7 +109,6 @@ def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
     index = Index(body[:split].view(np.int64), shards, body[split:], **details)
     stamp = Stamp(*header["stamp"])
     summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
-    summary = replace(
-        summary, compression=header["compression"], version=header["version"], is_cached=header["is_held"]
-    )
+    compression, version, is_cached = header["compression"], header["version"], header["is_held"]
+    summary = replace(summary, compression=compression, version=version, is_cached=is_cached)
     return Entry(stamp, summary, index)

@@ -4,8 +4,7 @@ import functools
 import hashlib
 from dataclasses import dataclass, replace
 
-from workers.ops.base import Op, Resolver
-from workers.ops.context import Context
+from workers.ops.base import Context, Op, Resolver
 from workers.ops.leaf import Leaf
 from workers.orders.layout import Layout, cut_evenly
 from workers.readers.arrays import ArrayTable

@@ -8,8 +8,9 @@ An op passes through three stages, each of which makes a new copy of it:
 """
 
 import hashlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -17,12 +18,15 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Array, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
-from workers.ops.context import Context
+from workers.functions.base import UserFunction
+from workers.functions.code import Code
 from workers.orders.layout import Layout
-from workers.orders.mixture import Mixture
+from workers.orders.mix import Mixture
 from workers.orders.shuffle import Order, Ordering
 from workers.protocol.catalog import Catalog, Opening
-from workers.protocol.messages import Result
+from workers.protocol.messages import Request, Result
+from workers.protocol.status import Usage, storage_reads
+from workers.readers.base import Reader
 from workers.readers.shard_cache import Pin
 from workers.schema.schema import Schema
 
@@ -49,10 +53,42 @@ class Resolver(Protocol):
         """The op's only field, a whole number, for every record. It is -1 for one that was skipped."""
 
 
+@dataclass(frozen=True)
+class Context:
+    """What a worker lends to the ops while they read one request.
+
+    `keep(key, make)` gives the worker's one object for a key, kept while a tree that uses it is open.
+    `scratch` is memory for values that don't go to the trainer.
+    """
+
+    request: Request
+    reader: Callable[[Catalog], Reader]
+    function: Callable[[Code], UserFunction]
+    keep: Callable[[Hashable, Callable[[], Any]], Any]
+    scratch: Allocate
+    usage: Usage = field(default_factory=Usage)
+
+    def read(self, op: "Op", rows: Rows, allocate: Allocate) -> Result:
+        """The op's `read`, with its own time charged to its phase."""
+        if op.phase is None:
+            return op.read(rows, allocate, self)
+        usage, reads = self.usage, storage_reads()
+        charged, cpu, started = usage.busy_seconds, time.thread_time(), time.perf_counter()
+        result = op.read(rows, allocate, self)
+        own = time.perf_counter() - started - (usage.busy_seconds - charged)
+        # A mapped file is read in the middle of decoding it, and that shows only as time off the CPU.
+        is_reading = op.phase == "decode" and storage_reads() > reads
+        waited = max(own - (time.thread_time() - cpu), 0.0) if is_reading else 0.0
+        usage.charge("read", waited)
+        usage.charge(op.phase, own - waited)
+        return result
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op(ABC):
     phase: ClassVar[str | None] = None  # of `Usage`, that its own reading time counts under
     runs_user_code: ClassVar[bool] = False
+    has_weights: ClassVar[bool] = False
     counts_by_reading: ClassVar[bool] = False  # so `counted` needs its children's schemas
 
     children: tuple["Op", ...] = ()
@@ -75,7 +111,7 @@ class Op(ABC):
     @property
     def is_mixed(self) -> bool:
         """Whether its order draws on several sources by their weights."""
-        return False
+        return any(op.has_weights for op in self.walk())
 
     # Resolving
 
@@ -161,10 +197,6 @@ class Transform(Op):
     @property
     def child(self) -> Op:
         return self.children[0]
-
-    @property
-    def is_mixed(self) -> bool:
-        return self.child.is_mixed
 
     @property
     def count(self) -> int:

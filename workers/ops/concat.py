@@ -11,8 +11,7 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers, located, offsets_of
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
-from workers.ops.base import DERIVED, Names, Op, Resolver, digest_of
-from workers.ops.context import Context
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
 from workers.ops.subset import Subset
 from workers.orders.layout import Layout
 from workers.orders.subset_layout import joined_layout
@@ -137,9 +136,8 @@ class Concat(Op):
             child, places = self.children[number], np.flatnonzero(sources == number)
             own = rows[places].renumbered(rows.records[places] - self.bounds[number])
             read = context.read(child, own, allocate if len(numbers) == 1 else context.scratch)
-            columns = {
-                s.name: _as_common(read.columns[s.name], s, child) for s in specs if s.name in read.columns
-            }
+            present = [spec for spec in specs if spec.name in read.columns]
+            columns = {spec.name: _as_common(read.columns[spec.name], spec, child) for spec in present}
             results.append(replace(read, columns=columns, positions=None if len(numbers) == 1 else places))
         return join(results, allocate)
 

@@ -12,8 +12,7 @@ from workers.columns.column import Column
 from workers.columns.random import Rows
 from workers.common.errors import RowError
 from workers.common.limits import Limits
-from workers.ops.base import DERIVED, Names, Op, Resolver, Transform
-from workers.ops.context import Context
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.ops.files import Files
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error

@@ -11,8 +11,7 @@ from workers.formats.class_folders import class_names
 from workers.formats.parquet import PARQUET
 from workers.io.files import current_stamp, open_file
 from workers.io.stores.base import Url
-from workers.ops.base import Names, Op, Resolver
-from workers.ops.context import Context
+from workers.ops.base import Context, Names, Op, Resolver
 from workers.ops.leaf import Leaf
 from workers.orders.layout import Layout
 from workers.protocol.catalog import Catalog, Opening

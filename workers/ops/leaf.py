@@ -6,8 +6,7 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
-from workers.ops.base import Op
-from workers.ops.context import Context
+from workers.ops.base import Context, Op
 from workers.protocol.messages import Result
 from workers.readers.base import Reader
 from workers.readers.shard_cache import Pin

@@ -7,8 +7,7 @@ import numpy as np
 from workers.columns.buffers import Allocate
 from workers.columns.column import even_column
 from workers.columns.random import Rows
-from workers.ops.base import Names, Op, Resolver, Transform
-from workers.ops.context import Context
+from workers.ops.base import Context, Names, Op, Resolver, Transform
 from workers.protocol.messages import Result
 from workers.schema.field import Field
 from workers.schema.schema import FieldSpec, Schema
@@ -19,8 +18,9 @@ class Length(Transform):
     name: str
     axis: int
 
-    def described(self, resolver: Resolver) -> Op:
-        return length_of(self.child, self.name, self.axis)
+    def described(self, resolver: Resolver | None = None) -> Op:
+        spec = FieldSpec(self.name, Field(), self.name, np.dtype(np.int64), np.dtype(np.int64), ())
+        return replace(self, schema=Schema((spec,), self.child.schema.row_bytes))
 
     def for_workers(self, names: Names) -> Op:
         return replace(self, children=(self.child.for_workers([self.name]),))
@@ -32,9 +32,3 @@ class Length(Transform):
         read = context.read(self.child, rows, context.scratch)
         lengths = read.columns[self.name].lengths(self.child.schema[self.name].shape, self.axis)
         return Result({self.name: even_column(lengths, 1)}, read.rows, read.error)
-
-
-def length_of(op: Op, name: str, axis: int) -> Length:
-    """`op` is resolved, and so is the result."""
-    spec = FieldSpec(name, Field(), name, np.dtype(np.int64), np.dtype(np.int64), ())
-    return Length(children=(op,), name=name, axis=axis, schema=Schema((spec,), op.schema.row_bytes))

@@ -14,8 +14,7 @@ from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError, RowError, UnreadableError
 from workers.functions.base import UserFunction, user_traceback
 from workers.functions.code import Code
-from workers.ops.base import DERIVED, Names, Op, Resolver, Transform
-from workers.ops.context import Context
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.orders.layout import Layout
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error

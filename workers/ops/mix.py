@@ -7,17 +7,15 @@ from fractions import Fraction
 from workers.common.errors import ConfigError
 from workers.ops.base import digest_of
 from workers.ops.concat import Concat
-from workers.orders.mixture import Mixture, Until
+from workers.orders.mix import Mixture, Until
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Mix(Concat):
+    has_weights = True
+
     weights: tuple[float, ...]
     until: Until
-
-    @property
-    def is_mixed(self) -> bool:
-        return True
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -9,7 +9,7 @@ from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
 from workers.ops.base import Resolver
 from workers.ops.subset import Choice
-from workers.orders.mixture import Mixture
+from workers.orders.mix import Mixture
 from workers.orders.shuffle import permuted
 
 

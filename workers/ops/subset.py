@@ -12,10 +12,9 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.ops.base import Op, Resolver, Transform, digest_of
-from workers.ops.context import Context
+from workers.ops.base import Context, Op, Resolver, Transform, digest_of
 from workers.orders.layout import Layout
-from workers.orders.mixture import Mixture
+from workers.orders.mix import Mixture
 from workers.orders.subset_layout import subset_layout
 from workers.protocol.messages import Result
 from workers.readers.shard_cache import Pin

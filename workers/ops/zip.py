@@ -7,8 +7,7 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
-from workers.ops.base import DERIVED, Names, Op, Resolver, digest_of
-from workers.ops.context import Context
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
 from workers.orders.layout import Layout
 from workers.orders.subset_layout import SubsetLayout
 from workers.protocol.messages import NO_SPANS, Result
@@ -95,11 +94,9 @@ class Zip(Op):
         return [{old + s: new + s for old, new in each.items() for s in suffixes} for each in self.renames]
 
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
-        return [
-            pin
-            for child, is_spanned in zip(self.children, self.is_spanned, strict=True)
-            for pin in child.pin(records, upcoming if is_spanned else NO_SPANS, context)
-        ]
+        spans = (upcoming if is_spanned else NO_SPANS for is_spanned in self.is_spanned)
+        pairs = zip(self.children, spans, strict=True)
+        return [pin for child, own in pairs for pin in child.pin(records, own, context)]
 
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         columns: dict[str, Column] = {}

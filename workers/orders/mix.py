@@ -14,24 +14,98 @@ shuffled again. So no record repeats until all are used, counting from the start
 None of this changes between releases.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workers.columns.column import Numbers, offsets_of
 from workers.columns.random import mixed
+from workers.common.errors import ConfigError
 from workers.native import kernels
-from workers.orders.shuffle import Order
+from workers.orders.layout import Layout
+from workers.orders.shuffle import Order, Ordering
+from workers.orders.subset_layout import subset_layout
 from workers.protocol.messages import NO_SPANS
+
+Until: TypeAlias = Literal["first_exhausted", "all_exhausted"]
 
 _SLACK = 8  # how many records a source may be ahead of its share, or behind
 
 
+class Source(NamedTuple):
+    """A member that is no mix itself. `size` is its records in an epoch, before they are rounded."""
+
+    layout: Layout
+    first_stored: int
+    size: Fraction
+
+
 @dataclass(frozen=True)
-class MixSourceOrder:
+class Mixture:
+    """Its records are numbered through its members. `first_stored` has where their stored records start."""
+
+    members: tuple["Layout | Mixture", ...]
+    first_stored: tuple[int, ...]
+    weights: tuple[Fraction, ...]
+    until: Until
+
+    @property
+    def count(self) -> int:
+        return sum(member.count for member in self.members)
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        """In order. A member that is a mix shares out its weight, and is exhausted by one of its epochs."""
+        groups = [
+            m.sources if isinstance(m, Mixture) else [Source(m, 0, Fraction(m.count))] for m in self.members
+        ]
+        sizes = [sum(source.size for source in group) for group in groups]
+        ends = [size / weight for size, weight in zip(sizes, self.weights, strict=True) if size and weight]
+        end = (min if self.until == "first_exhausted" else max)(ends, default=Fraction(0))
+        return [
+            Source(source.layout, first + source.first_stored, source.size * end * weight / (size or 1))
+            for group, size, weight, first in zip(groups, sizes, self.weights, self.first_stored, strict=True)
+            for source in group
+        ]
+
+    @functools.cached_property
+    def quotas(self) -> list[int]:
+        """Each source's records in an epoch."""
+        quotas = [max(round(source.size), 1) if source.size else 0 for source in self.sources]
+        if sum(quotas) >= 2**56:
+            raise ConfigError("weights are so uneven that an epoch would never end. Raise the smallest.")
+        if not any(quotas):
+            raise ConfigError("Only sources with weight 0 have records left in the mix. Give one a weight.")
+        return quotas
+
+    def subset(self, records: Numbers) -> "Mixture":
+        """With the same weights. `records` are in ascending order."""
+        firsts = offsets_of(np.array([member.count for member in self.members]))
+        parts = np.split(records, np.searchsorted(records, firsts[1:-1]))
+        members = (
+            member.subset(own - first) if isinstance(member, Mixture) else subset_layout(member, own - first)
+            for member, own, first in zip(self.members, parts, firsts, strict=False)
+        )
+        return replace(self, members=tuple(members))
+
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        """The window is shared out as the places are, so that all the sources' windows turn over together."""
+        first, total, is_windowed, orders = 0, sum(self.quotas), window < self.count, []
+        for number, (source, quota) in enumerate(zip(self.sources, self.quotas, strict=True)):
+            if quota:
+                share = -(-window * quota // total) if is_windowed else None
+                order = Order(source.layout.count, shuffle, f"{seed} source {number}", share, source.layout)
+                orders.append(MixSourceOrder(order, quota, first, source.first_stored))
+            first += source.layout.count
+        return MixOrder(orders, shuffle, seed)
+
+
+class MixSourceOrder(NamedTuple):
     """A source with a quota above 0. Its records are numbered from `first`, its spans from `first_stored`."""
 
     order: Order
@@ -46,9 +120,8 @@ class MixOrder:
         self.shuffle = shuffle
         self.seed = seed if shuffle else 0
         self.repeats = False
-        self._quotas, self._firsts, self._counts, self._windows = np.array(
-            [(each.quota, each.first, each.order.size, each.order.window_size) for each in orders]
-        ).T
+        table = [(each.quota, each.first, each.order.size, each.order.window_size) for each in orders]
+        self._quotas, self._firsts, self._counts, self._windows = np.array(table).T
         self._totals = offsets_of(self._quotas)
         self.size = int(self._totals[-1])
 
@@ -62,14 +135,8 @@ class MixOrder:
         if self.shuffle:
             windows = self._windows[sources]
             behind = np.minimum.reduce([offsets % windows, earlier % counts])
-            ahead = np.minimum.reduce(
-                [
-                    counts - offsets,
-                    windows - offsets % windows,
-                    counts - earlier % counts,
-                    self._quotas[sources] - earlier,
-                ]
-            )
+            to_edges = counts - offsets, windows - offsets % windows, counts - earlier % counts
+            ahead = np.minimum.reduce([*to_edges, self._quotas[sources] - earlier])
             keys = self._keys(f"arcs {epoch}", sources, earlier - behind)
             offsets -= behind
             kernels.permute_each(behind, behind + ahead, keys)
@@ -119,9 +186,8 @@ class MixOrder:
     def _keys(self, purpose: str, sources: Numbers, numbers: Numbers) -> Any:
         """`purpose` is hashed, so rewording one would change every order."""
         digest = hashlib.blake2b(f"mix {self.seed} {purpose}".encode(), digest_size=8).digest()
-        return mixed(
-            mixed(np.frombuffer(digest, "<u8") + sources.astype(np.uint64)) + numbers.astype(np.uint64)
-        )
+        by_source = mixed(np.frombuffer(digest, "<u8") + sources.astype(np.uint64))
+        return mixed(by_source + numbers.astype(np.uint64))
 
 
 def _source_epoch(source_order: MixSourceOrder, round_number: int) -> int:

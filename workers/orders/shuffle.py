@@ -113,9 +113,8 @@ class Order:
         for index, rows in _grouped(shard_indices[moved]):
             blocks, rest = np.divmod(within[moved[rows]], block)
             key = f"blocks {self.seed} {epoch} {shards[index]}"
-            within[moved[rows]] = (
-                permuted(blocks, int(starts[index + 1] - starts[index]) // block, key) * block + rest
-            )
+            count = int(starts[index + 1] - starts[index]) // block
+            within[moved[rows]] = permuted(blocks, count, key) * block + rest
         return self.layout.records_at(self.layout.bounds[shards[shard_indices]] + within)
 
     @functools.cached_property

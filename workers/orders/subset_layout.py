@@ -37,9 +37,8 @@ class SubsetLayout(Layout):
 
     def spans_between(self, start: int, stop: int) -> Numbers:
         if self.homes is not None:
-            return (
-                self.extents if stop - start == self.count else self.extents[distinct(self.homes[start:stop])]
-            )
+            is_all = stop - start == self.count
+            return self.extents if is_all else self.extents[distinct(self.homes[start:stop])]
         first, last = self.shards_of(np.array([start, stop - 1]))
         return self.extents[first : last + 1]
 
@@ -73,7 +72,6 @@ def joined_layout(parts: Sequence[Layout]) -> Layout:
     extents = joined([part.spans_of(np.arange(len(part.sizes))) for part in parts], stored)
     if any(subset.line is not None for subset in subsets):
         line = joined([part.records_at(np.arange(part.count)) for part in parts], [p.count for p in parts])
-        homes = joined(
-            [part.shards_of(np.arange(part.count)) for part in parts], [len(p.sizes) for p in parts]
-        )
+        shard_counts = [len(part.sizes) for part in parts]
+        homes = joined([part.shards_of(np.arange(part.count)) for part in parts], shard_counts)
     return SubsetLayout(bounds, sizes, is_cached, extents, sum(stored), line, homes)

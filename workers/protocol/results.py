@@ -46,7 +46,6 @@ def join(results: list[Result], allocate: Allocate) -> Result:
     columns = gather_even([result.columns for result in results], sources, rows, allocate)
     if others := [name for name in results[0].columns if name not in columns]:
         rows += offsets_of(np.array([result.rows for result in results]))[sources]
-        columns |= {
-            name: gather([result.columns[name] for result in results], rows, allocate) for name in others
-        }
+        for name in others:
+            columns[name] = gather([result.columns[name] for result in results], rows, allocate)
     return Result(columns, count, error, skipped=skipped)

@@ -159,9 +159,8 @@ class Actor:
         def read() -> SentResult:
             buffer = self._buffers.open(address) if address else None
             arena = Arena(self._scratch.lend(capacity)[1] if buffer is None else buffer)
-            result = (
-                tree.read(request, arena.allocate, prepared) if prepared else read_isolated(tree.op, request)
-            )
+            allocate = arena.allocate
+            result = tree.read(request, allocate, prepared) if prepared else read_isolated(tree.op, request)
             started, task = time.perf_counter(), self._scheduler.current
             sent = SentResult.of(result, None if buffer is None else arena)
             result.usage.transport_seconds = sending + time.perf_counter() - started

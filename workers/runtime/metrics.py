@@ -17,10 +17,8 @@ class Exporter:
     def export(self, totals: Mapping[str, float]) -> None:
         for name, total in totals.items():
             if (more := total - self._sent.get(name, 0)) > 0:
-                counter = _counter(
-                    self._counter_class, f"shardloader_{self._prefix}_{name}", tuple(self._labels)
-                )
-                counter.inc(more, self._labels)
+                full_name = f"shardloader_{self._prefix}_{name}"
+                _counter(self._counter_class, full_name, tuple(self._labels)).inc(more, self._labels)
                 self._sent[name] = total
 
 

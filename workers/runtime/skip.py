@@ -11,8 +11,7 @@ from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Column, gather
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.ops.base import Op
-from workers.ops.context import Context
+from workers.ops.base import Context, Op
 from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 

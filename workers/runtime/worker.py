@@ -20,8 +20,7 @@ from workers.functions.base import UserFunction
 from workers.functions.code import Code
 from workers.functions.seeded import SeededFunction
 from workers.indexing.indexer import Indexer
-from workers.ops.base import Op
-from workers.ops.context import Context
+from workers.ops.base import Context, Op
 from workers.ops.files import Files, files_in
 from workers.protocol.catalog import Catalog, FileSummary
 from workers.protocol.messages import NO_SPANS, Request, Result

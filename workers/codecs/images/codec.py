@@ -43,15 +43,13 @@ class ImageCodec(Codec):
         image: Image = declared[name]
         self._image, self._stored, self._limits = image, stored[name], limits
         self._leader = image.like or name
-        self._ops = image.ops or tuple(
-            op for op in declared[self._leader].ops if not isinstance(op, Normalize)
-        )
+        leaders = declared[self._leader].ops
+        self._ops = image.ops or tuple(op for op in leaders if not isinstance(op, Normalize))
         self._form = _form_of(self._stored, stored)
         self._table = _table(image)
         source, dtype, shape = self._stored.source, image.dtype, self._shape()
-        self.spec = FieldSpec(
-            name, Field(source, dtype=dtype, shape=shape), source, dtype, dtype, shape, self._stored.default
-        )
+        field = Field(source, dtype=dtype, shape=shape)
+        self.spec = FieldSpec(name, field, source, dtype, dtype, shape, self._stored.default)
         fixed_size = math.prod(size or 0 for size in shape)
         self.row_bytes = (fixed_size or _PIXELS_PER_STORED_BYTE * stored.row_bytes) * dtype.itemsize
 
@@ -83,11 +81,9 @@ class ImageCodec(Codec):
         offsets, width = offsets_of(geometry.sizes.prod(axis=1) * image.channels), image.dtype.itemsize
         memory = allocate(int(offsets[-1]) * width)
         target = Target(memory, offsets[:-1] * width, geometry.flips, image.layout == "CHW", self._table)
-        left = (
-            self._render_cached(cached, sources, rows, target)
-            if cached and is_encoded
-            else np.arange(len(rows))
-        )
+        left = np.arange(len(rows))
+        if cached and is_encoded:
+            left = self._render_cached(cached, sources, rows, target)
         render(sources, geometry.passes, left, image.mode, target)
 
         shapes = geometry.sizes.copy() if self.spec.varies else None
@@ -108,9 +104,8 @@ class ImageCodec(Codec):
                 size = (None, None)
             elif isinstance(op, Resize):
                 try:
-                    op.plan(
-                        geometry := Geometry(np.array([size]), self._limits), Draws(np.zeros(1, np.uint64))
-                    )
+                    geometry = Geometry(np.array([size]), self._limits)
+                    op.plan(geometry, Draws(np.zeros(1, np.uint64)))
                 except RowError as bad_row:
                     raise ConfigError(f"{self._stored.name!r} {bad_row.problem}") from None
                 size = tuple(geometry.sizes[0].tolist())
