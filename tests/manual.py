@@ -18,7 +18,7 @@ import loader
 from loader import Dataset, Image, Loader, RandomFlip, TensorProto, Writer
 from tests import writers
 from tests.helpers import ROOT, run
-from tests.pictures import encoded, scene
+from tests.images import encoded, scene
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 

@@ -14,9 +14,9 @@ from loader import Loader
 from loader.cli import app
 from loader.cli.serving import read_service
 from tests.helpers import ROOT, run, start
+from tests.images import encoded, scene
 from tests.kinds import WRITERS
 from tests.manual import PAGES, blocks, follow
-from tests.pictures import encoded, scene
 from tests.remote import Remote
 from tests.writers import example, write_tfrecord
 

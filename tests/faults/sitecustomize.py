@@ -38,7 +38,7 @@ class Injector:
             read = module.FramedReader.read
 
             def faulty_read(self, schema, records, *rest):
-                misbehave(Path(self._catalog.files[0].path).parent, records.tolist())
+                misbehave(Path(self._files.catalog.files[0].path).parent, records.tolist())
                 return read(self, schema, records, *rest)
 
             module.FramedReader.read = faulty_read

@@ -17,9 +17,9 @@ import numpy as np
 import pytest
 
 from loader import Buckets, Dataset, Field, Image, Loader, Packed, RandomFlip, TokenBudget
+from tests.images import encoded
 from tests.kinds import WRITERS, open_kind, tokens_of
 from tests.loader.model import Model
-from tests.pictures import encoded
 
 SEEDS = range(2)  # raise this for a longer search
 EPOCHS = 2

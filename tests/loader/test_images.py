@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 from loader import CenterCrop, Dataset, Image, Loader, Normalize, RandomFlip, RandomResizedCrop, Resize
 from loader.cli import app
 from tests.helpers import ROOT, digest, digests, eventually
+from tests.images import encoded, scene
 from tests.internals import await_workers, worker_pids
-from tests.pictures import encoded, scene
 from tests.writers import example, write_tfrecord
 from workers.codecs.images.probe import Form
 from workers.native import kernels

@@ -11,9 +11,9 @@ from loader import Buckets, Dataset, Image, Loader, Packed
 from loader.metrics import bottleneck
 from loader.metrics.stats import Stats
 from loader.prefetch import requests
+from tests.images import encoded
 from tests.internals import await_workers
 from tests.kinds import write_kind
-from tests.pictures import encoded
 from tests.stores import Front, files_in
 from workers.protocol.status import Usage
 

@@ -25,8 +25,8 @@ from loader import (
     WorkerError,
 )
 from tests.helpers import digest, digests, eventually, indices, python_command, run
+from tests.images import dataset_of, encoded, scene
 from tests.kinds import WRITERS, open_kind, write_kind
-from tests.pictures import dataset_of, encoded, scene
 
 PATIENCE = 30  # for what should happen at once
 

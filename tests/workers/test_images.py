@@ -28,7 +28,7 @@ from loader import (
     Resize,
 )
 from tests.helpers import ROOT, digests, eventually
-from tests.pictures import batch_of, dataset_of, encoded, opened, scene
+from tests.images import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord
 from workers.codecs.images.codec import _say_how_to_be_faster
 from workers.common.threads import start
