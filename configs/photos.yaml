@@ -1,4 +1,4 @@
-# A subfolder of pictures for each class:  loader preview configs/photos.yaml
+# A subfolder of images for each class:  loader preview configs/photos.yaml
 dataset:
   files: data/train  # relative to this file
   fields:

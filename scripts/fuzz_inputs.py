@@ -132,7 +132,7 @@ def whole_files(folder: Path) -> list[tuple[bytes, dict[str, Any]]]:
     return [*found, ((folder / "lmdb/data.mdb").read_bytes(), {})]
 
 
-def picture_trial(pictures: list[bytes], rng: random.Random) -> tuple[bytes, dict[str, Any]]:
+def image_trial(images: list[bytes], rng: random.Random) -> tuple[bytes, dict[str, Any]]:
     def size() -> tuple[int, int]:
         return rng.randint(1, 70), rng.randint(1, 70)
 
@@ -155,21 +155,21 @@ def picture_trial(pictures: list[bytes], rng: random.Random) -> tuple[bytes, dic
         )
         np.save(out := io.BytesIO(), pixels)
         return out.getvalue(), {"fields": {"image": image}}
-    payloads = rng.sample(pictures, 3)
+    payloads = rng.sample(images, 3)
     payloads[1] = rng.choice([_overwritten, _damaged])(payloads[1], rng)
     data = b"".join(FRAMINGS["tfrecord"].frame(payload, b"") for payload in payloads)
     return data, {"format": "tfrecord/raw", "fields": {"image": image}}
 
 
-def make_pictures() -> list[bytes]:
-    picture, found = Pillow.effect_mandelbrot((53, 37), (-2, -1, 1, 1), 50), []
+def make_images() -> list[bytes]:
+    image, found = Pillow.effect_mandelbrot((53, 37), (-2, -1, 1, 1), 50), []
     for mode, subsampling, progressive in itertools.product(("RGB", "L", "CMYK"), (0, 1, 2), (False, True)):
-        picture.convert(mode).save(
+        image.convert(mode).save(
             out := io.BytesIO(), "JPEG", subsampling=subsampling, progressive=progressive
         )
         found.append(out.getvalue())
     for format in ("PNG", "GIF", "BMP", "WEBP"):
-        picture.save(out := io.BytesIO(), format)
+        image.save(out := io.BytesIO(), format)
         found.append(out.getvalue())
     return found
 

@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fuzz_inputs import INPUT, make_pictures, make_seeds, picture_trial, trial, whole_files
+from fuzz_inputs import INPUT, image_trial, make_images, make_seeds, trial, whole_files
 from loader import Dataset, Loader, LoaderError
 from workers.io.files import DiskFile
 from workers.native import kernels
@@ -48,9 +48,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(SHARDLOADER_CACHE_DIR=folder, SHARDLOADER_MAX_PIXELS="1000000")
         seeds, deadline = make_seeds(Path(folder)), time.monotonic() + options.seconds
-        wholes, pictures = whole_files(Path(folder)), make_pictures()
+        wholes, images = whole_files(Path(folder)), make_images()
         while time.monotonic() < deadline:
-            data, reading = picture_trial(pictures, rng) if rng.random() < 0.3 else trial(seeds, wholes, rng)
+            data, reading = image_trial(images, rng) if rng.random() < 0.3 else trial(seeds, wholes, rng)
             INPUT.write_bytes(data)
             try:
                 _read(reading)

@@ -20,7 +20,7 @@ import pyarrow.parquet
 import loader
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-PICTURES, TEXTS = 300, 1000
+IMAGES, TEXTS = 300, 1000
 
 SERVICE = """
 name: newcomer
@@ -75,7 +75,7 @@ def run_the_demo() -> None:
 
 def read_files_of_ones_own() -> None:
     random = np.random.default_rng(0)
-    for number in range(PICTURES):
+    for number in range(IMAGES):
         (folder := Path("photos", f"class-{number % 3}")).mkdir(parents=True, exist_ok=True)
         PIL.Image.fromarray(random.integers(0, 256, (40, 60, 3), np.uint8)).save(folder / f"{number}.jpg")
     lines = (json.dumps({"id": n, "tokens": [n] * (n % 9)}) + "\n" for n in range(TEXTS))

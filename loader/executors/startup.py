@@ -54,7 +54,8 @@ class StartupExecutor(Executor):
             threading.Thread(target=settle, args=(self._connected_at, self._connect), daemon=False).start()
         elif self._current is not self._ray and self._connected_at.done():
             is_overdue = time.monotonic() > self._connected_at.result() + _WORKERS_SECONDS
-            if self._ray.has_ready_worker(tree) or is_overdue:
+            # It is not connected if Python is exiting, and must not be then.
+            if self._ray.is_connected and (self._ray.has_ready_worker(tree) or is_overdue):
                 self._switch()
         return self._current.submit(tree, request, capacity, parts)
 

@@ -33,7 +33,7 @@ class Lengths:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Saved states hold it, so its recipe never changes."""
+        """Saved states hold it, so the way it is made never changes."""
         return f"{kernels.crc32c(self.widths.astype(self.widths.dtype.newbyteorder('<')).view(np.uint8)):08x}"
 
     @property

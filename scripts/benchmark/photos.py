@@ -16,23 +16,23 @@ _MADE = 200
 def make(folder: Path, records: int, source: Path | None) -> int:
     """The same records as TFRecord shards and as class folders. Gives the sum of the labels."""
     found = sorted(source.rglob("*")) if source else []
-    pictures = (
+    images = (
         [path.read_bytes() for path in found if path.suffix.lower() in (".jpg", ".jpeg")]
         if source
         else list(_drawn())
     )
-    if not pictures:
+    if not images:
         raise SystemExit(f"{source} has no JPEG files")
-    labels = np.arange(records) % len(pictures)
+    labels = np.arange(records) % len(images)
     (folder / "records").mkdir(parents=True)
     for shard, part in enumerate(np.array_split(labels, FILES)):
         write_examples(
             folder / f"records/{shard}.tfrecord",
-            ({"image": pictures[n], "label": [n]} for n in part.tolist()),
+            ({"image": images[n], "label": [n]} for n in part.tolist()),
         )
     for number, label in enumerate(labels):
         (path := folder / f"classes/{label:06}/{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pictures[label])
+        path.write_bytes(images[label])
     return int(labels.sum())
 
 

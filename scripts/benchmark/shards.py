@@ -37,17 +37,17 @@ _WINDOWS = 10  # in the data
 _EPOCHS = 2
 
 
-def _write_tfrecord(path: Path, ids: range, pictures: Array) -> None:
-    write_examples(path, ({"id": [i], "image": row.tobytes()} for i, row in zip(ids, pictures, strict=True)))
+def _write_tfrecord(path: Path, ids: range, images: Array) -> None:
+    write_examples(path, ({"id": [i], "image": row.tobytes()} for i, row in zip(ids, images, strict=True)))
 
 
-def _write_gzip(path: Path, ids: range, pictures: Array) -> None:
-    _write_tfrecord(path, ids, pictures)
+def _write_gzip(path: Path, ids: range, images: Array) -> None:
+    _write_tfrecord(path, ids, images)
     path.write_bytes(gzip.compress(path.read_bytes(), 1))
 
 
-def _write_parquet(path: Path, ids: range, pictures: Array) -> None:
-    table = pa.table({"id": ids, "image": [row.tobytes() for row in pictures]})
+def _write_parquet(path: Path, ids: range, images: Array) -> None:
+    table = pa.table({"id": ids, "image": [row.tobytes() for row in images]})
     pq.write_table(table, path, row_group_size=500, use_dictionary=False, write_batch_size=64)
 
 
@@ -124,9 +124,9 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
     (folder := scratch / "data").mkdir()
     random, count = np.random.default_rng(0), files * _FILE_RECORDS
     for number in range(files):
-        pictures = random.integers(0, 256, (_FILE_RECORDS, _RECORD_BYTES), np.uint8)
+        images = random.integers(0, 256, (_FILE_RECORDS, _RECORD_BYTES), np.uint8)
         _WRITERS[kind](
-            folder / str(number), range(number * _FILE_RECORDS, (number + 1) * _FILE_RECORDS), pictures
+            folder / str(number), range(number * _FILE_RECORDS, (number + 1) * _FILE_RECORDS), images
         )
     size = sum(path.stat().st_size for path in folder.iterdir())
 
@@ -144,8 +144,8 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
     len(indexed)  # here, so that the workers start the run with their memory untouched
     with Loader(indexed, 1, workers=_WORKERS, shuffle_window=1) as probe:
         probe._session.await_workers()
-        pool: Any = probe._session.executor()
-        memory = _WorkerMemory([psutil.Process(p.where.pid) for p in pool.connect().handles.workers])
+        executor: Any = probe._session.executor()
+        memory = _WorkerMemory([psutil.Process(p.where.pid) for p in executor.connect().handles.workers])
     sent.value = 0
     memory.start()
 

@@ -434,7 +434,7 @@ def test_the_trainer_can_seed_save_and_restore_its_generators_beside_threads():
     with threaded(numbers(400).map(lambda record: record)) as loader:
         for _ in itertools.islice(loader, 3):
             with undisturbed():
-                saved = pickle.dumps((random.getstate(), torch.get_rng_state()))
+                saved = pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state()))
                 draw_from_all()
                 states = pickle.loads(saved)
                 random.setstate(states[0]), np.random.set_state(states[1]), torch.set_rng_state(states[2])

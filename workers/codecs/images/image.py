@@ -83,6 +83,6 @@ class Image:
                 kinds = "'float32' or 'float16' with Normalize"
             raise ConfigError(f"dtype is {self.dtype}. Give {kinds}.")
         for op in self.ops:
-            if any(np.size(getattr(op, name)) not in (1, self.channels) for name in op.by_channel):
+            if any(np.size(getattr(op, name)) not in (1, self.channels) for name in op._by_channel):
                 advice = f"Give one number, or {self.channels}."
                 raise ConfigError(f"{op} doesn't fit mode {self.mode!r}. {advice}")

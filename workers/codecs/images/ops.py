@@ -26,7 +26,7 @@ _TRIES = 10
 @dataclass(frozen=True)
 class ImageOp:
     is_random: ClassVar[bool] = False
-    by_channel: ClassVar[tuple[str, ...]] = ()  # its arguments that may have a number for each channel
+    _by_channel: ClassVar[tuple[str, ...]] = ()  # its arguments that may have a number for each channel
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
         """Add it to the geometry."""
@@ -131,7 +131,7 @@ class RandomCrop(_ToSize):
     pad_if_needed: bool = False
     fill: Size = 0
     is_random = True
-    by_channel = ("fill",)
+    _by_channel = ("fill",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -207,7 +207,7 @@ class Normalize(ImageOp):
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
-    by_channel = ("mean", "std")
+    _by_channel = ("mean", "std")
 
     def __post_init__(self) -> None:
         self._set("mean", (1, 3, 4), -(2**27), kind=Real)
