@@ -23,8 +23,8 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/packing.cpp
   workers/native/payloads.cpp
   workers/native/permutation.cpp
-  workers/native/pictures.cpp
-  workers/native/pictures_module.cpp
+  workers/native/images.cpp
+  workers/native/images_module.cpp
   workers/native/protobuf.cpp
   workers/native/records.cpp
   workers/native/resample.cpp

@@ -215,6 +215,6 @@ def render(
 ) -> tuple[int, str]:
     """Draw a view of each source. Gives how many it drew, and if that is not all, the next one's damage.
 
-    A source is its start and size in `data`, height, width, channels and form. A view is as pictures.h has
+    A source is its start and size in `data`, height, width, channels and form. A view is as images.h has
     it.
     """

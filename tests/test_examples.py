@@ -35,8 +35,8 @@ def network():
 
 
 @pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
     write_images(folder, (1, 7, 100, 997))  # the last step has one real row, so one rank has only filler
     return folder
 
@@ -55,12 +55,12 @@ def torchrun(network, ranks, *arguments):
     ]
 
 
-def trained_alone(pictures, epochs, momentum, last_batch="pad", scale=1):
+def trained_alone(images, epochs, momentum, last_batch="pad", scale=1):
     torch.manual_seed(0)
     network = torch.nn.Linear(256, 10)
     network.load_state_dict({name: scale * weight for name, weight in network.state_dict().items()})
     optimiser = torch.optim.SGD(network.parameters(), lr=0.05, momentum=momentum)
-    data = Dataset(pictures, fields=FIELDS)
+    data = Dataset(images, fields=FIELDS)
     loader = Loader(data, 48, shuffle=True, last_batch=last_batch, output="torch", workers=0)
     for batch in (batch for _ in range(epochs) for batch in loader):
         optimiser.zero_grad()
@@ -70,9 +70,9 @@ def trained_alone(pictures, epochs, momentum, last_batch="pad", scale=1):
     return network.state_dict()
 
 
-def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(pictures, network, tmp_path):
+def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(images, network, tmp_path):
     saved = tmp_path / "checkpoint.pt"
-    example = [ROOT / "examples/torch_ddp.py", pictures, f"--checkpoint={saved}"]
+    example = [ROOT / "examples/torch_ddp.py", images, f"--checkpoint={saved}"]
     first = start(torchrun(network, 2, *example, "--epochs=1000"), **ON_LOOPBACK)
     try:
         assert any(line.startswith("epoch 0 step 5 ") for line in first.stdout), first.stderr.read()
@@ -82,10 +82,10 @@ def test_ddp_stopped_by_sigterm_and_resumed_on_more_ranks_trains_the_same_model(
     epochs = torch.load(saved)["loader"]["epoch"] + 2
 
     run(torchrun(network, 3, *example, f"--epochs={epochs}"), **ON_LOOPBACK)
-    torch.testing.assert_close(torch.load(saved)["network"], trained_alone(pictures, epochs, momentum=0.5))
+    torch.testing.assert_close(torch.load(saved)["network"], trained_alone(images, epochs, momentum=0.5))
 
 
-def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, network, tmp_path):
+def test_ray_train_holding_every_cpu_survives_a_killed_trainer(images, network, tmp_path):
     pytest.importorskip("pandas")
 
     def trainers():
@@ -101,7 +101,7 @@ def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, network
         command = [
             sys.executable,
             ROOT / "examples/ray_train.py",
-            pictures,
+            images,
             f"--storage={tmp_path}",
             "--epochs=3",
         ]
@@ -116,7 +116,7 @@ def test_ray_train_holding_every_cpu_survives_a_killed_trainer(pictures, network
             job.kill()
     assert job.returncode == 0, errors
     saved = torch.load(f"{output.split('final checkpoint: ')[1].splitlines()[0]}/state.pt")
-    torch.testing.assert_close(saved["network"], trained_alone(pictures, 3, momentum=0))
+    torch.testing.assert_close(saved["network"], trained_alone(images, 3, momentum=0))
 
 
 def needs(package):
@@ -125,17 +125,17 @@ def needs(package):
 
 @needs("lightning")
 def test_lightning_resumed_at_an_epochs_end_keeps_the_carry_and_validates_each_record_once(network, tmp_path):
-    (pictures := tmp_path / "pictures").mkdir()
-    write_images(pictures, (1, 7, 100, 160))  # in steps of 48, epochs of 5, 6, 5 and 6 steps
-    example = [*network, sys.executable, ROOT / "examples/lightning_ddp.py", pictures, pictures]
+    (images := tmp_path / "images").mkdir()
+    write_images(images, (1, 7, 100, 160))  # in steps of 48, epochs of 5, 6, 5 and 6 steps
+    example = [*network, sys.executable, ROOT / "examples/lightning_ddp.py", images, images]
     output = "".join(
         run([*example, f"--folder={tmp_path}", f"--epochs={epochs}"], **ON_LOOPBACK) for epochs in (1, 4)
     )
 
-    (everything,) = Loader(Dataset(pictures, fields=FIELDS), 268, output="torch", workers=0)
+    (everything,) = Loader(Dataset(images, fields=FIELDS), 268, output="torch", workers=0)
     expected = []
     for epoch in range(4):
-        weights = trained_alone(pictures, epoch + 1, momentum=0.5, last_batch="roll_over")
+        weights = trained_alone(images, epoch + 1, momentum=0.5, last_batch="roll_over")
         guesses = torch.nn.functional.linear(everything["image"] / 255 - 0.5, **weights).argmax(1)
         expected.append(f"epoch {epoch}: {(guesses == everything['label']).sum()} of 268 right")
     assert [line for line in output.splitlines() if line.startswith("epoch ")] == expected
@@ -144,20 +144,18 @@ def test_lightning_resumed_at_an_epochs_end_keeps_the_carry_and_validates_each_r
 
 
 @needs("accelerate")
-def test_accelerate_prepared_saved_and_loaded_trains_the_same_model(pictures, network, tmp_path):
+def test_accelerate_prepared_saved_and_loaded_trains_the_same_model(images, network, tmp_path):
     from safetensors.torch import load_file
 
-    example = [ROOT / "examples/accelerate_ddp.py", pictures, f"--checkpoint={tmp_path}/saved", "--epochs=2"]
+    example = [ROOT / "examples/accelerate_ddp.py", images, f"--checkpoint={tmp_path}/saved", "--epochs=2"]
     for stop in (["--steps=10"], []):
         run(torchrun(network, 2, *example, *stop), ACCELERATE_USE_CPU="true", **ON_LOOPBACK)
-    torch.testing.assert_close(
-        load_file(tmp_path / "saved/model.safetensors"), trained_alone(pictures, 2, 0.5)
-    )
+    torch.testing.assert_close(load_file(tmp_path / "saved/model.safetensors"), trained_alone(images, 2, 0.5))
 
 
 @needs("jax")
-def test_jax_on_two_processes_trains_the_same_model(pictures, network, tmp_path):
-    example = [*network, sys.executable, ROOT / "examples/jax_data_parallel.py", pictures, "--epochs=2"]
+def test_jax_on_two_processes_trains_the_same_model(images, network, tmp_path):
+    example = [*network, sys.executable, ROOT / "examples/jax_data_parallel.py", images, "--epochs=2"]
     example += ["--coordinator=127.0.0.1:1234", "--processes=2", f"--weights={tmp_path}/weights.npz"]
     other = start([*example, "--process=1"], JAX_PLATFORMS="cpu")
     try:
@@ -168,7 +166,7 @@ def test_jax_on_two_processes_trains_the_same_model(pictures, network, tmp_path)
         other.communicate()
     saved = np.load(tmp_path / "weights.npz")
     weights = {"weight": torch.tensor(saved["matrix"].T), "bias": torch.tensor(saved["bias"])}
-    torch.testing.assert_close(weights, trained_alone(pictures, 2, momentum=0, scale=0))
+    torch.testing.assert_close(weights, trained_alone(images, 2, momentum=0, scale=0))
 
 
 def test_a_language_model_learns_from_text_that_is_tokenized_and_packed(network, tmp_path):

@@ -173,7 +173,7 @@ def test_preview_shows_a_batch_with_its_scaling_undone_and_its_filler_marked(pat
     assert abs(last[8:120, 8:168].mean() - scene(*SIZE, seed=48).mean()) < 25
 
 
-def test_verify_decodes_the_pictures_of_a_config(tmp_path):
+def test_verify_decodes_the_images_of_a_config(tmp_path):
     picture = encoded(scene(*SIZE))
     path = write_tfrecord(
         tmp_path / "t", [example(jpeg=[each], label=[0]) for each in (picture, picture[:-9])]

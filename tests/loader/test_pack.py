@@ -37,7 +37,7 @@ def pictures(tmp_path):
         ("singa_binfile", "image", "label"),
     ],
 )
-def test_an_image_folder_is_packed_with_its_classes_as_labels(pictures, tmp_path, format, picture, label):
+def test_an_image_folder_is_packed_with_its_classes_as_labels(images, tmp_path, format, image, label):
     output = pack(pictures, tmp_path / "out", "--format", format, "--shard-records=2")
     assert (
         "3 records" in output
@@ -89,7 +89,7 @@ def test_a_dataset_is_packed_from_its_files_or_a_config(mixed, mixed_folder, tmp
     assert record["label"] == 500 and np.array_equal(record["image"], mixed[500]["image"])
 
 
-def test_records_that_begin_like_a_picture_are_records(tmp_path):
+def test_records_that_begin_like_an_image_are_records(tmp_path):
     (tmp_path / "in").mkdir()
     assert write_tfrecord(tmp_path / "in/data", [bytes(0x4D42)] * 2).read_bytes().startswith(b"BM")
     assert "2 records" in pack(tmp_path / "in", tmp_path / "out", "--format=recordio/raw")
@@ -98,7 +98,7 @@ def test_records_that_begin_like_a_picture_are_records(tmp_path):
         pack(tmp_path / "in", tmp_path / "again")
 
 
-def test_a_source_that_does_not_fit_is_explained_and_nothing_is_written(pictures, mixed_folder, tmp_path):
+def test_a_source_that_does_not_fit_is_explained_and_nothing_is_written(images, mixed_folder, tmp_path):
     np.save(tmp_path / "short.npy", np.ones(2))
     np.save(tmp_path / "long.npy", np.ones(3))
     np.save(tmp_path / "objects.npy", np.array([{}]))

@@ -100,7 +100,7 @@ def test_padding_is_counted(batching, items):
     assert (stats["padded_items"], stats["padding_share"]) == (items, (items - 11) / items)
 
 
-def test_hits_of_the_picture_cache_are_counted():
+def test_hits_of_the_image_cache_are_counted():
     data = Dataset.from_arrays(
         {"x": [encoded(np.zeros((8, 8, 3), np.uint8), "PNG")] * 6}, fields={"x": Image()}
     )

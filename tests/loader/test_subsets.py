@@ -105,7 +105,7 @@ def test_a_filter_that_fails_names_the_record_or_leaves_it_out(numbered):
         len(numbered(10).filter(bool, fields=["ids"]))
 
 
-def test_pictures_are_not_decoded_for_a_filter_and_keep_their_draws_in_a_subset():
+def test_images_are_not_decoded_for_a_filter_and_keep_their_draws_in_a_subset():
     pixels = np.random.default_rng(0).integers(0, 255, (6, 9, 9, 3), np.uint8)
     data = Dataset.from_arrays(
         {"image": pixels, "id": range(6)}, fields={"image": Image("image", RandomCrop(4)), "id": "id"}

@@ -61,8 +61,8 @@ def test_threads_give_the_same_bytes_for_every_format(kind, tmp_path):
 
 @pytest.mark.parametrize("cache", [None, "8MiB"])
 def test_threads_give_the_same_images_with_or_without_the_cache(cache):
-    pictures = [encoded(scene(20 + n, 30, seed=n), ("JPEG", "PNG")[n % 2]) for n in range(24)]
-    data = dataset_of(pictures, Image("data", RandomResizedCrop(12), RandomFlip()))
+    images = [encoded(scene(20 + n, 30, seed=n), ("JPEG", "PNG")[n % 2]) for n in range(24)]
+    data = dataset_of(images, Image("data", RandomResizedCrop(12), RandomFlip()))
     with threaded(data, shuffle=True, cache=cache) as loader:
         assert digests(loader, epochs=3) == digests(Loader(data, 4, shuffle=True, workers=0), epochs=3)
     assert any(usage["cache_hits"] for usage in loader.stats()["by_worker"].values()) == bool(cache)
@@ -77,8 +77,8 @@ def test_threads_give_the_same_bytes_from_cached_shards_in_small_windows(kind, w
 
 @pytest.mark.parametrize("prefetch", [None, 1])
 def test_threads_skip_the_same_records(prefetch):
-    pictures = [b"damaged" if n % 7 == 3 else encoded(scene(8, 8, seed=n)) for n in range(30)]
-    stats = assert_same_as_inline(dataset_of(pictures, Image("data")), 6, on_error="skip", prefetch=prefetch)
+    images = [b"damaged" if n % 7 == 3 else encoded(scene(8, 8, seed=n)) for n in range(30)]
+    stats = assert_same_as_inline(dataset_of(images, Image("data")), 6, on_error="skip", prefetch=prefetch)
     assert stats["skipped_records"] == 2 * 4
 
 

@@ -6,7 +6,7 @@ from loader import DataError, Dataset, Loader
 from tests.helpers import digests
 from tests.writers import JPEG, example, write_tfrecord
 
-PICTURES = ["10/a.JPEG", "2/1.png", "2/9.jpg", "2/10.jpg", "2/more/no extension", "猫 cat/x.jpg"]
+IMAGES = ["10/a.JPEG", "2/1.png", "2/9.jpg", "2/10.jpg", "2/more/no extension", "猫 cat/x.jpg"]
 
 
 def fill(root, names):
@@ -18,9 +18,7 @@ def fill(root, names):
 
 @pytest.fixture
 def root(tmp_path):
-    root = fill(
-        tmp_path / "train", [*PICTURES, "2/._9.jpg", "2/Thumbs.db", ".cache/a.jpg", "__MACOSX/2/a.jpg"]
-    )
+    root = fill(tmp_path / "train", [*IMAGES, "2/._9.jpg", "2/Thumbs.db", ".cache/a.jpg", "__MACOSX/2/a.jpg"])
     (root / "empty").mkdir()
     for name in ("notes.txt", "2/9.txt"):
         (root / name).write_text("not an image")
@@ -28,10 +26,10 @@ def root(tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["", "/", "/*/"])
-def test_each_picture_is_a_record_and_its_folder_is_its_class(root, pattern):
+def test_each_image_is_a_record_and_its_folder_is_its_class(root, pattern):
     data = Dataset(f"{root}{pattern}")
     assert data.classes == ["10", "2", "empty", "猫 cat"]  # as torchvision numbers them
-    paths = [*PICTURES[1:5], PICTURES[0], PICTURES[5]]
+    paths = [*IMAGES[1:5], IMAGES[0], IMAGES[5]]
     labels = [data.classes.index(path.partition("/")[0]) for path in paths]
     assert list(data) == [
         {"image": JPEG + path.encode(), "label": label, "path": path}

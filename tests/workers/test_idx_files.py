@@ -91,7 +91,7 @@ def test_a_wrong_line_that_the_sample_missed_is_caught_when_its_record_is_read(t
 
 def faces(path, order):
     parts = {
-        "pictures": [with_image_header(JPEG, [i // 2, 1.0], id=i + 1) for i in range(5)],
+        "images": [with_image_header(JPEG, [i // 2, 1.0], id=i + 1) for i in range(5)],
         "key 0": [with_image_header(b"", [6, 9])],
         "identities": [with_image_header(b"", span) for span in ([1, 3], [3, 5], [5, 6])],
     }
@@ -101,24 +101,24 @@ def faces(path, order):
 @pytest.mark.parametrize(
     "order",
     [
-        ("pictures", "key 0", "identities"),
-        ("key 0", "pictures", "identities"),
-        ("pictures", "identities", "key 0"),
+        ("images", "key 0", "identities"),
+        ("key 0", "images", "identities"),
+        ("images", "identities", "key 0"),
     ],
 )
-def test_an_insightface_file_gives_its_pictures_only(tmp_path, order):
+def test_an_insightface_file_gives_its_images_only(tmp_path, order):
     data = Dataset(faces(tmp_path / "train.rec", order))
     (batch,) = Loader(data, 5, workers=0)
     assert (batch["id"].tolist(), batch["data"]) == ([1, 2, 3, 4, 5], [JPEG] * 5)
 
 
-def test_an_ordinary_file_with_two_labels_and_an_empty_picture_is_read_whole(tmp_path):
+def test_an_ordinary_file_with_two_labels_and_an_empty_image_is_read_whole(tmp_path):
     payloads = [with_image_header(body, [7, 8]) for body in (JPEG, JPEG, b"")]
     assert len(Dataset(write_frames(tmp_path / "a.rec", map(recordio_frame, payloads)))) == 3
 
 
 def test_a_state_that_counted_every_record_goes_on_as_recordio(tmp_path):
-    path = faces(tmp_path / "train.rec", ("pictures", "key 0", "identities"))
+    path = faces(tmp_path / "train.rec", ("images", "key 0", "identities"))
     state = Loader(Dataset(path, format="recordio"), 2, workers=0).state_dict()
     assert state["records"] == 9
     with pytest.raises(StateError, match=r"InsightFace.*format='recordio'"):

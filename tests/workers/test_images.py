@@ -66,7 +66,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
-def test_every_kind_of_picture_comes_in_the_mode_asked_for(mode):
+def test_every_kind_of_image_comes_in_the_mode_asked_for(mode):
     batch = batch_of(list(KINDS.values()), Image("data", mode=mode))
     for found, (kind, data) in zip(batch["image"], KINDS.items(), strict=True):
         assert np.array_equal(found, np.atleast_3d(opened(data, mode))), kind
@@ -207,7 +207,7 @@ def test_floats_are_scaled_and_normalised_in_either_layout(dtype):
     )
 
 
-def test_pictures_of_different_sizes_are_padded():
+def test_images_of_different_sizes_are_padded():
     batch = batch_of([JPEG, encoded(scene(90, 20), "PNG")], Image("data", layout="CHW"))
     assert (batch["image"].shape, batch.lengths["image"].tolist()) == ((2, 3, 90, 100), [[75, 100], [90, 20]])
     assert batch["image"][1, :, :, :20].any() and not batch["image"][1, :, :, 20:].any()
@@ -224,7 +224,7 @@ def test_raw_pixels_are_taken_as_their_formats_store_them(tmp_path):
         assert data.schema["image"].shape == PHOTO.shape and np.array_equal(data[0]["image"], PHOTO)
 
 
-def test_a_mask_follows_its_picture_and_keeps_its_numbers():
+def test_a_mask_follows_its_image_and_keeps_its_numbers():
     regions = (np.mgrid[:80, :120][1] // 40 * 9).astype(np.uint8)
     mask = Pillow.fromarray(regions, "P")
     mask.putpalette(np.random.default_rng(0).bytes(768))
@@ -276,7 +276,7 @@ THUMBNAIL = b"\xff\xe1" + struct.pack(">H", len(KINDS["grey"]) + 2) + KINDS["gre
     ],
     ids=range(15),
 )
-def test_a_bad_picture_is_a_bad_record_whatever_the_crop(bad, problem, monkeypatch):
+def test_a_bad_image_is_a_bad_record_whatever_the_crop(bad, problem, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     image = Image("data", RandomCrop(2))
     with pytest.raises(DataError, match=f"record 1, field 'image': .*{problem}"):
@@ -354,6 +354,6 @@ def test_mistakes_are_explained(make, problem):
         make()
 
 
-def test_a_picture_smaller_than_its_crop_is_named():
+def test_an_image_smaller_than_its_crop_is_named():
     with pytest.raises(DataError, match=r"is \(75, 100\), too small for RandomCrop.*pad_if_needed"):
         batch_of([JPEG], Image("data", RandomCrop(80)))

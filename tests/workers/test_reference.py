@@ -103,7 +103,7 @@ def assert_actors_agree(data):
 
 
 @pytest.mark.parametrize(("path", "expected"), reference_cases(lambda e: "image_keys" in e["extra"]))
-def test_an_insightface_file_gives_its_pictures_only(path, expected):
+def test_an_insightface_file_gives_its_images_only(path, expected):
     first, stop = expected["extra"]["image_keys"]
     places = [place for key, _, place in expected["extra"]["index"] if first <= key < stop]
     for record, place in zip(Dataset(path), places, strict=True):

@@ -20,6 +20,6 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 inline Bytes bytes_of(const Input<uint8_t>& array) { return {array.data(), array.size()}; }
 
 void bind_arrays(nb::module_& m);
-void bind_pictures(nb::module_& m);
+void bind_images(nb::module_& m);
 
 }  // namespace shardloader

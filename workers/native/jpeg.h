@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "pictures.h"
+#include "images.h"
 
 namespace shardloader {
 

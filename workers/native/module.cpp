@@ -264,5 +264,5 @@ NB_MODULE(_shardloader_native, m) {
   bind_files(m);
   bind_buffers(m);
   bind_arrays(m);
-  bind_pictures(m);
+  bind_images(m);
 }

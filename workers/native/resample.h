@@ -1,7 +1,7 @@
 // The inner loops of resizing: Pillow's filters in fixed point, with AVX2 where the CPU has it.
 #pragma once
 
-#include "pictures.h"
+#include "images.h"
 
 namespace shardloader {
 

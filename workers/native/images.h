@@ -1,4 +1,4 @@
-// Pictures of 8-bit channels: cropping, resizing, flipping and converting them in one pass.
+// Images of 8-bit channels: cropping, resizing, flipping and converting them in one pass.
 #pragma once
 
 #include <vector>
@@ -21,8 +21,8 @@ struct Pixels {
   int channels = 0;
 };
 
-// How a picture lies in memory that isn't ours.
-struct RawPicture {
+// How an image lies in memory that isn't ours.
+struct RawImage {
   Bytes bytes;
   int height, width, channels;
   bool is_planar, is_bgr;
@@ -57,7 +57,7 @@ struct Weights {
   std::vector<int16_t> values;
 };
 
-// Keeps its buffers from one picture to the next. Its arithmetic gives the same bytes on every CPU.
+// Keeps its buffers from one image to the next. Its arithmetic gives the same bytes on every CPU.
 class Renderer {
  public:
   Renderer(const Style& style, bool may_use_simd);
@@ -65,8 +65,8 @@ class Renderer {
   // Gives the part of the source that the view needs, which is empty if it is all padding.
   Rect plan(const View& view);
 
-  // The planned part of a picture, with the style's channels.
-  Pixels part_of(const RawPicture& picture, Rect part);
+  // The planned part of an image, with the style's channels.
+  Pixels part_of(const RawImage& image, Rect part);
 
   // `part` starts at the corner of what `plan` gave.
   void render(Pixels part, uint8_t* out);

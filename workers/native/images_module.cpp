@@ -1,4 +1,4 @@
-// The binding of the picture kernels. stubs/_shardloader_native.pyi documents it.
+// The binding of the image kernels. stubs/_shardloader_native.pyi documents it.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -18,7 +18,7 @@ enum Form : int64_t { kInterleaved, kPlanar, kPlanarBgr, kJpeg };
 
 Bytes span_of(const Input<uint8_t>& data, int64_t start, int64_t size) {
   require(start >= 0 && size >= 0 && static_cast<size_t>(start) + static_cast<size_t>(size) <= data.size(),
-          "a picture lies outside the data");
+          "an image lies outside the data");
   return {data.data() + start, static_cast<size_t>(size)};
 }
 
@@ -35,7 +35,7 @@ View view_of(const int64_t* v, int height, int width) {
                   v[10] != 0,
                   v[11] != 0};
   require(view.crop.top + view.crop.height <= height && view.crop.left + view.crop.width <= width,
-          "a crop leaves its picture");
+          "a crop leaves its image");
   return view;
 }
 
@@ -57,7 +57,7 @@ std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<in
   const size_t count = sources.shape(0);
   require(sources.shape(1) == 6 && views.shape(1) == 12 && views.shape(0) == count && out_starts.size() == count,
           "the tables differ in shape");
-  require(channels == 1 || channels == 3 || channels == 4, "a picture has 1, 3 or 4 channels");
+  require(channels == 1 || channels == 3 || channels == 4, "an image has 1, 3 or 4 channels");
   const Style style{filter, antialias, channels, {fill[0], fill[1], fill[2], fill[3]}, is_planar, bytes_of(table)};
   const size_t item = style.item_size(), pixel_size = item * static_cast<size_t>(channels);
   require((item == 1 || item == 2 || item == 4 || item == 8) && table.size() % (256 * pixel_size) == 0, "wrong table");
@@ -79,12 +79,12 @@ std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<in
       if (!pixels.data) return {i, decoder.problem};
       if (pixels.channels != channels) {
         const int stride = static_cast<int>(pixels.stride) / pixels.channels;
-        const RawPicture decoded{{pixels.data, 0}, part.height, stride, pixels.channels, false, false};
+        const RawImage decoded{{pixels.data, 0}, part.height, stride, pixels.channels, false, false};
         pixels = renderer.part_of(decoded, {0, 0, part.height, part.width});
       }
     } else {
       require(bytes.size / static_cast<size_t>(has) / static_cast<size_t>(width) >= static_cast<size_t>(height),
-              "a picture is smaller than its shape");
+              "an image is smaller than its shape");
       pixels = renderer.part_of({bytes, height, width, has, source[5] != kInterleaved, source[5] == kPlanarBgr}, part);
     }
     renderer.render(pixels, out.data() + start);
@@ -94,7 +94,7 @@ std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<in
 
 }  // namespace
 
-void bind_pictures(nb::module_& m) {
+void bind_images(nb::module_& m) {
   nb::enum_<Filter>(m, "Filter")
       .value("NEAREST", Filter::kNearest)
       .value("BILINEAR", Filter::kBilinear)

@@ -1,4 +1,4 @@
-#include "pictures.h"
+#include "images.h"
 
 #include <algorithm>
 
@@ -54,11 +54,11 @@ Rect Renderer::plan(const View& view) {
   return {view.crop.top + down_.first_input, view.crop.left + across_.first_input, down_.inputs, across_.inputs};
 }
 
-Pixels Renderer::part_of(const RawPicture& picture, Rect part) {
-  const size_t width = at(picture.width), has = at(picture.channels), wants = at(style_.channels);
-  const size_t pixel_step = picture.is_planar ? 1 : has, channel_step = picture.is_planar ? at(picture.height) * width : 1;
-  const uint8_t* corner = picture.bytes.data + (at(part.top) * width + at(part.left)) * pixel_step;
-  if (has == wants && (has == 1 || !(picture.is_planar || picture.is_bgr))) return {corner, width * has, style_.channels};
+Pixels Renderer::part_of(const RawImage& image, Rect part) {
+  const size_t width = at(image.width), has = at(image.channels), wants = at(style_.channels);
+  const size_t pixel_step = image.is_planar ? 1 : has, channel_step = image.is_planar ? at(image.height) * width : 1;
+  const uint8_t* corner = image.bytes.data + (at(part.top) * width + at(part.left)) * pixel_step;
+  if (has == wants && (has == 1 || !(image.is_planar || image.is_bgr))) return {corner, width * has, style_.channels};
 
   converted_.resize(at(part.height) * at(part.width) * wants + kSlack);
   uint8_t* out = converted_.data();
@@ -68,7 +68,7 @@ Pixels Renderer::part_of(const RawPicture& picture, Rect part) {
       uint8_t rgba[] = {*in, *in, *in, has % 2 ? uint8_t{255} : in[(has - 1) * channel_step]};
       if (has >= 3) {
         rgba[1] = in[channel_step];
-        rgba[picture.is_bgr ? 0 : 2] = in[2 * channel_step];
+        rgba[image.is_bgr ? 0 : 2] = in[2 * channel_step];
       }
       if (wants == 1) rgba[0] = grey_of(rgba);
       std::memcpy(out, rgba, sizeof rgba);
