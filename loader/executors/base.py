@@ -37,6 +37,7 @@ class Workers(NamedTuple):
     # A Ray call costs a millisecond or two of CPU whatever its size, so it should carry many steps;
     # but not so many that a reset or a retry wastes much.
     chunk_bytes: int = 32 << 20
+    chunks_each: float = 2  # in flight, so that each has its next at hand
 
 
 class Executor(ABC):

@@ -25,8 +25,8 @@ from workers.runtime.worker import OpenTree, Worker
 _MOST_DEFAULT_THREADS = 8
 _POLL_SECONDS = 0.05
 
-# A request to a thread costs little, so chunks can be small, which saves memory.
-_CHUNK_BYTES = 8 << 20
+# Threads share one queue and need no Ray call, so they can do with less in flight, which saves memory.
+_CHUNK_BYTES, _CHUNKS_EACH = 24 << 20, 1.5
 
 
 class ThreadExecutor(InlineExecutor):
@@ -43,7 +43,7 @@ class ThreadExecutor(InlineExecutor):
 
     @property
     def workers(self) -> Workers:
-        return Workers(self._names, len(self._names), self._retries, chunk_bytes=_CHUNK_BYTES)
+        return Workers(self._names, len(self._names), self._retries, False, _CHUNK_BYTES, _CHUNKS_EACH)
 
     def open(self, tree: Op) -> OpenTree:
         if tree not in self._trees and tree.has_user_code:

@@ -10,8 +10,6 @@ _CHUNK_ROWS = 128_000
 _INLINE_ROWS = 24_000
 _CHUNK_STEPS = 1024
 
-_CHUNKS_PER_WORKER = 2
-
 # Besides those in flight: one being assembled, the batches that are ready, and the trainer's.
 _CHUNKS_IN_TRAINER = 3
 LEAST_CHUNKS_KEPT = _CHUNKS_IN_TRAINER + 1
@@ -57,7 +55,7 @@ class ChunkSizer:
 
     @property
     def _most_chunks(self) -> int:
-        return _CHUNKS_PER_WORKER * self.workers.size // self._ways
+        return round(self.workers.chunks_each * self.workers.size) // self._ways
 
     def restart(self) -> None:
         self._ramp = 1

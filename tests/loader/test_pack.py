@@ -19,16 +19,16 @@ def as_printed(output):
 
 
 @pytest.fixture
-def pictures(tmp_path):
+def images(tmp_path):
     for name in ("dog/10.jpg", "dog/9.JPG", "cat/more/naïve one", "cat/.DS_Store"):
-        (tmp_path / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "pictures" / name).write_bytes(JPEG + name.encode())
-    (tmp_path / "pictures/notes.txt").write_text("about")
-    return tmp_path / "pictures"
+        (tmp_path / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "images" / name).write_bytes(JPEG + name.encode())
+    (tmp_path / "images/notes.txt").write_text("about")
+    return tmp_path / "images"
 
 
 @pytest.mark.parametrize(
-    ("format", "picture", "label"),
+    ("format", "image", "label"),
     [
         ("tfrecord", "image/encoded", "image/class/label"),
         ("recordio", "data", "label"),
@@ -38,7 +38,7 @@ def pictures(tmp_path):
     ],
 )
 def test_an_image_folder_is_packed_with_its_classes_as_labels(images, tmp_path, format, image, label):
-    output = pack(pictures, tmp_path / "out", "--format", format, "--shard-records=2")
+    output = pack(images, tmp_path / "out", "--format", format, "--shard-records=2")
     assert (
         "3 records" in output
         and "2 shards" in output
@@ -46,7 +46,7 @@ def test_an_image_folder_is_packed_with_its_classes_as_labels(images, tmp_path, 
         and "'cat' to 'dog'" in output
     )
     found = [
-        (record[picture].removeprefix(JPEG).decode(), record[label]) for record in Dataset(tmp_path / "out")
+        (record[image].removeprefix(JPEG).decode(), record[label]) for record in Dataset(tmp_path / "out")
     ]
     assert found == [("cat/more/naïve one", 0), ("dog/9.JPG", 1), ("dog/10.jpg", 1)]
 
@@ -102,12 +102,12 @@ def test_a_source_that_does_not_fit_is_explained_and_nothing_is_written(images, 
     np.save(tmp_path / "short.npy", np.ones(2))
     np.save(tmp_path / "long.npy", np.ones(3))
     np.save(tmp_path / "objects.npy", np.array([{}]))
-    (pictures / "loose.jpg").write_bytes(JPEG)
+    (images / "loose.jpg").write_bytes(JPEG)
     before = set(tmp_path.iterdir())
     for arguments, message in [
         ([tmp_path / "short.npy", tmp_path / "long.npy"], "'long' has 3 rows, but 'short' has 2"),
         ([tmp_path / "objects.npy"], "pickled objects are never loaded"),
-        ([pictures], "loose.jpg: is in no class folder"),
+        ([images], "loose.jpg: is in no class folder"),
         (["--format=recordio", mixed_folder], "has no place in this format"),
     ]:
         with pytest.raises(LoaderError, match=message):
