@@ -1,10 +1,12 @@
 """The executor whose workers are threads of the trainer's process. Decoding releases the GIL."""
 
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
 from workers.columns.buffers import Block, Recycler
 from workers.common import threads
 from workers.common.errors import WorkerError
-from workers.common.machine import core_count
+from workers.common.machine import core_count, return_free_memory
 from workers.functions.guarded import GuardedFunction, guard_numpy
 from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
@@ -38,7 +40,7 @@ class ThreadExecutor(InlineExecutor):
         self._names = [f"thread{number}" for number in range(count)]
         self._worker = Worker(LOCAL_INDEXER, GuardedFunction)
         self._memory = Recycler(Block, keep=4 * len(self._names) + 16)
-        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._tasks: SimpleQueue[Callable[[str], None] | None] = SimpleQueue()
         self._started_in: int | None = None  # a process id, since threads don't survive a fork
 
     @property
@@ -58,20 +60,19 @@ class ThreadExecutor(InlineExecutor):
                 threads.start(_serve, self._tasks, name)
         shares = np.array_split(np.arange(len(request.records)), parts)
         requests = [request.part(rows) for rows in shares] if parts > 1 else [request]
-        tasks = [_Task(self._reading(tree, each, capacity), Future(), self._timeout) for each in requests]
-        for task in tasks:
-            self._tasks.put(task)
-        return Parts(list(zip(tasks, shares, strict=True)))
+        pendings = [_Pending(Future(), self._timeout) for _ in requests]
+        for each, pending in zip(requests, pendings, strict=True):
+            self._tasks.put(functools.partial(_run, self._reading(tree, each, capacity), pending.outcome))
+        return Parts(list(zip(pendings, shares, strict=True)))
 
     def close(self) -> None:
-        """The threads end once they have finished what was submitted."""
-        self._started_in = None
+        """The threads end once they have finished what was submitted. Their cached shards go with them."""
+        self._started_in, self._trees = None, {}
         for _ in self._names:
             self._tasks.put(None)
 
 
-class _Task(NamedTuple):
-    read: Callable[[], Result]
+class _Pending(NamedTuple):
     outcome: "Future[Result]"
     timeout: float
 
@@ -90,13 +91,13 @@ class _Task(NamedTuple):
         self.outcome.cancel()
 
 
-def _serve(tasks: "SimpleQueue[_Task | None]", name: str) -> None:
-    def run(task: _Task) -> Result:
-        result = task.read()
-        result.worker = name
-        return result
+def _run(read: Callable[[], Result], outcome: "Future[Result]", name: str) -> None:
+    if outcome.set_running_or_notify_cancel():
+        threads.settle(outcome, lambda: replace(read(), worker=name))
 
+
+def _serve(tasks: "SimpleQueue[Callable[[str], None] | None]", name: str) -> None:
     while (task := tasks.get()) and not threads.EXITING.is_set():
-        if task.outcome.set_running_or_notify_cancel():
-            threads.settle(task.outcome, run, task)
+        task(name)
         del task  # or its result's memory would stay lent while this thread waits
+    return_free_memory()  # that the cached shards took, which Ray's workers may now need

@@ -17,7 +17,7 @@ _JOIN_SECONDS = 10.0
 
 
 class Prefetcher:
-    """An iterator over `deliveries`. An error arrives in its place, after the batches before it.
+    """`next` gives each of `deliveries`. An error arrives in its place, after the batches before it.
 
     Waits here need no deadline: the thread ends with an error at the executor's.
     """
@@ -35,9 +35,6 @@ class Prefetcher:
         self._thread = threading.Thread(target=self._fill, args=[deliveries], name="shardloader", daemon=True)
         CONNECTION.callers.add(self)
         self._thread.start()
-
-    def __iter__(self) -> "Prefetcher":
-        return self
 
     def __next__(self) -> Delivery:
         if os.getpid() != self._pid:

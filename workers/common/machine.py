@@ -47,8 +47,9 @@ def return_free_memory() -> None:
     """Allocators keep what each thread frees for that thread, which would let dropped shards pile up."""
     if trim := getattr(_c_library(), "malloc_trim", None):
         trim(0)
-    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
-        pool().release_unused()
+    if (arrow := sys.modules.get("pyarrow")) and hasattr(arrow, "allocate_buffer"):
+        arrow.allocate_buffer(1)  # its allocator does nothing for a thread that has never used it
+        arrow.default_memory_pool().release_unused()
 
 
 class Trimmer:
