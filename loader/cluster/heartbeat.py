@@ -86,9 +86,10 @@ class ClusterClient:
                 loader.settings = settings
                 self._known_settings |= {settings}
             deadline = time.monotonic() + _MOST_DOUBT_SECONDS
-            while not self.problem and time.monotonic() < deadline:
+            is_manager_starting = self.worker_list and self.worker_list.revision == _PROVISIONAL
+            while (is_manager_starting or not self.problem) and time.monotonic() < deadline:
                 self._send_heartbeat()
-                if loader.conflict or not self._reply.is_in_doubt:
+                if loader.conflict or not (self.problem or self._reply.is_in_doubt):
                     break
                 time.sleep(_PAUSE_SECONDS)
 
