@@ -108,10 +108,10 @@ def request_sizes() -> str:
         sizes = []
         remote: Any = ActorMethod.remote
 
-        def noting(method: Any, *arguments: Any) -> Any:
+        def noting(method: Any, *arguments: Any, **named: Any) -> Any:
             if len(arguments) > 1 and pickle.loads(arguments[1])[2:3] == ("read",):
                 sizes.append(len(arguments[1]))
-            return remote(method, *arguments)
+            return remote(method, *arguments, **named)
 
         mix = Dataset.mix([Dataset.from_arrays([number] * 100) for number in range(sources)])
         with mock.patch.object(ActorMethod, "remote", noting), Loader(mix, 64, workers=1) as loader:
