@@ -51,6 +51,7 @@ def reader(configs):
         server.communicate()
 
 
+@pytest.mark.ray
 def test_the_tutorial_prints_what_it_shows_and_resumes_with_each_record_once(tmp_path):
     for printed, shown in follow("tutorial", tmp_path):
         assert printed == shown
@@ -60,6 +61,7 @@ def test_the_tutorial_prints_what_it_shows_and_resumes_with_each_record_once(tmp
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page != "tutorial" and blocks(page, "(?:python|yaml|sh)")]
 )
+@pytest.mark.ray
 def test_a_pages_code_runs(page, reader, tmp_path):
     if page == "trainers":
         pytest.importorskip("torch")
