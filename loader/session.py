@@ -30,6 +30,7 @@ from loader.prefetch.sizing import LEAST_CHUNKS_KEPT
 from loader.prefetch.skips import Skips
 from loader.settings import Settings
 from loader.state import checkpoint
+from loader.state.data_digest import DataDigest, advice_for, data_digest
 from workers.common.errors import ConfigError, DataError, StateError
 from workers.common.machine import memory_limit
 from workers.ops.base import Op
@@ -59,6 +60,7 @@ class Session:
         self._skips = Skips(settings.max_skipped)
         self._process_rank: ProcessRank | None = None
         self._executor: Executor | None = None
+        self._data_digest: DataDigest | None = None
         self._lengths: Lengths | None = None
         self._planner: tuple[int, Planner] | None = None  # with its window
         self._pipeline: Pipeline | None = None
@@ -84,9 +86,10 @@ class Session:
     def identity(self, may_use_workers: bool = False) -> checkpoint.Identity:
         tree = resolve(self._tree, self._executor_at_hand() if may_use_workers else None, with_schema=False)
         settings, versions = self.settings, (op.version for op in tree.walk() if isinstance(op, Map))
+        self._data_digest = self._data_digest or data_digest(tree)
         return checkpoint.Identity(
             tree.count,
-            tree.fingerprint,
+            self._data_digest,
             settings.shuffle,
             settings.seed,
             settings.last_batch,
@@ -102,7 +105,8 @@ class Session:
     def load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
         """Its position, and where to go on from. It fixes no rank, and a refused state changes nothing."""
         identity, settings = self.identity(may_use_workers=True), self.settings
-        position, window, lengths = checkpoint.load(identity, state, settings.shuffle_window is not None)
+        is_window_chosen, advice = settings.shuffle_window is not None, advice_for(as_resolved(self._tree))
+        position, window, lengths = checkpoint.load(identity, state, is_window_chosen, advice)
         following = position
         if position != Position(position.epoch):
             planner = self._planner_for(window)
@@ -158,9 +162,10 @@ class Session:
         may_compare = found and found.world_size > 1 and (settings.job or spans_job(found))
         if found and job and may_compare and not self._registration.settings:
             identity = self.identity()
+            is_windowed = settings.shuffle and identity.shuffle_window < identity.records
             self._uncompared = RankSettings(
                 job,
-                identity.data,
+                identity.data.fingerprint + identity.data.shards * is_windowed,
                 settings.shuffle,
                 # Unshuffled, ranks with seeds of their own have always got the right batches.
                 settings.seed if settings.shuffle or settings.service else None,

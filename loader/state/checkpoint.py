@@ -7,10 +7,11 @@ from typing import Any
 
 from loader.plans.buckets import MOST_CUTS
 from loader.plans.planner import LastBatch, Planner, Position, Sorting
+from loader.state.data_digest import DataDigest
 from workers.common.arguments import is_integer
 from workers.common.errors import StateError
 
-VERSION = 3
+VERSION = 4
 
 _LONGEST_TEXT = 120
 _SORTINGS = ("sorting", "carried_sorting")
@@ -21,7 +22,7 @@ class Identity:
     """What must be the same for a position to mean the same records."""
 
     records: int
-    data: str
+    data: DataDigest
     shuffle: bool
     seed: int
     last_batch: LastBatch
@@ -40,16 +41,20 @@ def brief(text: str | None) -> str | None:
 def save(identity: Identity, position: Position, lengths: str | None) -> dict[str, Any]:
     """`lengths` is the digest of those that the position depends on."""
     state = {"version": VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
+    # All in one key, since PyTorch's distributed checkpoint can't load a state that has gained keys.
+    state["data"] = str(identity.data)
     for key in _SORTINGS:
         if sorting := state[key]:
             state[key] = [sorting.start, sorting.size, *(number for cut in sorting.cuts for number in cut)]
     return state
 
 
-def load(identity: Identity, state: object, is_window_chosen: bool) -> tuple[Position, int, str | None]:
+def load(
+    identity: Identity, state: object, is_window_chosen: bool, advice: str
+) -> tuple[Position, int, str | None]:
     """The position, the window to go on with and the lengths' digest.
 
-    A chosen window must be the saved one.
+    A chosen window must be the saved one. `advice` is for a state with more records.
     """
     if not isinstance(state, Mapping) or "version" not in state:
         raise _not_a_state(f"it is a {type(state).__name__} with no 'version'")
@@ -61,10 +66,18 @@ def load(identity: Identity, state: object, is_window_chosen: bool) -> tuple[Pos
         )
     if missing := [key for key in save(identity, Position(0), None) if key not in state]:
         raise _not_a_state(f"it lacks {', '.join(map(repr, missing))}")
-    _check_identity(identity, state, is_window_chosen)
+    _check_data(identity, state, advice)
+    _check_settings(identity, state, is_window_chosen)
     window = state["shuffle_window"] if identity.shuffle else identity.shuffle_window
     if not is_integer(window) or not min(identity.records, 1) <= window <= identity.records:
         raise _not_a_state("its shuffle_window is no number of records")
+    shards = DataDigest.parsed(state["data"]).shards
+    if identity.shuffle and window < identity.records and shards not in ("", identity.data.shards):
+        raise StateError(
+            "The state was saved on the same records, but in other shards, so its shuffle_window gave "
+            "another order. That happens if one Dataset was used twice and two equal ones are now, or the "
+            "reverse. Build the dataset as it was then, or leave the state out and call set_epoch."
+        )
 
     counts, ended = [state[key] for key in ("epoch", "carry", "consumed")], state["ended"]
     if not all(map(_is_count, counts)) or ended not in (True, False):
@@ -106,21 +119,25 @@ def _migrated(state: Mapping[str, Any]) -> Mapping[str, Any]:
         state = {**state, "version": 2, "shuffle_window": state.get("records")}
     if state["version"] == 2:
         state = {**state, "version": 3, **dict.fromkeys(("batching", "map_versions", "lengths", *_SORTINGS))}
+    if state["version"] == 3:  # whose data is only the fingerprint
+        state = {**state, "version": 4}
     return state
 
 
-def _check_identity(identity: Identity, state: Mapping[str, Any], is_window_chosen: bool) -> None:
-    if (state["records"], state["data"]) != (identity.records, identity.data):
-        difference = (
-            "as many records, but other bytes, another order of files, another subset or other weights"
-            if state["records"] == identity.records
-            else f"{state['records']} records, not {identity.records}"
-        )
+def _check_data(identity: Identity, state: Mapping[str, Any], advice: str) -> None:
+    saved, records = DataDigest.parsed(state["data"]), state["records"]
+    differences = [f"{records} records, not {identity.records}"] * (records != identity.records)
+    if saved.fingerprint != identity.data.fingerprint and (saved.files or not differences):
+        differences.append(identity.data.difference(saved))
+    if differences:
+        has_more = _is_count(records) and records > identity.records
         raise StateError(
-            f"The state was saved on other data: {difference}. Give the same files in the same order (they "
-            "may have moved), or leave the state out and call set_epoch. If it counted all the records of an "
-            "InsightFace file, and not just the images, give format='recordio'."
+            f"The state was saved on other data: {'; '.join(differences)}. Give the data that it was saved "
+            f"on (the files may have moved), or leave the state out and call set_epoch.{advice * has_more}"
         )
+
+
+def _check_settings(identity: Identity, state: Mapping[str, Any], is_window_chosen: bool) -> None:
     names = ["shuffle", "seed", "last_batch", "batching"]
     names += ["shuffle_window"] * (is_window_chosen and identity.shuffle)
     names += ["map_versions"] * (state["map_versions"] is not None)  # so that a map may be given its first

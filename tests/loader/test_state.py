@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -69,7 +70,7 @@ def test_earlier_versions_of_the_state_still_load(numbered, own):
     }
     loader = Loader(numbered(10), 4, shuffle=True, last_batch="roll_over", workers=0)
     loader.load_state_dict(state)
-    assert loader.state_dict().items() >= (state | {"version": 3, "shuffle_window": 10}).items()
+    assert loader.state_dict().items() >= (state | {"version": 4, "shuffle_window": 10, "data": ANY}).items()
     assert indices(loader) == [[3, 2, 6, 0], [9, 1, 5, 4]]
 
 
@@ -104,7 +105,7 @@ def test_data_is_known_by_its_bytes_and_not_its_paths(mixed_folder, tmp_path):
         ({"shuffle": True}, "shuffle=True"),
         ({"last_batch": "discard"}, "last_batch='discard'"),
         ({"records": 11}, "11 records, not 10"),
-        ({"version": 4}, "Upgrade"),
+        ({"version": 5}, "Upgrade"),
         ({"epoch": -1}, "whole numbers"),
         ({"consumed": "4"}, "whole numbers"),
         ({"consumed": 11}, "outside the data"),
@@ -123,3 +124,53 @@ def test_a_state_from_elsewhere_is_refused_and_changes_nothing(numbered, change,
 def test_something_that_is_no_state_is_refused(numbered, state):
     with pytest.raises(StateError, match="state_dict"):
         Loader(numbered(10), 4).load_state_dict(state)
+
+
+def test_a_state_is_refused_by_the_same_records_in_another_order(tmp_path):
+    path = write_tfrecord(tmp_path / "data", [example(id=[n]) for n in range(50)])
+
+    def loader(is_shared, **options):
+        first = Dataset(path)
+        data = Dataset.concat(first, first if is_shared else Dataset(path))
+        return Loader(data, 10, shuffle=True, workers=0, **options)
+
+    assert indices(loader(True, shuffle_window=20)) != indices(loader(False, shuffle_window=20))
+    for is_shared in (True, False):
+        before = indices(itertools.islice(saved := loader(is_shared, shuffle_window=20), 3))
+        with pytest.raises(StateError, match="same records, but in other shards"):
+            loader(not is_shared).load_state_dict(saved.state_dict())
+        (resumed := loader(is_shared)).load_state_dict(saved.state_dict())
+        assert sorted(itertools.chain(*before, *indices(resumed))) == list(range(100))
+    loader(False).load_state_dict(loader(True).state_dict())  # with no window, the orders are the same
+
+
+@pytest.mark.parametrize(
+    ("saved", "other", "difference"),
+    [
+        (lambda a, b, c: Dataset([a, b]), lambda a, b, c: Dataset([a, c]), "other files or arrays"),
+        (lambda a, b, c: Dataset([a, b]), lambda a, b, c: Dataset(a), "8 records, not 4; other files"),
+        (
+            lambda a, b, c: Dataset([a, b]),
+            lambda a, b, c: Dataset([b, a]),
+            "the same files, but another order",
+        ),
+        (lambda a, b, c: Dataset(a).select([0]), lambda a, b, c: Dataset(a).select([1]), "another subset"),
+        (
+            lambda a, b, c: Dataset.mix([Dataset(a), Dataset(b)]),
+            lambda a, b, c: Dataset.mix([Dataset(a), Dataset(b)], [1, 2]),
+            "the same records, but other weights",
+        ),
+        (
+            lambda a, b, c: Dataset([a, b]),
+            lambda a, b, c: Dataset.concat(Dataset(a), Dataset(b)),
+            "put together in another way",
+        ),
+    ],
+)
+def test_a_refusal_says_which_thing_differs(tmp_path, saved, other, difference):
+    paths = [write_tfrecord(tmp_path / f"{n}", [example(id=[n])] * 4) for n in range(3)]
+    state = Loader(saved(*paths), 2, workers=0).state_dict()
+    with pytest.raises(StateError, match=difference) as refusal:
+        Loader(other(*paths), 2, workers=0).load_state_dict(state)
+    causes = ("other files", "another order", "subset", "weights", "put together", "InsightFace")
+    assert sum(cause in str(refusal.value) for cause in causes) == 1

@@ -88,6 +88,10 @@ class Files(Leaf):
         stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
         return f"{self.catalog.container} {self.fingerprint} {stamps}"
 
+    def files(self) -> list[tuple[str, int]]:
+        filled = (file for file in self.catalog.files if file.count)
+        return [(f"{file.digest.hex()} {file.size}", file.count) for file in filled]
+
     def reader(self, context: Context) -> Reader:
         return context.reader(self.catalog)
 

@@ -22,6 +22,10 @@ class Leaf(Op):
     def contents_key(self) -> str:
         """Unlike the fingerprint, it changes with any write to the records."""
 
+    def files(self) -> list[tuple[str, int]]:
+        """For each file that has records, what identifies them wherever it lies, and how many they are."""
+        return [(self.fingerprint, self.count)]
+
     def cache_terms(self) -> object:
         return self.count > 0 and self.contents_key(), self.schema.payload_name
 
