@@ -1,6 +1,7 @@
 """`Dataset`: files, and the fields to read from their records."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -34,7 +35,7 @@ from workers.schema.schema import Selection
 
 Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Declaration] | None
 
-_RECORDS_AHEAD, _BYTES_AHEAD = 1024, 4 << 20
+_RECORDS_AHEAD, _BYTES_AHEAD, _MOST_BYTES_AHEAD = 1024, 4 << 20, 64 << 20
 
 
 class Dataset:
@@ -273,10 +274,12 @@ class Dataset:
         specs = tree.schema.fields
         most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(tree.schema.row_bytes, 1))))
         while done < tree.count:
-            result = self._executor.read(tree, Request(np.arange(done, min(done + ahead, tree.count))))
+            records = np.arange(done, min(done + ahead, tree.count))
+            budget = _MOST_BYTES_AHEAD if ahead > 1 else math.inf
+            result = self._executor.read(tree, Request(records, most_bytes=budget))
             for row in range(result.rows):
                 yield {each.name: value_of(result.columns[each.name], each, row) for each in specs}
-            done, ahead = done + result.rows, min(2 * ahead, most)
+            done, ahead = done + result.rows, 1 if result.is_over_budget else min(2 * ahead, most)
             if result.error:  # which may be only a missing value, and that is None here
                 yield self[done]
                 done, ahead = done + 1, result.rows + 1

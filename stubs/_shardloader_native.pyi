@@ -106,9 +106,12 @@ class FileTable:
         records: _Numbers,
         lent: Sequence[_Bytes],
         request_pages: bool,
+        most_bytes: float = ...,
         /,
     ) -> list[tuple[_Bytes, _Numbers, _Numbers | None]]:
         """Values, row offsets and string offsets of each of the decoder's columns, then of the keys.
+
+        Raises an OverflowError soon after the values pass `most_bytes`.
 
         A column's values are the front of its `lent` buffer if they fit there.
         """

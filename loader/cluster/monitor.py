@@ -32,7 +32,7 @@ class StallDetector:
 
     def hear(self, status: Status) -> None:
         before, now = self.status.activity, status.activity
-        if before is None or now is None or status.calls_finished != self.status.calls_finished:
+        if not (before and now) or status.calls_finished != self.status.calls_finished or now.user_call:
             self.still = self.in_call = 0.0
         elif now.cpu_seconds != before.cpu_seconds:
             self.still = 0.0
@@ -46,8 +46,12 @@ class StallDetector:
     def stall(self, timeout: float) -> str | None:
         """What is wrong, if the worker should be replaced."""
         patience, activity = max(_SHARE_OF_TIMEOUT * timeout, _LEAST_PATIENCE), self.status.activity
-        if self.silent > patience:
+        # A function that holds the GIL keeps the worker from answering.
+        if self.silent > (max(timeout, patience) if activity and activity.user_call else patience):
             return f"gave no sign of life for {self.silent:.0f} s (frozen or cut off){self._doing()}"
+        # The user's own code may wait for whatever it likes, for as long as a trainer waits for it.
+        if activity and activity.user_call and activity.user_call.seconds > max(timeout, patience):
+            return f"passed timeout={timeout:g}: {activity.user_call}"
         # Measured up to the last status: nothing is known of the time since.
         if activity and self.still - self.silent > patience:
             return f"made no progress for {self.still:.0f} s{self._doing()}"

@@ -1,10 +1,13 @@
 """Gathers the lengths that `batching` goes by, and checks that they fit it."""
 
+from functools import partial
+
 import numpy as np
 
 from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.datasets.resolve import resolve
-from loader.datasets.scan import has_unversioned_map, scan
+from loader.datasets.scan import BAD, scan, values_by_epoch
+from loader.datasets.scan_keys import has_unversioned_map
 from loader.executors.base import Executor
 from loader.executors.inline import error_at
 from loader.plans.lengths import Lengths
@@ -12,9 +15,12 @@ from workers.columns.column import Array
 from workers.common.errors import ConfigError
 from workers.ops.base import Op
 from workers.ops.length import Length
+from workers.ops.map import probed_records
 from workers.schema.field import Field
 from workers.schema.padding import AxisRule
 from workers.schema.schema import Schema
+
+_EPOCHS_COMPARED = 8
 
 
 def rule_for(batching: Batching, schema: Schema) -> AxisRule:
@@ -53,10 +59,26 @@ def gather_lengths(tree: Op, batching: Batching, executor: Executor, skips_bad: 
             "say which function made them, as in data.map(tokenize, version='gpt2-1'), for each map on the "
             "way."
         )
-    values = np.concatenate([scan(part, executor, skips_bad) for part in parts])
+    scans = (scan(each, executor, skips_bad, partial(_check_not_random, each, executor)) for each in parts)
+    values = np.concatenate(list(scans))
     np.maximum(values, 0, out=values)
     _check_fit(tree, batching, values, rule)
     return Lengths(values, rule)
+
+
+def _check_not_random(part: Op, executor: Executor) -> None:
+    if not part.for_workers(None).has_user_code:
+        return
+    records = probed_records(part.layout)
+    by_record = values_by_epoch(part, executor, records, _EPOCHS_COMPARED).T
+    for record, lengths in zip(records.tolist(), by_record.tolist(), strict=True):
+        if len(found := sorted(set(lengths) - {BAD})) > 1:
+            problem = (
+                f"has {found[0]:,} items with some random draws and {found[-1]:,} with others, but batching "
+                "plans every epoch from one length for each record. Make the map's lengths the same in every "
+                "epoch, or leave batching out."
+            )
+            raise error_at(part, record, part.schema.fields[0].name, problem)
 
 
 def _check_fit(tree: Op, batching: Batching, values: Array, rule: AxisRule) -> None:

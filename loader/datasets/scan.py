@@ -1,75 +1,100 @@
 """Reads one whole number for every record, ahead of training: its length, or whether a filter keeps it."""
 
+import functools
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from loader.datasets.scan_cache import Entry
+from loader.datasets.scan_keys import cache_keys
 from loader.executors.base import Executor, Pending
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers, compacted, ranges
-from workers.ops.base import Op, digest_of
-from workers.ops.map import Map
+from workers.ops.base import Op
 from workers.orders.layout import Layout
 from workers.protocol.messages import NO_SPANS, Request
 from workers.protocol.results import join
-from workers.schema.schema import FieldSpec
 
 BAD = -1
 
 _SHARDS_PER_ENTRY = 64
 _MOST_CACHED_BYTES = 1 << 30
 _CALL_BYTES, _CALL_SECONDS, _CALL_ROWS, _FIRST_CALL_ROWS = 16 << 20, 0.25, 24_000, 16
+_MOST_CALL_BYTES = 8 * _CALL_BYTES
+_CHECKED = 16  # of the least values, the greatest and the first
 _POLL_SECONDS = 0.05
 
 
-def scan(op: Op, executor: Executor, skips_bad: bool) -> Array:
+def scan(op: Op, executor: Executor, skips_bad: bool, check: Callable[[], None] = lambda: None) -> Array:
     """The value of the op's only field, or BAD for a record that was skipped.
 
     It is cached some shards at a time. So processes that share a cache folder divide the work between them,
-    and one that was stopped goes on from where it was.
+    and one that was stopped goes on from where it was. `check` is called once, unless all of it is cached.
     """
-    layout, key = op.layout, cache_key(op)
+    layout, keys, check = op.layout, cache_keys(op), functools.cache(check)
     shards = np.arange(len(layout.sizes))
     due = deque(np.split(shards, shards[_SHARDS_PER_ENTRY::_SHARDS_PER_ENTRY]) if len(shards) else [])
     values, reader = np.zeros(layout.count, np.int8), _Reader(op, executor, skips_bad)
+    former = _FormerEntries(keys.former, reader)
     while due:
         group = due.popleft()
         records = layout.records_at(np.arange(layout.bounds[group[0]], layout.bounds[group[-1] + 1]))
-        with Entry(key, records) as entry:
-            found = entry.load()
+        with Entry(keys.current, records) as entry:
+            if (found := entry.load()) is None:
+                check()
+                found = former.load(records)
             if found is None and not entry.claim():
                 due.append(group)
                 time.sleep(_POLL_SECONDS)
                 continue
-            found = entry.load() if found is None else found
-            if found is None or (not skips_bad and found.min() == BAD):
-                found = reader.read(group, entry.show_progress)
-                entry.store(found)
+            if found is None and (found := entry.load()) is None:
+                entry.store(found := reader.read(group, entry.show_progress))
+            elif (retried := _with_bad_read_again(found, records, reader)) is not None:
+                entry.store(found := retried)
         values = values.astype(np.promote_types(values.dtype, found.dtype), copy=False)
         values[records] = found
     return values
 
 
-def cache_key(op: Op) -> str | None:
-    """Names how its values come about. None if that takes a function with no version."""
-
-    def field_terms(spec: FieldSpec) -> object:
-        field, limits = spec.field, [rule.limit for rule in spec.axis_rules]
-        return spec.name, spec.source, str(spec.dtype), spec.shape, field.default, field.truncate, limits
-
-    def terms(op: Op) -> object:
-        return op.cache_terms(), list(map(field_terms, op.schema.fields)), list(map(terms, op.children))
-
-    read = op.for_workers(None)
-    return None if has_unversioned_map(read) else digest_of(ascii(terms(read)))
+def values_by_epoch(op: Op, executor: Executor, records: Numbers, epochs: int) -> Array:
+    """A row for each epoch, whose random draws differ."""
+    reader = _Reader(op, executor, skips_bad=True)
+    return np.stack([reader.read_some(records, epoch) for epoch in range(epochs)])
 
 
-def has_unversioned_map(op: Op) -> bool:
-    return any(isinstance(each, Map) and each.version is None for each in op.walk())
+def _with_bad_read_again(found: Array, records: Numbers, reader: "_Reader") -> Array | None:
+    """Whatever was wrong with them may have passed. None if that changes nothing."""
+    bad = np.flatnonzero(found == BAD)
+    if ((again := reader.read_some(records[bad])) == BAD).all():
+        return None
+    retried = found.astype(np.int64)
+    retried[bad] = again
+    return compacted(retried)
+
+
+class _FormerEntries:
+    """Those under a former key, which another function may have filled. A sample of the first one tells."""
+
+    def __init__(self, key: str | None, reader: "_Reader") -> None:
+        self._key = key
+        self._reader = reader
+        self._is_checked = False
+
+    def load(self, records: Numbers) -> Array | None:
+        found = Entry(self._key, records).load()
+        if found is not None and not self._is_checked:
+            sound = np.flatnonzero(found != BAD)
+            by_value = sound[np.argsort(found[sound], kind="stable")]
+            rows = np.unique(np.r_[by_value[:_CHECKED], by_value[-_CHECKED:], sound[:_CHECKED]])
+            self._is_checked = True
+            if not np.array_equal(self._reader.read_some(records[rows]), found[rows]):
+                self._key = found = None
+        return found
 
 
 class _Reader:
@@ -85,11 +110,11 @@ class _Reader:
         executor.open(op)
         first = layout.bounds[shards[0]]
         values = np.empty(layout.bounds[shards[-1] + 1] - first, np.int64)
-        in_flight: deque[tuple[Numbers, int, Pending]] = deque()
+        in_flight: deque[tuple[Numbers, int, Request, Pending]] = deque()
 
         def receive() -> None:
-            places, _, pending = in_flight[0]
-            values[places - first] = self._values_from(pending)
+            places, _, request, pending = in_flight[0]
+            values[places - first] = self._values_from(request, pending)
             in_flight.popleft()
             show_progress()
 
@@ -99,8 +124,7 @@ class _Reader:
                 pinned = np.arange(in_flight[0][1] if in_flight else near[0], near[-1] + 1)
                 upcoming = layout.spans_of(pinned) if layout.is_cached else None
                 request = Request(layout.records_at(places), skips_bad=self._skips_bad, upcoming=upcoming)
-                capacity = 32 * len(places) + (1 << 20)
-                in_flight.append((places, near[0], executor.submit(op, request, capacity)))
+                in_flight.append((places, near[0], request, self._submit(request)))
                 while len(in_flight) > 2 * executor.workers.size:
                     receive()
             while in_flight:
@@ -111,6 +135,13 @@ class _Reader:
         if layout.is_cached:  # a request for nothing, which lets go of the shards
             executor.submit(op, Request(np.arange(0), upcoming=NO_SPANS), 1).result(threading.Event())
         return compacted(values)
+
+    def read_some(self, records: Numbers, epoch: int = 0) -> Numbers:
+        """For a few records from anywhere."""
+        parts = np.split(records, range(_FIRST_CALL_ROWS, len(records), _FIRST_CALL_ROWS))
+        requests = (Request(part, epoch, skips_bad=self._skips_bad) for part in parts if len(part))
+        values = (self._values_from(request, self._submit(request)) for request in requests)
+        return np.concatenate([np.zeros(0, np.int64), *values])
 
     def _calls(self, layout: Layout, shards: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
         """The places to read, and the shards from theirs to those that come next.
@@ -132,8 +163,16 @@ class _Reader:
                 taken, places = places[: self._rows], places[self._rows :]
                 yield taken, shards[start : start + 2 * width]
 
-    def _values_from(self, pending: Pending) -> Numbers:
+    def _submit(self, request: Request) -> Pending:
+        rows = len(request.records)
+        most = _MOST_CALL_BYTES if rows > 1 else math.inf
+        return self._executor.submit(self._op, replace(request, most_bytes=most), 32 * rows + (1 << 20))
+
+    def _values_from(self, request: Request, pending: Pending) -> Numbers:
         results = pending.result(threading.Event())
+        if any(each.is_over_budget for each in results):
+            halves = map(request.part, np.array_split(np.arange(len(request.records)), 2))
+            return np.concatenate([self._values_from(half, self._submit(half)) for half in halves])
         result = join(results, fresh)
         if result.error:
             raise result.error
@@ -141,6 +180,7 @@ class _Reader:
         values = column.values.astype(np.int64)
         values[list(result.skipped)] = BAD
         by_time = _CALL_SECONDS * result.rows / max(*(each.seconds for each in results), 1e-9)
-        by_size = _CALL_BYTES / max(self._op.children[0].schema.row_bytes, 1)
+        spent = sum(each.spent for each in results) / result.rows
+        by_size = _CALL_BYTES / max(self._op.children[0].schema.row_bytes, spent / 4, 1)
         self._rows = max(1, int(min(4 * self._rows, by_time, by_size, _CALL_ROWS)))
         return values

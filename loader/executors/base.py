@@ -8,18 +8,31 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from loader.cluster.protocol import RankSettings
 from workers.columns.column import Numbers
-from workers.common.errors import DataError
+from workers.common.errors import DataError, WorkerError
 from workers.ops.base import Op
 from workers.ops.files import Files
 from workers.protocol.catalog import FileSummary, Opening
 from workers.protocol.messages import Request, Result
+from workers.protocol.status import UserCall
 from workers.schema.schema import Schema
 
 Outcomes: TypeAlias = Generator[FileSummary | DataError, None, None]
 
+_SECONDS_TO_REPLY = 0.5
+
 
 class StoppedError(Exception):
     """A wait was ended by its `stop` event."""
+
+
+def seconds_left(calls: Sequence[UserCall], timeout: float, headline: str) -> float:
+    """For a wait that has timed out. Each call to a user's function has all of the timeout to itself."""
+    longest = max(calls, key=lambda call: call.seconds, default=None)
+    if longest is None:
+        raise WorkerError(f"{headline} If reading takes that long, raise timeout=.")
+    if longest.seconds >= timeout:
+        raise WorkerError(f"{longest}, and timeout is {timeout:g}. If it needs longer, raise timeout=.")
+    return timeout - longest.seconds + _SECONDS_TO_REPLY
 
 
 class Pending(Protocol):

@@ -7,18 +7,20 @@ elsewhere. All of this happens in the thread that is waiting for an answer.
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from typing import Any, TypeAlias
 
 from loader.cluster.channel import Channel
-from loader.executors.base import StoppedError
+from loader.executors.base import StoppedError, seconds_left
 from loader.executors.calls import Attempt, Call
 from loader.executors.diagnosis import diagnosis, lack_of_workers
 from loader.executors.handles import Handles, WorkerHandle
 from loader.executors.routing import Router
 from loader.executors.transport import Transport
-from workers.common.errors import LoaderError
+from workers.common.errors import LoaderError, WorkerError
 from workers.common.retry import Backoff
 from workers.protocol.messages import Opened, Result, UnknownTreeError, is_unreadable
+from workers.protocol.status import UserCall
 from workers.protocol.transfer import SentResult
 
 Supply: TypeAlias = Callable[["Dispatcher", WorkerHandle, Opened], None]
@@ -27,6 +29,7 @@ _SUSPECT_DEATHS = 2  # after which a read is done in a child process, where it c
 _SUSPECT_ALLOWANCE = 20.0
 _MOST_DEATHS = 8  # besides one for each worker, since a node's workers are lost together
 _LEAST_PATIENCE = 2.0
+_ANSWER_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 
 
@@ -99,15 +102,24 @@ class Dispatcher:
             if unserved and (error := lack_of_workers(self.channel, self.handles, unserved)):
                 raise error
             if waited > self._registration.timeout + max((call.allowance for call in self._calls), default=0):
-                raise self._diagnosis(
-                    f"No worker answered in {waited:.0f} s. If reading takes that long, raise timeout=."
-                )
+                headline = f"No worker answered in {waited:.0f} s."
+                try:
+                    waited -= seconds_left(self._user_calls(), self._registration.timeout, headline)
+                except WorkerError as error:
+                    raise self._diagnosis(str(error)) from None
             self._answered.wait(_POLL_SECONDS)
             # Time that this process spent suspended is not the workers' error.
             now = time.monotonic()
             elapsed, last = min(now - last, 1.0), now
             waited += elapsed
             unserved = 0.0 if self.handles.ready(needs_trees=False) else unserved + elapsed
+
+    def _user_calls(self) -> list[UserCall]:
+        """Those that the workers with unanswered calls are in."""
+        actors = {attempt.worker.actor for attempt in self._attempts if attempt.call in self._calls}
+        replies = [self.channel.call(actor, "user_call") for actor in actors if actor]
+        answers = (reply.exception() or reply.result() for reply in wait(replies, _ANSWER_SECONDS).done)
+        return [answer for answer in answers if isinstance(answer, UserCall)]
 
     def _send(self, call: Call, worker: WorkerHandle) -> None:
         arguments, loan = call.arguments, None

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loader.executors.base import Parts, Pending, StoppedError, Workers
+from loader.executors.base import Parts, Pending, StoppedError, Workers, seconds_left
 from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
 from workers.columns.buffers import Block, Recycler
 from workers.common import threads
-from workers.common.errors import WorkerError
 from workers.common.machine import core_count, return_free_memory
 from workers.functions.guarded import GuardedFunction, guard_numpy
+from workers.functions.running import user_call_in
 from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
 from workers.runtime.worker import OpenTree, Worker
@@ -41,6 +41,7 @@ class ThreadExecutor(InlineExecutor):
         self._worker = Worker(LOCAL_INDEXER, GuardedFunction)
         self._memory = Recycler(Block, keep=4 * len(self._names) + 16)
         self._tasks: SimpleQueue[Callable[[str], None] | None] = SimpleQueue()
+        self._threads: list[int] = []
         self._started_in: int | None = None  # a process id, since threads don't survive a fork
 
     @property
@@ -54,13 +55,13 @@ class ThreadExecutor(InlineExecutor):
 
     def submit(self, tree: Op, request: Request, capacity: int, parts: int = 1) -> Pending:
         if self._started_in != os.getpid():
-            self._started_in, self._tasks = os.getpid(), SimpleQueue()
+            self._started_in, self._tasks, self._threads = os.getpid(), SimpleQueue(), []
             threads.CLOSED_AT_EXIT.add(self)
             for name in self._names:
-                threads.start(_serve, self._tasks, name)
+                threads.start(_serve, self._tasks, name, self._threads)
         shares = np.array_split(np.arange(len(request.records)), parts)
         requests = [request.part(rows) for rows in shares] if parts > 1 else [request]
-        pendings = [_Pending(Future(), self._timeout) for _ in requests]
+        pendings = [_Pending(Future(), self._timeout, self._threads) for _ in requests]
         for each, pending in zip(requests, pendings, strict=True):
             self._tasks.put(functools.partial(_run, self._reading(tree, each, capacity), pending.outcome))
         return Parts(list(zip(pendings, shares, strict=True)))
@@ -75,6 +76,7 @@ class ThreadExecutor(InlineExecutor):
 class _Pending(NamedTuple):
     outcome: "Future[Result]"
     timeout: float
+    threads: list[int]  # the executor's
 
     def result(self, stop: threading.Event) -> list[Result]:
         deadline = time.monotonic() + self.timeout
@@ -82,9 +84,9 @@ class _Pending(NamedTuple):
             if stop.is_set():
                 raise StoppedError
             if time.monotonic() > deadline:
-                raise WorkerError(
-                    f"No thread answered in {self.timeout:g} s. If reading takes that long, raise timeout=."
-                )
+                calls = [call for call in map(user_call_in, self.threads.copy()) if call]
+                headline = f"No thread answered in {self.timeout:g} s."
+                deadline = time.monotonic() + seconds_left(calls, self.timeout, headline)
         return [self.outcome.result()]
 
     def cancel(self) -> None:
@@ -96,7 +98,8 @@ def _run(read: Callable[[], Result], outcome: "Future[Result]", name: str) -> No
         threads.settle(outcome, lambda: replace(read(), worker=name))
 
 
-def _serve(tasks: "SimpleQueue[Callable[[str], None] | None]", name: str) -> None:
+def _serve(tasks: "SimpleQueue[Callable[[str], None] | None]", name: str, started: list[int]) -> None:
+    started.append(threading.get_ident())
     while (task := tasks.get()) and not threads.EXITING.is_set():
         task(name)
         del task  # or its result's memory would stay lent while this thread waits

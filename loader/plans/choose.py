@@ -6,7 +6,12 @@ from loader.plans.lengths import Lengths
 from loader.plans.packed_planner import UnitPlanner
 from loader.plans.packing import BudgetBatches, CutRows, FittedRows
 from loader.plans.planner import LastBatch, PlainPlanner, Planner
+from workers.common.errors import ConfigError
 from workers.orders.shuffle import Ordering
+
+# Packing and token budgets go through all of an epoch's order before its first step, which at this size takes
+# minutes. A dataset of that size is worth the wait, but not a small one that a mix repeats endlessly.
+_MOST_PLANNED, _MOST_REPEATS = 1 << 28, 100
 
 
 def choose_planner(
@@ -18,6 +23,12 @@ def choose_planner(
         return PlainPlanner(order, rows, *alone)
     if isinstance(batching, Buckets):
         return BucketPlanner(order, rows, *alone, lengths, batching.window_steps)
+    if order.size > max(_MOST_PLANNED, _MOST_REPEATS * len(lengths.values)):
+        raise ConfigError(
+            f"The mix's weights are so uneven that an epoch has {order.size:,} rows, made of only "
+            f"{len(lengths.values):,} records. That is too many for {type(batching).__name__} to plan. Raise "
+            "the smallest weight, or give the mix until='first_exhausted'."
+        )
     if isinstance(batching, TokenBudget):
         batches = BudgetBatches(order, lengths, batching.window, batching.budget, rows)
         return UnitPlanner(order, 1, *alone, batches)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Generator
 from functools import partial
+from typing import NamedTuple
 
 from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
@@ -17,6 +18,12 @@ from loader.prefetch.sizing import ChunkSizer
 from loader.settings import Settings
 from workers.common.errors import StateError
 from workers.ops.base import Op
+
+
+class _Asked(NamedTuple):
+    start: Position
+    chunk: Chunk
+    pending: Pending
 
 
 class Pipeline:
@@ -72,15 +79,20 @@ class Pipeline:
         return Prefetcher(deliveries, stop, self.sizer.chunk_bytes) if workers.size else deliveries
 
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
-        in_flight: deque[tuple[Chunk, Pending]] = deque()
+        in_flight: deque[_Asked] = deque()
         self.sizer.restart()
         requester = self._new_requester()
         try:
             while True:
                 position = self._top_up(requester, in_flight, position)
-                chunk, results = in_flight[0][0], in_flight[0][1].result(stop)
-                in_flight.popleft()
-                self.sizer.observe(results)
+                results = in_flight[0].pending.result(stop)
+                start, chunk = in_flight.popleft()[:2]
+                if any(result.is_over_budget for result in results):
+                    self.sizer.note_over_budget(len(chunk.steps))
+                    _cancel(in_flight)
+                    position = start
+                    continue
+                self.sizer.observe(results, len(chunk.steps))
                 self._stats.count_results(results)
                 workers = self._executor.workers
                 self._stats.workers, self._stats.retries = workers.size, workers.retries
@@ -94,12 +106,9 @@ class Pipeline:
                 del results, delivery
         finally:
             requester.close()
-            for _, pending in in_flight:
-                pending.cancel()
+            _cancel(in_flight)
 
-    def _top_up(
-        self, requester: Requester, in_flight: deque[tuple[Chunk, Pending]], position: Position
-    ) -> Position:
+    def _top_up(self, requester: Requester, in_flight: deque[_Asked], position: Position) -> Position:
         self.sizer.workers = self._executor.workers
         while len(in_flight) < self.sizer.depth:
             if (upcoming := self._planner.next_with_steps(position)) is None:
@@ -107,6 +116,11 @@ class Pipeline:
             position = upcoming
             steps = min(self.sizer.next_steps(), self._planner.steps_left(position))
             chunk = self._planner.chunk(position, steps)
-            in_flight.append((chunk, requester.submit(position, chunk)))
+            in_flight.append(_Asked(position, chunk, requester.submit(position, chunk)))
             position = chunk.steps[-1].after
         return position
+
+
+def _cancel(in_flight: deque[_Asked]) -> None:
+    while in_flight:
+        in_flight.pop().pending.cancel()

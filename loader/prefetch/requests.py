@@ -75,6 +75,8 @@ class Requester:
         records, epochs = chunk.records[rows], chunk.epochs[rows]
         parts, is_one_epoch = min(self._sizer.parts, len(records)), (epochs == epochs[0]).all()
         epoch = int(epochs[0]) if is_one_epoch else epochs
-        request = replace(self._blank, records=records, epochs=epoch, upcoming=upcoming)
-        capacity = self._sizer.capacity(math.ceil(len(records) / parts))
-        return self._executor.submit(self._tree, request, capacity, parts)
+        rows_each = math.ceil(len(records) / parts)
+        # One step has to be read, however large it is.
+        most = parts * self._sizer.most_bytes(rows_each) if len(chunk.steps) > 1 else math.inf
+        request = replace(self._blank, records=records, epochs=epoch, most_bytes=most, upcoming=upcoming)
+        return self._executor.submit(self._tree, request, self._sizer.capacity(rows_each), parts)

@@ -26,7 +26,9 @@ class ChunkSizer:
         self._step_rows = step_rows
         self._row_bytes = max(tree.schema.row_bytes, 1.0)
         self._row_seconds = 0.0
+        self._row_spent = 0.0  # the memory that a worker asks for, of which it may write only some
         self._ramp = 1
+        self._steps_in_doubt = 0  # the next ones, if they were too large together
 
     @property
     def chunk_bytes(self) -> int:
@@ -37,6 +39,8 @@ class ChunkSizer:
     @property
     def depth(self) -> int:
         """How many chunks may be in flight. There is always one, even if a step exceeds the budget."""
+        if self._steps_in_doubt:
+            return 1
         affordable = int(self._budget / max(self.chunk_bytes, self._step_rows * self._row_bytes))
         return max(1, min(self._most_chunks, affordable - _CHUNKS_IN_TRAINER))
 
@@ -58,7 +62,7 @@ class ChunkSizer:
         return round(self.workers.chunks_each * self.workers.size) // self._ways
 
     def restart(self) -> None:
-        self._ramp = 1
+        self._ramp, self._steps_in_doubt = 1, 0
 
     def next_steps(self) -> int:
         """The length of the next chunk. The first are short, for a quick first batch."""
@@ -68,6 +72,8 @@ class ChunkSizer:
         if rows < 2 * self._ways * _INLINE_ROWS:
             rows = min(rows, self._ways * _INLINE_ROWS)
         steps = max(1, int(rows / self._step_rows))
+        if self._steps_in_doubt:
+            return min(steps, max(self._steps_in_doubt // 2, 1))
         self._ramp = min(2 * self._ramp, _CHUNK_STEPS)
         return steps
 
@@ -75,9 +81,19 @@ class ChunkSizer:
         """Room to decode into: ample and all of a size, since only the pages written take memory."""
         return int(1.75 * max(self.chunk_bytes, rows * self._row_bytes)) + (1 << 20)
 
-    def observe(self, results: list[Result]) -> None:
+    def most_bytes(self, rows: int) -> float:
+        """What a worker may spend on several steps. Only records far larger than those before exceed it."""
+        return max(self.capacity(rows), 2 * rows * self._row_spent)
+
+    def note_over_budget(self, steps: int) -> None:
+        """They are halved until each part fits or is one step, which shows how large the records now are."""
+        self._steps_in_doubt = steps
+
+    def observe(self, results: list[Result], steps: int) -> None:
+        self._steps_in_doubt = max(self._steps_in_doubt - steps, 0)
         if rows := sum(result.rows for result in results):
             row_bytes = sum(result.nbytes for result in results) / rows
             # Quick to rise and slow to fall, which errs on the side of the budget.
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes, 1.0)
+            self._row_spent = max(sum(result.spent for result in results) / rows, 0.75 * self._row_spent)
             self._row_seconds = sum(result.seconds for result in results) / rows

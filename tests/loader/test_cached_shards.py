@@ -4,9 +4,11 @@ import itertools
 import os
 import shutil
 import signal
+import weakref
 from collections import Counter
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
@@ -188,4 +190,26 @@ def test_a_worker_that_joins_takes_its_share_and_moves_no_other_shards():
 def test_a_window_too_large_for_the_machine_is_refused(data, monkeypatch):
     monkeypatch.setattr(shard_cache, "memory_limit", lambda: 200_000)
     with pytest.raises(DataError, match=r"over half the memory there.*Lower shuffle_window"):
+        list(Loader(data, 100, shuffle=True, workers=0))
+
+
+def test_the_shards_of_all_of_a_workers_datasets_count_together(tmp_path, monkeypatch):
+    def source(number):
+        paths = [tmp_path / f"{number}-{n}.parquet" for n in range(4)]
+        for path in paths:
+            pyarrow.parquet.write_table(pyarrow.table({"x": np.arange(1 << 17) + number}), path)
+        return Dataset(paths)
+
+    monkeypatch.setattr(shard_cache, "_CACHES", weakref.WeakValueDictionary())  # without other tests' shards
+    monkeypatch.setattr(shard_cache, "memory_limit", lambda: 12 << 20)
+    sources = list(map(source, range(8)))
+    next(iter(Loader(sources[0], 1000, shuffle=True, workers=0)))
+    with pytest.raises(DataError, match="over half the memory there"):
+        next(iter(Loader(Dataset.mix(sources), 1000, shuffle=True, workers=0)))
+
+
+def test_shards_are_refused_when_the_node_is_out_of_memory(data, monkeypatch):
+    monkeypatch.setattr(shard_cache, "memory_available", lambda: 1000)
+    monkeypatch.setattr(shard_cache, "_NOTABLE_SHARE", 0)
+    with pytest.raises(DataError, match=r"only 1,000 of the .* still available.*Lower shuffle_window"):
         list(Loader(data, 100, shuffle=True, workers=0))

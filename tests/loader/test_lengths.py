@@ -1,12 +1,20 @@
+import functools
 import json
 import os
+import random
+import sys
 import threading
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from loader import Buckets, ConfigError, DataError, Dataset, Image, Loader, Packed, StateError, TokenBudget
-from loader.datasets import scan_cache
+from loader.datasets import scan, scan_cache
+from loader.datasets.scan_keys import Keys, cache_keys
 from tests.helpers import python_command, run
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, tokens_of, write_kind
 from tests.writers import example, write_tfrecord
@@ -27,12 +35,25 @@ def texts(tmp_path):
     return path
 
 
+def note(log, record):
+    """In a file, since the function that runs is a copy."""
+    with open(log, "a") as file:
+        print(record["id"], file=file)
+
+
+def noted(log):
+    """The ids since the last look."""
+    ids = Counter(map(int, log.read_text().split()))
+    log.write_text("")
+    return ids
+
+
 class Tokenizer:
-    def __init__(self, extra=0):
-        self.calls, self.extra = 0, extra
+    def __init__(self, extra=0, log=Path(os.devnull)):
+        self.extra, self.log = extra, log
 
     def __call__(self, record):
-        self.calls += 1
+        note(self.log, record)
         return {"tokens": [1] * (len(record["text"].split()) + self.extra * (record["id"] == 50))}
 
 
@@ -42,12 +63,12 @@ def tokenized(path, tokenizer, version="1", **options):
     )
 
 
-def calls_to_plan(path, **options):
-    loader = tokenized(path, tokenizer := Tokenizer(), **options)
+def scanned_to_plan(path, **options):
+    loader = tokenized(path, Tokenizer(log=(log := path.with_name("log"))), **options)
     loader.describe()
-    before = tokenizer.calls
+    noted(log)
     len(loader)
-    return tokenizer.calls - before
+    return len(noted(log))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in WRITERS if not kind.endswith(("npy", "ubyte.gz"))])
@@ -60,20 +81,20 @@ def test_lengths_are_gathered_from_every_format(tmp_path, kind):
 
 
 def test_lengths_are_gathered_once_for_each_version_and_edition_of_the_files(texts, cache):
-    assert calls_to_plan(texts) == 200
-    assert calls_to_plan(texts, batching=Packed("tokens", 64), shuffle=True) == 0
-    assert calls_to_plan(texts, version=2) == 200
+    assert scanned_to_plan(texts) == 200
+    assert scanned_to_plan(texts, batching=Packed("tokens", 64), shuffle=True) == 0
+    assert scanned_to_plan(texts, version=2) == 200
     os.utime(texts, (1, 1))
-    assert calls_to_plan(texts) == 200
+    assert scanned_to_plan(texts) == 200
     for entry in cache.glob("*/*[0-9a-f]"):
         entry.write_bytes(entry.read_bytes()[:-1] + b"\x07")
-    assert [calls_to_plan(texts), calls_to_plan(texts)] == [200, 0]
+    assert [scanned_to_plan(texts), scanned_to_plan(texts)] == [200, 0]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(texts, cache):
     cache.parent.mkdir()
     cache.touch()
-    assert [calls_to_plan(texts), calls_to_plan(texts)] == [200, 200]
+    assert [scanned_to_plan(texts), scanned_to_plan(texts)] == [200, 200]
 
 
 def test_lengths_from_a_map_need_its_version(texts):
@@ -82,9 +103,133 @@ def test_lengths_from_a_map_need_its_version(texts):
 
 
 def test_a_length_that_later_differs_raises_and_is_not_skipped(texts):
-    len(tokenized(texts, Tokenizer()))
+    def tokenize(record):
+        return Tokenizer(extra=texts.with_name("more").exists())(record)
+
+    len(tokenized(texts, tokenize))
+    texts.with_name("more").touch()
     with pytest.raises(DataError, match=r"texts.jsonl, record 50, .*has 17 items, but had 16 .*new version="):
-        list(tokenized(texts, Tokenizer(extra=1), on_error="skip"))
+        list(tokenized(texts, tokenize, on_error="skip"))
+    assert len(list(tokenized(texts, tokenize, version="2"))) > 0
+
+
+def lengths_of(loader):
+    pairs = (zip(batch.index[batch.mask], batch.lengths["tokens"], strict=False) for batch in loader)
+    return [int(length) for _, length in sorted(pair for each in pairs for pair in each)]
+
+
+def lengthened(record, extra):
+    return Tokenizer(extra)(record)
+
+
+class Table:
+    """Its settings are out of sight, as those of a compiled tokenizer are."""
+
+    __slots__ = ("width",)
+
+    def __init__(self, width):
+        self.width = width
+
+
+RARELY_DIFFERENT = {
+    "code": lambda n: [lambda record: Tokenizer(0)(record), lambda record: Tokenizer(1)(record)][n],
+    "closure": lambda n: lambda record: Tokenizer(n)(record),
+    "default": lambda n: lambda record, extra=n: Tokenizer(extra)(record),
+    "attribute": Tokenizer,
+    "method": lambda n: Tokenizer(n).__call__,
+    "partial": lambda n: functools.partial(lengthened, extra=n),
+    "options": lambda n: (lambda options: lambda record: lengthened(record, options.more))(Namespace(more=n)),
+    "key": lambda n: (lambda options: lambda record: lengthened(record, options["more"]))({"more": n}),
+}
+
+
+@pytest.mark.parametrize("make", RARELY_DIFFERENT.values(), ids=RARELY_DIFFERENT)
+def test_different_maps_with_one_version_have_their_own_lengths(texts, make):
+    for extra in (0, 1, 0):
+        assert lengths_of(tokenized(texts, make(extra))) == [i % 17 + extra * (i == 50) for i in range(200)]
+
+
+def test_maps_that_differ_only_in_their_results_have_their_own_lengths(texts):
+    for table in (Table(2), Table(3)):
+        loader = tokenized(texts, lambda record, table=table: {"tokens": [1] * table.width})
+        assert lengths_of(loader) == [table.width] * 200
+
+
+def test_lengths_outlast_edits_and_options_that_the_map_does_not_use(texts, cache, tmp_path):
+    script = """
+import argparse, sys
+from loader import Dataset, Loader, TokenBudget
+options = argparse.Namespace(most=9, rank=sys.argv[2])
+class Tokenize:
+    def __call__(self, record):
+        return {"tokens": [1 for word in record["text"].split() if word in {"ab", "c", "d"}][: options.most]}
+len(Loader(Dataset(sys.argv[1]).map(Tokenize, version=1), 8, batching=TokenBudget("tokens", 64), workers=0))
+"""
+    for rank in range(2):
+        (path := tmp_path / f"train{rank}.py").write_text("\n" * rank + script)
+        run([sys.executable, path, texts, str(rank)], PYTHONHASHSEED=rank)
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_an_earlier_releases_lengths_are_used_only_if_they_are_this_maps(texts, cache):
+    def cut_to(most):
+        return lambda record: {"tokens": [1] * min(record["id"], most)}
+
+    options = {"batching": TokenBudget("tokens", 256)}
+    with mock.patch.object(scan, "cache_keys", lambda op: Keys(cache_keys(op).former, None)):
+        len(tokenized(texts, cut_to(199), **options))
+    assert lengths_of(tokenized(texts, cut_to(199), **options)) == list(range(200))
+    assert len(list(cache.iterdir())) == 1
+    assert lengths_of(tokenized(texts, cut_to(198), **options)) == [*range(199), 198]
+
+
+@pytest.mark.parametrize("batching", [Buckets("tokens"), BUDGET, Packed("tokens", 64)])
+@pytest.mark.parametrize(
+    "tokenize",
+    [
+        lambda record, rng: {"tokens": [1] * rng.integers(1, 9)},
+        lambda record: {"tokens": [1] * (2 + (random.random() < 0.05))},
+    ],
+)
+def test_a_random_length_is_refused_before_the_first_batch(texts, batching, tokenize):
+    for _ in range(2):
+        with pytest.raises(DataError, match=r"texts.jsonl, record .* with some random draws"):
+            next(iter(tokenized(texts, tokenize, batching=batching)))
+    assert len(list(tokenized(texts, tokenize, batching=None))) == 25
+
+
+def test_random_values_of_a_steady_length_are_batched(texts):
+    loader = tokenized(texts, lambda record, rng: {"tokens": rng.integers(9, size=record["id"] % 5).tolist()})
+    assert lengths_of(loader) == lengths_of(loader) == [i % 5 for i in range(200)]
+
+
+def flaky(flag, record):
+    if record["id"] % 20 == 7 and flag.exists():
+        raise OSError("the disk is away")
+    return {"tokens": [1] * 3}
+
+
+@pytest.mark.filterwarnings("ignore:filter left out")
+def test_a_failure_that_passes_is_not_remembered(texts):
+    (flag := texts.with_name("down")).touch()
+
+    def counts():
+        data = Dataset(texts).filter(lambda record: flaky(flag, record), version=1, on_error="skip")
+        loader = tokenized(texts, lambda record: flaky(flag, record), on_error="skip")
+        return len(data), sum(batch.global_tokens for batch in loader)
+
+    assert counts() == counts() == (190, 570)
+    flag.unlink()
+    assert counts() == counts() == (200, 600)
+
+
+@pytest.mark.parametrize("batching", [BUDGET, Packed("tokens", 64)])
+def test_a_mix_too_uneven_to_plan_is_refused(batching):
+    sources = [Dataset.from_arrays({"tokens": [[n], [n, n]]}) for n in range(2)]
+    options = {"batching": batching, "workers": 0}
+    with pytest.raises(ConfigError, match=r"2,000,000,002 rows, made of only 4 .*first_exhausted"):
+        len(Loader(Dataset.mix(sources, [1, 1e-9], until="all_exhausted"), 2, **options))
+    assert len(Loader(Dataset.mix(sources, [1, 1e-9]), 2, **options)) > 0
 
 
 @pytest.mark.parametrize("batching", [BUDGET, None])
@@ -113,27 +258,27 @@ def test_only_the_field_that_is_measured_is_read(tmp_path):
 
 
 def test_a_mix_uses_the_lengths_that_its_sources_have(texts):
-    both = [Tokenizer(), Tokenizer()]
-    sources = [Dataset(texts).map(tokenizer, version=n) for n, tokenizer in enumerate(both)]
+    logs = [texts.with_name(name) for name in "ab"]
+    sources = [Dataset(texts).map(Tokenizer(log=log), version=n) for n, log in enumerate(logs)]
     len(Loader(sources[0], 8, batching=BUDGET, workers=0))
     mix = Dataset.mix(sources, [1, 2])
     assert list(mix.schema) == ["tokens"]
-    before = [each.calls for each in both]
+    assert all(map(noted, logs))
     len(Loader(mix, 8, batching=BUDGET, workers=0))
-    assert [each.calls - calls for each, calls in zip(both, before, strict=True)] == [0, 200]
+    assert [len(noted(log)) for log in logs] == [0, 200]
 
 
 def test_ranks_that_share_a_cache_divide_the_work(tmp_path):
     files = [write_tfrecord(tmp_path / f"{n}.tfrecord", [example(id=[n])] * 2) for n in range(200)]
-    calls, steps = [], []
+    log, steps = tmp_path / "log", []
 
     def tokenize(record):
-        calls.append(record["id"])
+        note(log, record)
         return {"tokens": [1] * (record["id"] % 9)}
 
     data = Dataset(files).map(tokenize, version=1)
     assert list(data.schema) == ["tokens"]
-    calls.clear()
+    sampled = noted(log)
     ranks = [
         threading.Thread(target=lambda: steps.append(len(Loader(data, 8, batching=BUDGET, workers=0))))
         for _ in range(3)
@@ -141,7 +286,9 @@ def test_ranks_that_share_a_cache_divide_the_work(tmp_path):
     for method in ("start", "join"):
         for rank in ranks:
             getattr(rank, method)()
-    assert (len(calls), len(steps), len(set(steps))) == (400, 3, 1)
+    calls = noted(log)
+    assert {calls[number] for number in range(200) if number not in sampled} == {2}
+    assert (len(steps), len(set(steps))) == (3, 1)
 
 
 def test_work_that_another_process_has_stalled_on_is_taken_over(cache):

@@ -97,16 +97,14 @@ def test_torchs_generator_is_seeded_even_if_the_function_is_the_first_to_import_
 
 
 def test_a_batch_function_gets_many_rows_unpadded(tmp_path):
-    sizes = []
-
     def count(rows):
-        sizes.append(len(rows["id"]))
+        (tmp_path / "size").write_text(str(len(rows["id"])))
         return {"double": rows["id"] * 2, "ends": [tokens[-2:] for tokens in rows["tokens"]]}
 
-    plain = open_kind(write_kind(tmp_path, "parquet"), "parquet")
+    plain = open_kind(write_kind(tmp_path / "data", "parquet"), "parquet")
     data = plain.map_batches(count)
     (batch,) = Loader(data, 300, workers=0)
-    assert sizes[-1] == 300 and batch["double"].tolist() == list(range(0, 600, 2))
+    assert (tmp_path / "size").read_text() == "300" and batch["double"].tolist() == list(range(0, 600, 2))
     assert batch.lengths["ends"].tolist() == [min(len(record["tokens"]), 2) for record in plain]
     options = {"shuffle": True, "shuffle_window": 50}
     with Loader(data, 16, workers=2, **options) as loader:
@@ -176,20 +174,19 @@ def test_an_exception_shows_the_record_and_the_users_traceback(numbered, mapped)
     assert np.flatnonzero(~batch.mask).tolist() == [7] and batch["inverse"][8] == 1
 
 
-def test_a_failure_of_the_network_is_retried_and_never_skipped(numbered):
-    failures = [2]
+def test_a_failure_of_the_network_is_retried_and_never_skipped(numbered, tmp_path):
+    (failures := tmp_path / "failures").write_text("2")
 
     def fetch(record):
-        if record["id"] == 2 and failures[0]:
-            failures[0] -= 1
+        if record["id"] == 2 and (left := int(failures.read_text())):
+            failures.write_text(str(left - 1))
             raise ConnectionResetError
         return record
 
     data = numbered(1000).map(fetch)
-    assert joined(Loader(data, 100, workers=0, on_error="skip"), "id") == list(range(1000)) and failures == [
-        0
-    ]
-    failures[0] = 10**6
+    assert joined(Loader(data, 100, workers=0, on_error="skip"), "id") == list(range(1000))
+    assert failures.read_text() == "0"
+    failures.write_text("1000000")
     with pytest.raises(DataError, match=r"record 1, .*ConnectionResetError"):
         list(Loader(data, 100, workers=0, on_error="skip", timeout=1))
 

@@ -60,13 +60,19 @@ def test_sizes_that_do_not_add_up_are_refused(numbered, sizes):
         len(numbered(10).split(sizes)[0])
 
 
-def test_a_filter_is_asked_once_about_each_record_and_reads_only_its_fields(mixed):
-    asked = []
-    kept = mixed.filter(lambda record: asked.append(record) or record["id"] % 100 == 0, fields="id")
-    assert not asked
+def test_a_filter_is_asked_once_about_each_record_and_reads_only_its_fields(mixed, tmp_path):
+    log = tmp_path / "log"
+
+    def test(record):
+        with open(log, "a") as file:
+            print(",".join(record), file=file)
+        return record["id"] % 100 == 0
+
+    kept = mixed.filter(test, fields="id")
+    assert not log.exists()
     assert ids(kept) == sorted(ids(kept, shuffle=True)) == list(range(0, 1108, 100))
     assert ids(pickle.loads(pickle.dumps(kept))) == ids(kept)
-    assert {tuple(record) for record in asked} == {("id",)}
+    assert set(asked := log.read_text().split()) == {"id"}
     assert 1108 <= len(asked) <= 1108 + 32  # with those that a map's schema is sampled from
 
 

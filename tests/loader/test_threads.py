@@ -188,7 +188,7 @@ def test_a_stuck_function_gives_the_timeouts_error_and_the_loop_can_go_on():
     gate.clear()
     with threaded(data, timeout=0.5) as loader:
         batches, delivered = iter(loader), []
-        with pytest.raises(WorkerError, match=r"No thread answered.*raise timeout="):
+        with pytest.raises(WorkerError, match=r"<lambda> is still working on .*record 9.*raise timeout="):
             delivered.extend(batches)
         assert loader.state_dict()["consumed"] == 4 * len(delivered) <= 8
         gate.set()

@@ -64,3 +64,21 @@ def test_a_recycled_descriptor_is_not_mistaken_for_the_buffer(tmp_path):
     with open(tmp_path / "mine", "wb") as file:
         assert shared_memory.BorrowedBuffers().open(replace(stale, descriptor=file.fileno())) is None
     assert os.path.getsize(tmp_path / "mine") == 0
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": "1000", "memory.stat": "anon 600\nfile 350\nshmem 100"},
+        {
+            "memory/memory.limit_in_bytes": "1000",
+            "memory/memory.stat": "rss 5\ntotal_rss 600\ntotal_shmem 100",
+        },
+    ],
+)
+def test_a_containers_available_memory_leaves_out_only_what_cannot_be_dropped(tmp_path, monkeypatch, files):
+    (tmp_path / "memory").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    assert machine.memory_available() == 300

@@ -1,8 +1,10 @@
 """Memory that is used again and again, since fresh pages cost more than the copies made into them."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,6 +44,42 @@ class Arena:
         """Where in the block a contiguous array lies, if it does."""
         offset = _address(array) - self._start
         return offset if 0 <= offset <= len(self._memory) - array.nbytes else None
+
+
+class OverBudget(BaseException):
+    """Not an Exception, so that no reader takes it for a record's fault."""
+
+
+class Budget:
+    """Counts the memory that one request asks for, and stops it before that passes `most`."""
+
+    def __init__(self, most: float = math.inf) -> None:
+        self.most = most
+        self.spent = 0
+        self.peak = 0
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        self.peak = max(self.peak, self.spent)
+        if self.spent > self.most:
+            raise OverBudget
+
+
+@dataclass(slots=True)
+class Counted:
+    """An `Allocate` that spends from a budget."""
+
+    allocate: Allocate
+    budget: Budget
+
+    def __call__(self, size: int) -> Memory:
+        self.budget.spend(size)
+        return self.allocate(size)
+
+
+def budget_of(allocate: Allocate) -> Budget:
+    """For code that also takes memory from elsewhere."""
+    return allocate.budget if isinstance(allocate, Counted) else Budget()
 
 
 class Block:

@@ -18,6 +18,11 @@ def mixed(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return numbers ^ numbers >> np.uint64(31)
 
 
+def hashed(text: str) -> NDArray[np.uint64]:
+    """One number, in an array."""
+    return np.frombuffer(hashlib.blake2b(text.encode(), digest_size=8).digest(), "<u8")
+
+
 @dataclass(frozen=True)
 class Rows:
     """Records to read, each with the epoch of the order that it was drawn from."""
@@ -35,10 +40,14 @@ class Rows:
     def renumbered(self, records: Numbers) -> "Rows":
         return Rows(records, self.epochs, self.seed)
 
+    def repeated(self, repeats: Array, within: str) -> "Rows":
+        """Gives draws of their own to the rows whose `repeats` aren't 0, by moving their epochs far away."""
+        offsets = mixed(hashed(within) + repeats.astype(np.uint64) * _GOLDEN).view(np.int64)
+        return Rows(self.records, self.epochs + np.where(repeats, offsets, 0), self.seed)
+
     def keys(self, purpose: str) -> NDArray[np.uint64]:
         """One for each row."""
-        digest = hashlib.blake2b(f"draws {self.seed} {purpose!a}".encode(), digest_size=8).digest()
-        by_epoch = mixed(np.frombuffer(digest, "<u8") + self.epochs.astype(np.uint64) * _GOLDEN)
+        by_epoch = mixed(hashed(f"draws {self.seed} {purpose!a}") + self.epochs.astype(np.uint64) * _GOLDEN)
         return mixed(by_epoch + self.records.astype(np.uint64) * _GOLDEN)
 
 

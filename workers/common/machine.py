@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_IN_USE = ("anon", "shmem", "total_rss", "total_shmem")  # as versions 2 and 1 of cgroups name them
 
 
 @functools.cache
@@ -18,6 +19,21 @@ def memory_limit() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     texts = [*_settings("memory.max"), *_settings("memory/memory.limit_in_bytes")]
     return min([physical, *(int(text) for text in texts if text.isdigit())])
+
+
+def memory_available() -> int:
+    """In bytes, on the host and in the container. Files' pages count as available, since they are dropped."""
+    import psutil
+
+    available = [int(psutil.virtual_memory().available)]
+    for tree, limit in (("", "memory.max"), ("memory/", "memory.limit_in_bytes")):
+        limits, stats = [*_settings(tree + limit)], [*_settings(f"{tree}memory.stat")]
+        # From the innermost, since the root has no limit to go with its figures.
+        for most, lines in zip(limits[::-1], stats[::-1], strict=False):
+            figures = (line.split() for line in lines.splitlines())
+            if most.isdigit():
+                available.append(int(most) - sum(int(size) for name, size in figures if name in _IN_USE))
+    return min(available)
 
 
 def core_count() -> int:

@@ -35,9 +35,9 @@ class UserFunction(ABC):
 class Instance:
     """The function itself or, for a class, an object made from it. It is given `rng` if it takes one."""
 
-    def __init__(self, code: Code, original: Any) -> None:
+    def __init__(self, code: Code) -> None:
         try:
-            function: Any = original or code.unpickled()
+            function: Any = code.snapshot()
             self._function: Any = function() if inspect.isclass(function) else function
         except Exception as error:
             advice = "Every node needs what it imports."

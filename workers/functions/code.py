@@ -50,19 +50,25 @@ class Code:
                 "things in its __init__, or use executor='threads' or workers=0."
             )
 
-    def unpickled(self) -> Any:
-        """A new copy of the function as it was when it was given."""
+    def snapshot(self) -> Any:
+        """A new copy of the function as it was when it was given. If it can't be copied, the function."""
+        if isinstance(self.pickled, str):
+            return self.original
         # For what it imports only when it runs. All that it had imported already came with it.
         sys.path += [folder for folder in self.folders if folder not in map(os.path.abspath, sys.path)]
         importlib.invalidate_caches()
-        assert not isinstance(self.pickled, str)
-        return pickle.loads(self.pickled.data)
+        try:
+            return pickle.loads(self.pickled.data)
+        except Exception:
+            if self.original is None:
+                raise
+            return self.original
 
 
 def packed(function: Callable[..., Any]) -> Code:
-    """It is pickled at once, so later changes to what it refers to don't reach the workers."""
+    """It is pickled at once, so later changes to what it refers to don't change what it does."""
     name = getattr(function, "__name__", type(function).__name__)
-    folders = tuple(path for path in map(os.path.abspath, sys.path) if not _is_installed(path))
+    folders = tuple(path for path in map(os.path.abspath, sys.path) if not is_installed(path))
     try:
         pickled = _pickled(function, _own_modules())
     except Exception as error:
@@ -84,6 +90,8 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
         def reducer_override(self, value: Any) -> Any:
             if id(value) in generators:  # as after `from random import choice`; a copy would never be seeded
                 return pkgutil.resolve_name, (generators[id(value)],)
+            if isinstance(value, type):
+                return _untracked(super().reducer_override(value))
             if not isinstance(value, CodeType):
                 return super().reducer_override(value)
             # From 3.1.3, cloudpickle drops the file's name, which a traceback needs to show the user's lines.
@@ -103,16 +111,24 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
                 cloudpickle.unregister_pickle_by_value(module)
 
 
+def _untracked(reduced: Any) -> Any:
+    """Given a class's id, cloudpickle would overwrite the user's class, or an earlier snapshot of it."""
+    if reduced is NotImplemented or not reduced[0].__name__.startswith("_make_skeleton"):
+        return reduced
+    make, (*arguments, _, extra), *rest = reduced
+    return make, (*arguments, None, extra), *rest
+
+
 def _own_modules() -> list[ModuleType]:
     """Those that aren't installed. A package with compiled parts can't go by value."""
     modules = [m for name, m in sys.modules.copy().items() if type(m) is ModuleType and m.__name__ == name]
     files = [(m, m.__name__.partition(".")[0], vars(m).get("__file__")) for m in modules]
     paths = [(module, package, path) for module, package, path in files if isinstance(path, str)]
     left_out = {*_OURS, *(package for _, package, path in paths if not path.endswith(".py"))}
-    return [module for module, package, path in paths if package not in left_out and not _is_installed(path)]
+    return [module for module, package, path in paths if package not in left_out and not is_installed(path)]
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     return "site-packages" in path or "dist-packages" in path or path.startswith(_standard_folders())
 
 

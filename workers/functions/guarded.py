@@ -48,8 +48,7 @@ class GuardedFunction(UserFunction):
     def running(self) -> Iterator[None]:
         try:
             if not hasattr(self._local, "instance"):
-                original = self.code.original if isinstance(self.code.pickled, str) else None
-                self._local.instance = _guarded(Instance, self.code, original)
+                self._local.instance = _guarded(Instance, self.code)
             yield
         except _Draw as draw:
             raise ConfigError(

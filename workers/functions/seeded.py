@@ -28,7 +28,7 @@ class SeededFunction(UserFunction):
             try:
                 if self._instance is None:
                     _seed_generators(0)
-                    self._instance = Instance(self.code, self.code.original)
+                    self._instance = Instance(self.code)
                 yield
             finally:
                 random.setstate(states[0])

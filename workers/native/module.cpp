@@ -73,7 +73,7 @@ class FileTable {
   }
 
   nb::list decode(const Decoder& decoder, const Input<int64_t>& files, const Input<int64_t>& records,
-                  const std::vector<nb::object>& lent, bool request_pages) const {
+                  const std::vector<nb::object>& lent, bool request_pages, double most_bytes) const {
     require(files.size() == records.size(), "each record needs a file number");
     std::vector<size_t> widths = decoder.widths();
     widths.push_back(0);  // the container's keys
@@ -88,10 +88,15 @@ class FileTable {
       nb::gil_scoped_release released;
       const Records selected(framing_, files_, files.data(), records.data(), records.size());
       if (request_pages) selected.request_pages();
+      size_t unchecked = 0;
       selected.for_each([&](const Record& record) {
         decoder.decode(record.payload, columns.data());
         columns.back().add_string(record.key);
         for (Column& column : columns) column.end_row();
+        if ((unchecked += record.payload.size) < kCheckedEvery) return;
+        size_t total = unchecked = 0;
+        for (const Column& column : columns) total += column.values.size();
+        if (static_cast<double>(total) > most_bytes) throw std::overflow_error("the values are too large");
       });
       finish_streaming();
     }
@@ -101,6 +106,8 @@ class FileTable {
   }
 
  private:
+  static constexpr size_t kCheckedEvery = 256 << 10;  // bytes of records
+
   Framing framing_;
   std::vector<IndexedFile> files_;
   std::vector<std::pair<Input<uint8_t>, Input<int64_t>>> arrays_;  // keep files_ valid
@@ -247,7 +254,8 @@ void bind_files(nb::module_& m) {
       .def(nb::init<Framing, size_t>())
       .def("attach", &FileTable::attach)
       .def("detach", &FileTable::detach)
-      .def("decode", &FileTable::decode);
+      .def("decode", &FileTable::decode, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           "most_bytes"_a = HUGE_VAL);
 }
 
 void bind_buffers(nb::module_& m) {

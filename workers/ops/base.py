@@ -14,7 +14,9 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from workers.columns.buffers import Allocate
+import numpy as np
+
+from workers.columns.buffers import Allocate, Counted
 from workers.columns.column import Array, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
@@ -58,14 +60,14 @@ class Context:
     """What a worker lends to the ops while they read one request.
 
     `keep(key, make)` gives the worker's one object for a key, kept while a tree that uses it is open.
-    `scratch` is memory for values that don't go to the trainer.
+    `scratch` is memory for values that don't go to the trainer. It has the request's budget.
     """
 
     request: Request
     reader: Callable[[Catalog], Reader]
     function: Callable[[Code], UserFunction]
     keep: Callable[[Hashable, Callable[[], Any]], Any]
-    scratch: Allocate
+    scratch: Counted
     usage: Usage = field(default_factory=Usage)
 
     def read(self, op: "Op", rows: Rows, allocate: Allocate) -> Result:
@@ -150,6 +152,10 @@ class Op(ABC):
             return self.mixture.order(shuffle, seed, window)
         return Order(self.count, shuffle, seed, window, self.layout)
 
+    def child_records(self, records: Numbers) -> Iterator[tuple["Op", Numbers, Numbers]]:
+        """Each child that some of these records come from, with which those are, and its numbers for them."""
+        return ((child, np.arange(len(records)), records) for child in self.children)
+
     def sources_of(self, records: Numbers) -> Numbers | None:
         """For `Batch.source`."""
         return None
@@ -159,6 +165,10 @@ class Op(ABC):
         return next(filter(None, (child.classes() for child in self.children)), [])
 
     # Once it has its schema
+
+    def draws(self) -> list[str]:
+        """What it makes random draws for, and from which stored fields. Ops that give the same draw alike."""
+        return []
 
     def parts(self) -> list["Op"]:
         """Ops that have its records between them, in order. Each is scanned and cached on its own."""

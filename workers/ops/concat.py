@@ -12,8 +12,10 @@ from workers.columns.column import Column, Numbers, located, offsets_of
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
+from workers.ops.repeats import Repeats, repeats_among, share_draws
 from workers.ops.subset import Subset
 from workers.orders.layout import Layout
+from workers.orders.shuffle import grouped
 from workers.orders.subset_layout import joined_layout
 from workers.protocol.messages import Result
 from workers.protocol.results import join
@@ -27,12 +29,14 @@ class Concat(Op):
 
     groups: for each child, the number of the dataset that it is a subset of. Empty if no two share one.
     stored_spans: in a worker, each child's (first, end) among the stored records.
+    repeats: in a worker, each child's records that an earlier one has too.
     """
 
     phase = "decode"
 
     groups: tuple[int, ...] = ()
     stored_spans: tuple[tuple[int, int], ...] = field(default=(), metadata=DERIVED)
+    repeats: tuple[Repeats | None, ...] = field(default=(), metadata=DERIVED)
 
     def __str__(self) -> str:
         first, *others = self.children
@@ -101,6 +105,10 @@ class Concat(Op):
     def fingerprint(self) -> str:
         return digest_of(" ".join(["concat", *(child.fingerprint for child in self.children)]))
 
+    def child_records(self, records: Numbers) -> Iterator[tuple[Op, Numbers, Numbers]]:
+        for number, rows in grouped(self.sources_of(records)):
+            yield self.children[number], rows, records[rows] - self.bounds[number]
+
     def sources_of(self, records: Numbers) -> Numbers:
         return located(self.bounds, records)
 
@@ -112,14 +120,25 @@ class Concat(Op):
         members = [self._equivalent] if self._equivalent else self.children
         return [part for each in members for part in each.parts()]
 
+    @functools.cached_property
+    def _repeats(self) -> list[Repeats | None]:
+        return repeats_among(self)
+
+    @functools.cached_property
+    def _has_overlapping_datasets(self) -> bool:
+        """Which of their records come first then depends on the subsets, and not just on the datasets."""
+        return share_draws(self._datasets)
+
     def for_workers(self, names: Names) -> Op:
-        if self._equivalent:
+        if self._equivalent and not self._has_overlapping_datasets:
             return self._equivalent.for_workers(names)
         kept, stored = [n for n, child in enumerate(self.children) if child.count] or [0], self.stored_bounds
+        groups = self.groups or range(len(self.children))
         return Concat(
             children=tuple(self.children[number].for_workers(names) for number in kept),
             schema=self.schema.only(names),
-            stored_spans=tuple((stored[number], stored[number + 1]) for number in kept),
+            stored_spans=tuple((stored[groups[number]], stored[groups[number] + 1]) for number in kept),
+            repeats=tuple(self._repeats[number] for number in kept),
         )
 
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
@@ -135,6 +154,7 @@ class Concat(Op):
         for number in numbers:
             child, places = self.children[number], np.flatnonzero(sources == number)
             own = rows[places].renumbered(rows.records[places] - self.bounds[number])
+            own = repeats.applied(own) if (repeats := self.repeats[number]) else own
             read = context.read(child, own, allocate if len(numbers) == 1 else context.scratch)
             present = [spec for spec in specs if spec.name in read.columns]
             columns = {spec.name: _as_common(read.columns[spec.name], spec, child) for spec in present}

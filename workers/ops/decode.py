@@ -50,6 +50,9 @@ class Decode(Transform):
         key = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
         return replace(self, schema=schema, codecs=codecs, cache_key=key)
 
+    def draws(self) -> list[str]:
+        return [ascii((name, self.child.schema[name].source)) for name in self.codecs]
+
     def for_workers(self, names: Names) -> Op:
         if names is None or self.codecs.keys() & set(names):
             return super().for_workers(None)

@@ -35,7 +35,7 @@ class Filter(Choice):
         if self.child.count == 0:
             return np.arange(0)
         plain = [spec.name for spec in schema.fields if spec.name not in schema.decoded]
-        test = Map(
+        test = _Test(
             children=self.children,
             code=self.code,
             is_batched=True,
@@ -52,6 +52,11 @@ class Filter(Choice):
                 stacklevel=2,
             )
         return np.flatnonzero(verdicts > 0)
+
+
+class _Test(Map):
+    def check_rows_apart(self, *_: Any) -> None:
+        """A `Sieve` tests each row alone."""
 
 
 class Sieve:

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,7 +13,8 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.ops.base import Context, Op, Resolver, Transform, digest_of
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform, digest_of
+from workers.ops.repeats import Repeats, repeats_in
 from workers.orders.layout import Layout
 from workers.orders.mix import Mixture
 from workers.orders.subset_layout import subset_layout
@@ -25,6 +27,7 @@ class Subset(Transform):
     """`records` are the child's numbers for its records. Of a mix, they are in ascending order."""
 
     records: Numbers = field(default_factory=lambda: np.arange(0))
+    repeats: Repeats | None = field(default=None, metadata=DERIVED)  # in a worker
 
     def __str__(self) -> str:
         return f"part of {self.child}"
@@ -49,8 +52,19 @@ class Subset(Transform):
     def mixture(self) -> Mixture | None:
         return self.child.mixture.subset(self.records) if self.count and self.child.mixture else None
 
+    def child_records(self, records: Numbers) -> Iterator[tuple[Op, Numbers, Numbers]]:
+        return super().child_records(self.records[records])
+
     def sources_of(self, records: Numbers) -> Numbers | None:
         return self.child.sources_of(self.records[records])
+
+    @functools.cached_property
+    def _repeats(self) -> Repeats | None:
+        return repeats_in(self.records, self)
+
+    def for_workers(self, names: Names) -> Op:
+        child = self.child.for_workers(names)
+        return replace(self, children=(child,), schema=self.schema.only(names), repeats=self._repeats)
 
     def cache_terms(self) -> object:
         return hashlib.blake2b(self.records.data, digest_size=16).hexdigest()
@@ -59,6 +73,7 @@ class Subset(Transform):
         return self.child.pin(self.records[records], upcoming, context)
 
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        rows = self.repeats.applied(rows) if self.repeats else rows
         return context.read(self.child, rows.renumbered(self.records[rows.records]), allocate)
 
     def error_at(self, record: int, problem: str, context: Context) -> DataError:

@@ -8,6 +8,7 @@ from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
+from workers.ops.repeats import Repeats, repeats_among
 from workers.orders.layout import Layout
 from workers.orders.subset_layout import SubsetLayout
 from workers.protocol.messages import NO_SPANS, Result
@@ -21,11 +22,13 @@ class Zip(Op):
 
     renames: for each child, its fields' names here.
     is_spanned: for each child, whether spans of the zip's stored records are spans of its own.
+    repeats: in a worker, each child's records that an earlier one has too.
     """
 
     names: tuple[str | None, ...]
     renames: tuple[dict[str, str], ...] = field(default=(), metadata=DERIVED)
     is_spanned: tuple[bool, ...] = field(default=(), metadata=DERIVED)
+    repeats: tuple[Repeats | None, ...] = field(default=(), metadata=DERIVED)
 
     def __str__(self) -> str:
         return " zipped with ".join(map(str, self.children))
@@ -76,6 +79,10 @@ class Zip(Op):
     def fingerprint(self) -> str:
         return digest_of(" ".join(["zip", *sorted(child.fingerprint for child in self.children)]))
 
+    @functools.cached_property
+    def _repeats(self) -> list[Repeats | None]:
+        return repeats_among(self)
+
     def for_workers(self, names: Names) -> Op:
         needs = [
             None if names is None else [old for old in each if each[old] in names] for each in self.renames
@@ -87,6 +94,7 @@ class Zip(Op):
             schema=self.schema.only(names),
             renames=tuple(self.renames[number] for number in kept),
             is_spanned=tuple(self.is_spanned[number] for number in kept),
+            repeats=tuple(self._repeats[number] for number in kept),
         )
 
     def cache_terms(self) -> object:
@@ -101,8 +109,8 @@ class Zip(Op):
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         columns: dict[str, Column] = {}
         error = None
-        for child, renamed in zip(self.children, self.renames, strict=True):
-            result = context.read(child, rows, allocate)
+        for child, renamed, repeats in zip(self.children, self.renames, self.repeats, strict=True):
+            result = context.read(child, repeats.applied(rows) if repeats else rows, allocate)
             rows, error = rows[: result.rows], result.error or error
             names = renamed | {
                 extra_column(name, extra.name): extra_column(renamed[name], extra.name)

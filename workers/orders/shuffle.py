@@ -80,7 +80,7 @@ class Order:
         if not self._is_windowed:
             return permuted(positions, self.size, f"order {self.seed} {epoch}")
         span, in_sequence = self.window_size, np.empty_like(positions)
-        for window, rows in _grouped(positions // span):
+        for window, rows in grouped(positions // span):
             start, key = window * span, f"window {self.seed} {epoch} {window}"
             in_sequence[rows] = start + permuted(positions[rows] - start, min(span, self.size - start), key)
         return self._records_in_sequence(epoch, in_sequence)
@@ -110,7 +110,7 @@ class Order:
         within, counts = positions - starts[shard_indices], starts[shard_indices + 1] - starts[shard_indices]
         block = max(span // _BLOCKS_PER_WINDOW, 1)
         moved = np.flatnonzero((counts > span) & (within < counts // block * block))
-        for index, rows in _grouped(shard_indices[moved]):
+        for index, rows in grouped(shard_indices[moved]):
             blocks, rest = np.divmod(within[moved[rows]], block)
             key = f"blocks {self.seed} {epoch} {shards[index]}"
             count = int(starts[index + 1] - starts[index]) // block
@@ -149,7 +149,7 @@ def dealt(order: Ordering, first_positions: Numbers, key: str) -> Numbers:
     return permuted(np.arange(len(first_positions)), len(first_positions), f"{key} {order.seed}")
 
 
-def _grouped(values: Numbers) -> Iterator[tuple[int, Numbers]]:
+def grouped(values: Numbers) -> Iterator[tuple[int, Numbers]]:
     """Each value, with where it occurs."""
     order = np.argsort(values, kind="stable")
     distinct, firsts = np.unique(values[order], return_index=True)

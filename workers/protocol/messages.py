@@ -1,5 +1,6 @@
 """What trainers and workers say to each other."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Request:
 
     epochs: those that the records' random draws are keyed by: one for all, or one for each.
     allows_missing: for one record, as `data[i]` reads it. A value that it lacks is left out of the result.
+    most_bytes: the memory that reading may ask for. Past that it stops, and the result `is_over_budget`.
     crashers: records not to touch, each with the problem to report in its place.
     upcoming: rows of (first, end) of the stored records that the loader will ask for next, soonest first.
         Their shards stay pinned until a request for the same `owner` with a higher `serial` names others.
@@ -31,6 +33,7 @@ class Request:
     skips_bad: bool = False
     allows_missing: bool = False
     cache_bytes: int = 0
+    most_bytes: float = math.inf
     crashers: dict[int, str] = field(default_factory=dict)
     upcoming: Numbers | None = None
     owner: int = 0
@@ -38,7 +41,8 @@ class Request:
 
     def part(self, rows: Numbers | slice) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
-        return replace(self, records=self.records[rows], epochs=epochs)
+        share = max(len(records := self.records[rows]), 1) / max(len(self.records), 1)
+        return replace(self, records=records, epochs=epochs, most_bytes=share * self.most_bytes)
 
 
 @dataclass
@@ -48,6 +52,7 @@ class Result:
     `error` is the first record that could not be read, and the rows end just before it. `positions`
     are the places in the chunk of the rows asked for; None stands for the whole chunk, in order.
     `skipped` has the rows that are blank in place of a bad record. `crashers` are those newly found.
+    `spent` is the memory that reading asked for. A result that `is_over_budget` has no rows or columns.
     """
 
     columns: dict[str, Column]
@@ -56,6 +61,8 @@ class Result:
     positions: Numbers | None = None
     skipped: dict[int, DataError] = field(default_factory=dict)
     crashers: dict[int, str] = field(default_factory=dict)
+    spent: int = 0
+    is_over_budget: bool = False
     seconds: float = 0.0
     transport: str = "inline"
     worker: str = "trainer"

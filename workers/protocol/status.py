@@ -57,6 +57,16 @@ class Location(NamedTuple):
         return f"pid {self.pid} on {self.host}"
 
 
+class UserCall(NamedTuple):
+    """A call to a user's function that has not returned."""
+
+    text: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.text} after {self.seconds:.0f} s"
+
+
 @dataclass(frozen=True)
 class Activity:
     """A call that has been running for a while. `path` is the file that it is opening or scanning."""
@@ -65,6 +75,7 @@ class Activity:
     path: str | None
     stack: str
     cpu_seconds: float
+    user_call: UserCall | None = None
 
 
 @dataclass(frozen=True)

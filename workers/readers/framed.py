@@ -1,6 +1,7 @@
 """Containers that are a run of framed payloads, read with any decoder."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.buffers import Allocate, Memory, OverBudget, budget_of, fresh
 from workers.columns.column import Column, Numbers, located
 from workers.common.errors import DataError, RowError
 from workers.decoders import decoder_of
@@ -103,7 +104,13 @@ class FramedReader(Reader):
         decoding = self._decodings[schema]
         lent = decoding.lend(len(records), allocate)
         shards = self._shards.get(records, None) if self._shards else None
-        columns = self._decode(decoding.program.kernel, records, lent, shards)
+        budget, lent_bytes = budget_of(allocate), sum(map(len, lent))
+        most_bytes = lent_bytes + budget.most - budget.spent  # since what outgrows its loan goes to the heap
+        try:
+            columns = self._decode(decoding.program.kernel, records, lent, shards, most_bytes)
+        except OverflowError:
+            raise OverBudget from None
+        budget.spend(max(sum(column.values.nbytes for column in columns) - lent_bytes, 0))
         decoding.measure(columns, len(records))
         return decoding.program.extract(columns, lambda row: self._files.folder_of(records[row]))
 
@@ -111,29 +118,39 @@ class FramedReader(Reader):
         return self._files.place(bad_row, record, self._container.locate)
 
     def _decode(
-        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], shards: _Shards | None
+        self,
+        kernel: kernels.Decoder,
+        records: Numbers,
+        lent: Sequence[Memory],
+        shards: _Shards | None,
+        most_bytes: float = math.inf,
     ) -> list[Column]:
         """The kernel's columns, then the keys. Raises a RowError for the first damaged record."""
         try:
             if shards is None:
-                return self._decode_mapped(kernel, records, lent)
-            return self._decode_cached(kernel, records, lent, shards)
+                return self._decode_mapped(kernel, records, lent, most_bytes)
+            return self._decode_cached(kernel, records, lent, shards, most_bytes)
         except kernels.Fault as error:
             raise row_error(error, self._files.catalog.container) from None
 
     def _decode_mapped(
-        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory]
+        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], most_bytes: float
     ) -> list[Column]:
         files = self._files.files_of(records)
         with self._mapped.attached(files):
             reads_before, within = storage_reads(), records - self._files.starts[files]
-            columns = self._table.decode(kernel, files, within, lent, self._is_cold)
+            columns = self._table.decode(kernel, files, within, lent, self._is_cold, most_bytes)
         # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
         self._is_cold = storage_reads() > reads_before
         return [Column(*arrays) for arrays in columns]
 
     def _decode_cached(
-        self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], shards: _Shards
+        self,
+        kernel: kernels.Decoder,
+        records: Numbers,
+        lent: Sequence[Memory],
+        shards: _Shards,
+        most_bytes: float,
     ) -> list[Column]:
         assert self._shards is not None
         table, numbers = kernels.FileTable(self._container.framing, len(shards)), sorted(shards)
@@ -141,7 +158,8 @@ class FramedReader(Reader):
             table.attach(row, *shards[number])
         firsts = self._shards.layout.bounds[numbers]
         rows = located(firsts, records)
-        return [Column(*arrays) for arrays in table.decode(kernel, rows, records - firsts[rows], lent, False)]
+        columns = table.decode(kernel, rows, records - firsts[rows], lent, False, most_bytes)
+        return [Column(*arrays) for arrays in columns]
 
 
 class _Decoding:

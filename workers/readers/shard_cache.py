@@ -17,7 +17,7 @@ import numpy as np
 from workers.columns.column import Numbers
 from workers.common import threads
 from workers.common.errors import DataError, FileError, UnreadableError
-from workers.common.machine import Trimmer, memory_limit
+from workers.common.machine import Trimmer, memory_available, memory_limit
 from workers.io.content import Content
 from workers.io.files import Stamp, current_stamp
 from workers.io.stores.base import Url
@@ -29,6 +29,10 @@ from workers.schema.infer import SAMPLE_RECORDS, golden_places, spread
 _LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
 _SMALL_BYTES = 1 << 20
 _SPARE_SHARDS = 8
+
+# Shares of the node's memory. Ray ends workers once less than the first is left. A worker that holds less
+# than the second isn't the cause.
+_SPARE_SHARE, _NOTABLE_SHARE = 1 / 20, 1 / 256
 
 # Every trainer may take a sample, so it has to be a small share of the data.
 _SAMPLED_SHARDS = 32
@@ -143,6 +147,11 @@ class ShardCache(Generic[Value]):
             raise damage[min(damage)]
         return records[np.isin(layout.shards_of(records), list(found))], found
 
+    @property
+    def nbytes(self) -> int:
+        shards = [ref() for ref in self._entries.valuerefs()]
+        return sum(shard.nbytes for shard in shards if shard)
+
     def _distinct(self, records: Numbers) -> list[int]:
         shards: list[int] = distinct(self.layout.shards_of(records)).tolist()
         return shards
@@ -154,6 +163,7 @@ class ShardCache(Generic[Value]):
         self._loaders = 0
         self._lock = threading.Lock()
         self._pid = os.getpid()
+        _CACHES[id(self)] = self
 
     def _entry(self, shard: int, wanted: Hashable, renews: bool = False) -> CachedShard:
         """`renews` one that has failed, or whose file on a disk has been written since."""
@@ -171,20 +181,11 @@ class ShardCache(Generic[Value]):
         return None if isinstance(path, Url) else current_stamp(path)
 
     def _read_to_cache(self, shard: int, wanted: Hashable) -> Value:
-        if (cached := self._cached_bytes()) > memory_limit() // 2:
-            raise DataError(
-                f"A worker on host {os.uname().nodename} holds {cached:,} bytes of shards for the shuffle, "
-                "over half the memory there, and needs more. Lower shuffle_window, or spread the workers "
-                "over more machines."
-            )
+        _check_memory(int(self.layout.sizes[shard]))
         value = self._read(shard, wanted)[0]
         if value.nbytes > _SMALL_BYTES:
-            self._trimmer.trim(self._cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
+            self._trimmer.trim(_cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
         return value
-
-    def _cached_bytes(self) -> int:
-        with self._lock:
-            return sum(entry.nbytes for entry in self._entries.values())
 
     def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
         """With how many of the file's bytes that took."""
@@ -218,6 +219,29 @@ class ShardCache(Generic[Value]):
                 entry = self._ahead.popleft()()
             if entry:
                 entry.begin()
+
+
+_CACHES: "weakref.WeakValueDictionary[int, ShardCache[Any]]" = weakref.WeakValueDictionary()
+
+
+def _cached_bytes() -> int:
+    """In this process, of all datasets."""
+    return sum(cache.nbytes for ref in _CACHES.valuerefs() if (cache := ref()))
+
+
+def _check_memory(needed: int) -> None:
+    """Other workers' shards, and everything else on the node, show in what is available."""
+    cached, limit = _cached_bytes(), memory_limit()
+    if cached > limit // 2:
+        problem = "over half the memory there"
+    elif cached > _NOTABLE_SHARE * limit and (left := memory_available()) < needed + _SPARE_SHARE * limit:
+        problem = f"with only {left:,} of the {limit:,} bytes there still available"
+    else:
+        return
+    raise DataError(
+        f"A worker on host {os.uname().nodename} holds {cached:,} bytes of shards for the shuffle, "
+        f"{problem}, and needs more. Lower shuffle_window, or spread the workers over more machines."
+    )
 
 
 def _finish(entries: list[CachedShard]) -> None:

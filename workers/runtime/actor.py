@@ -21,13 +21,14 @@ from workers.common.errors import LoaderError, WorkerError
 from workers.common.limits import Limits
 from workers.common.machine import return_free_memory
 from workers.common.version import require_version
+from workers.functions.running import user_call_in
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
 from workers.ops.files import files_in
 from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Caller, Opened, Request, UnknownTreeError
 from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
-from workers.protocol.status import Location, Status, Usage
+from workers.protocol.status import Location, Status, Usage, UserCall
 from workers.protocol.transfer import SentResult
 from workers.runtime.isolate import read_isolated
 from workers.runtime.metrics import Exporter
@@ -117,6 +118,9 @@ class Actor:
 
     def _renew(self, caller: Caller) -> None:
         """Any call keeps the loader's trees open."""
+
+    def _user_call(self, caller: Caller) -> UserCall | None:
+        return user_call_in(self._scheduler.thread.ident)
 
     def _close(self, caller: Caller) -> None:
         self._heard_at[caller.loader] = -math.inf

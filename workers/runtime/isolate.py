@@ -1,5 +1,6 @@
 """Reads in a child process, for a request that workers have died on, and finds the records to blame."""
 
+import math
 import os
 import resource
 import signal
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from typing import NamedTuple
@@ -18,6 +19,7 @@ import numpy as np
 from workers.columns.buffers import fresh
 from workers.columns.column import Array
 from workers.common.errors import WorkerError
+from workers.functions.running import Running
 from workers.indexing.indexer import Indexer
 from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
@@ -34,7 +36,7 @@ class _Crash(NamedTuple):
 def read_isolated(tree: Op, request: Request) -> Result:
     """As `OpenTree.read`. The result's `crashers` are the records that crash when read alone, twice over."""
     started = time.perf_counter()
-    child, request = _Child(tree), replace(request, upcoming=None, cache_bytes=0)
+    child, request = _Child(tree), replace(request, upcoming=None, cache_bytes=0, most_bytes=math.inf)
     try:
         found: dict[int, str] = {}
         outcome = child.read(request)
@@ -80,7 +82,9 @@ class _Child:
         try:
             for message in messages:
                 pipe.send(message)
-            outcome: Result | Exception = pipe.recv()
+            is_users = self._tree.has_user_code
+            with Running(lambda: "a map is still running in a child process") if is_users else nullcontext():
+                outcome: Result | Exception = pipe.recv()
         except (EOFError, ConnectionError):
             crash = _Crash(_cause(process.wait()))
             self.end()

@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from workers.functions.running import user_call_in
 from workers.io import files
 from workers.protocol.messages import Caller
 from workers.protocol.status import Activity
@@ -104,7 +105,8 @@ def long_activity(scheduler: Scheduler) -> Activity | None:
     if task is None or thread is None or time.monotonic() < task.started + _BRIEF_SECONDS:
         return None
     stack = traceback.format_stack(sys._current_frames()[thread], limit=_FRAMES_SHOWN)
-    return Activity(task.method, files.path_open_in(thread), "".join(stack), _cpu_seconds(thread))
+    path, cpu_seconds = files.path_open_in(thread), _cpu_seconds(thread)
+    return Activity(task.method, path, "".join(stack), cpu_seconds, user_call_in(thread))
 
 
 def _cpu_seconds(thread: int) -> float:

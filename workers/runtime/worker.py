@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache, TTLCache
 
-from workers.columns.buffers import Allocate, Block, Recycler
+from workers.columns.buffers import Allocate, Block, Budget, Counted, OverBudget, Recycler
 from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.formats import CONTAINERS
@@ -27,7 +27,7 @@ from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
 from workers.readers.files import CatalogFiles
 from workers.readers.shard_cache import CachedShard, Pin
-from workers.runtime.skip import avoiding, read_skipping
+from workers.runtime.skip import Read, avoiding, read_skipping
 from workers.schema.schema import Schema
 
 # Opening files is slow, and a job may make a new loader for each epoch.
@@ -131,11 +131,15 @@ class OpenTree:
         started, prepared = time.perf_counter(), prepared or self.prepare(request)
         records = request.records.astype(np.int64, copy=False)
         rows = Rows(records, np.broadcast_to(request.epochs, len(records)), request.seed)
-        read = avoiding(request.crashers, self.op, prepared.context)
+        context, budget = prepared.context, prepared.context.scratch.budget
+        read = functools.partial(_within, budget, avoiding(request.crashers, self.op, context))
         if request.skips_bad:
             read = functools.partial(read_skipping, read, self.op.schema)
-        result = read(rows, allocate)
-        result.seconds, result.usage = time.perf_counter() - started, prepared.context.usage
+        try:
+            result = read(rows, allocate)
+        except OverBudget:
+            result = Result({}, 0, is_over_budget=True)
+        result.seconds, result.usage, result.spent = time.perf_counter() - started, context.usage, budget.peak
         return result
 
     def error_at(self, record: int, problem: str) -> DataError:
@@ -150,7 +154,8 @@ class OpenTree:
             return is_latest
 
     def _context(self, request: Request) -> Context:
-        return Context(request, self._reader, self._function, self._keep, self._worker.scratch.allocate)
+        scratch = Counted(self._worker.scratch.allocate, Budget(request.most_bytes))
+        return Context(request, self._reader, self._function, self._keep, scratch)
 
     def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
         self._kept[key] = value = self._kept.get(key) or self._worker.shared(key, make)
@@ -163,3 +168,11 @@ class OpenTree:
     def _function(self, code: Code) -> UserFunction:
         function: UserFunction = self._keep(code.key, functools.partial(self._worker.make_function, code))
         return function
+
+
+def _within(budget: Budget, read: Read, rows: Rows, allocate: Allocate) -> Result:
+    """Only the result stays spent, since skipping a bad record reads the rows after it again."""
+    before = budget.spent
+    result = read(rows, Counted(allocate, budget))
+    budget.spent = before + result.nbytes
+    return result

@@ -1,5 +1,6 @@
 """What a user's function returns, as a schema and as stored values."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -17,6 +18,11 @@ from workers.schema.schema import FieldSpec, Schema
 
 # For one record: each value as an array, and whether it was given as a list.
 Returned: TypeAlias = dict[str, tuple[Array | None, bool]]
+
+
+def returned_bytes(record: Returned) -> int:
+    arrays = (array for array, _ in record.values() if array is not None)
+    return sum(sum(map(sys.getsizeof, each.flat)) if each.dtype.hasobject else each.nbytes for each in arrays)
 
 
 def infer_returned(returned: Sequence[Returned], declared: Mapping[str, Field]) -> Schema:

@@ -1,7 +1,7 @@
 """What a dataset's records hold: the fields asked for, and the schema that is inferred from them."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -107,11 +107,15 @@ class FieldSpec:
 
 
 class Extra(NamedTuple):
-    """An output that a codec gives for each row beside its value, as `Batch.extras` names it."""
+    """An output that a codec gives for each row beside its value, as `Batch.extras` names it.
+
+    `outlasts` is given some values before and after a map, and says whether the output still describes them.
+    """
 
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    outlasts: Callable[[Sequence[tuple[Any, Any]]], bool]
 
 
 def extra_column(field: str, extra: str) -> str:

@@ -16,6 +16,7 @@ from workers.codecs.images.image import Image
 from workers.codecs.images.ops import IMAGE_OPS, Normalize, Resize
 from workers.codecs.images.probe import Form, Sources
 from workers.codecs.images.render import Target, render
+from workers.codecs.images.views import keeps_view
 from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, even_column, offsets_of
 from workers.columns.random import Draws, Rows
@@ -32,9 +33,9 @@ _PLANAR_PAYLOADS = ("datum", "record", "early_record", "record_proto", "image_re
 class ImageCodec(Codec):
     phase = "pictures"
     extras = (
-        Extra("crop", np.dtype("float32"), (4,)),
-        Extra("scale", np.dtype("float32"), (2,)),
-        Extra("flip", np.dtype(bool), (2,)),
+        Extra("crop", np.dtype("float32"), (4,), keeps_view),
+        Extra("scale", np.dtype("float32"), (2,), keeps_view),
+        Extra("flip", np.dtype(bool), (2,), keeps_view),
     )
     config_keys = frozenset({"ops", "mode", "layout", "like"})
     ops = IMAGE_OPS
