@@ -116,12 +116,16 @@ def _viewable(pixels: Array, image: Image | None) -> Array:
     if pixels.ndim == 3 and (image.layout == "CHW" if image else pixels.shape[2] not in (1, 3, 4)):
         pixels = np.moveaxis(pixels, 0, 2)
     if image and image.mode == "P":  # a colour for each number
-        return (pixels.astype(np.int64)[..., None] * (97, 181, 233) % 256).astype(np.uint8)
+        numbers = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0) % 256
+        return (numbers.astype(np.int64)[..., None] * (97, 181, 233) % 256).astype(np.uint8)
     if image and image.is_float:
         pixels = widened(pixels).astype(np.float32)
         if image.ops and isinstance(last := image.ops[-1], Normalize):
             pixels = pixels * np.array(last.std) + np.array(last.mean)
         pixels = np.round(pixels * 255)
+    if image and image.mode == "L":  # a depth map may go past white
+        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0)
+        pixels = np.round(pixels * 255 / max(pixels.max(), 255))
     pixels = np.clip(pixels, 0, 255).astype(np.uint8)
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 

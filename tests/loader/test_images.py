@@ -173,6 +173,14 @@ def test_preview_shows_a_batch_with_its_scaling_undone_and_its_filler_marked(pat
     assert abs(last[8:120, 8:168].mean() - scene(*SIZE, seed=48).mean()) < 25
 
 
+def test_preview_shows_a_depth_map_in_shades_of_grey(tmp_path):
+    write_tfrecord(tmp_path / "t", [example(depth=[encoded(np.array([[8000, 40000]], np.uint16), "PNG")])])
+    (tmp_path / "c.yaml").write_text("dataset: {files: t, fields: {depth: {mode: L, dtype: int32}}}")
+    words = ["preview", str(tmp_path / "c.yaml"), "--batch-size=1", "-o", str(tmp_path / "sheet.png")]
+    CliRunner().invoke(app, words, catch_exceptions=False)
+    assert np.asarray(Pillow.open(tmp_path / "sheet.png"))[20, [20, 150], 0].tolist() == [51, 255]
+
+
 def test_verify_decodes_the_images_of_a_config(tmp_path):
     picture = encoded(scene(*SIZE))
     path = write_tfrecord(

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from workers.codecs.base import CachedRows, Codec
-from workers.codecs.images import probe
-from workers.codecs.images.geometry import Geometry
+from workers.codecs.images import deep, pillow, probe
+from workers.codecs.images.geometry import Geometry, Pass
 from workers.codecs.images.image import Image
 from workers.codecs.images.ops import IMAGE_OPS, Normalize, Resize
 from workers.codecs.images.probe import Form, Sources
 from workers.codecs.images.render import Target, render
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Column, Numbers, even_column, offsets_of
+from workers.columns.column import Array, Column, Numbers, even_column, offsets_of
 from workers.columns.random import Draws, Rows
 from workers.common.errors import ConfigError, RowError, suggest
 from workers.common.limits import Limits
@@ -45,19 +45,23 @@ class ImageCodec(Codec):
         self._leader = image.like or name
         leaders = declared[self._leader].ops
         self._ops = image.ops or tuple(op for op in leaders if not isinstance(op, Normalize))
-        self._form = _form_of(self._stored, stored)
+        self._form = _form_of(self._stored, stored, image.mode)
+        self._keeps_depth = image.mode == "P" or (image.mode == "L" and image.dtype != np.uint8)
+        # A picture's fill is a colour, which would be a class in its mask or a distance in its depth map.
+        self._deep_fill = image.fill or ((0,) if image.like and not image.ops else None)
+        self._fill = self._deep_fill if self._keeps_depth and not _is_brightness(image) else image.fill
         self._table = _table(image)
         source, dtype, shape = self._stored.source, image.dtype, self._shape()
-        field = Field(source, dtype=dtype, shape=shape)
+        pad = image.fill[0] if image.fill and image.mode == "P" and None in shape else None
+        field = Field(source, dtype=dtype, shape=shape, pad=pad)
         self.spec = FieldSpec(name, field, source, dtype, dtype, shape, self._stored.default)
         fixed_size = math.prod(size or 0 for size in shape)
         self.row_bytes = (fixed_size or _PIXELS_PER_STORED_BYTE * stored.row_bytes) * dtype.itemsize
 
     def __repr__(self) -> str:
-        """As the keys of released caches have it."""
-        return (
-            f"Picture(image={self._image}, ops={self._ops}, draws_of={self._leader!r}, form={self._form!r})"
-        )
+        """As the keys of released caches have it, unless those may be of numbers that were cut to 8 bits."""
+        terms = f"image={self._image}, ops={self._ops}, draws_of={self._leader!r}, form={self._form!r}"
+        return f"Picture({terms}{', keeps_depth=True' * self._keeps_depth})"
 
     @classmethod
     def check(cls, name: str, declared: Mapping[str, Any]) -> None:
@@ -74,17 +78,25 @@ class ImageCodec(Codec):
     ) -> tuple[Column, dict[str, Column]]:
         image, is_encoded = self._image, self._form == Form.OTHER_FILE
         if is_encoded:
-            sources = probe.of_files(stored, image.mode)
+            sources = probe.of_files(stored, image.mode, self._keeps_depth)
         else:
             sources = probe.of_arrays(stored, self._stored.shape, self._form, image.mode)
         geometry, _ = self._geometry(sources.sizes, rows)
         offsets, width = offsets_of(geometry.sizes.prod(axis=1) * image.channels), image.dtype.itemsize
         memory = allocate(int(offsets[-1]) * width)
         target = Target(memory, offsets[:-1] * width, geometry.flips, image.layout == "CHW", self._table)
-        left = np.arange(len(rows))
+        is_deep = sources.table[:, 5] == Form.DEEP
+        if not _are_bytes(self._fill) and any(step.fill for step in geometry.passes):
+            is_deep[:] = True
+        for row in np.flatnonzero(is_deep).tolist():
+            fill = self._deep_fill[0] if self._deep_fill else None
+            pixels = deep.render(self._numbers(stored, sources, row), geometry, row, image, fill)
+            memory.view(image.dtype)[offsets[row] : offsets[row + 1]] = pixels.reshape(-1)
+        left = np.flatnonzero(~is_deep)
         if cached and is_encoded:
-            left = self._render_cached(cached, sources, rows, target)
-        render(sources, geometry.passes, left, image.mode, target)
+            left = self._render_cached(cached, sources, rows, left, target)
+        if len(left):
+            render(sources, geometry.passes, left, image.mode, target)
 
         shapes = geometry.sizes.copy() if self.spec.varies else None
         if shapes is not None and image.mode != "P":
@@ -92,6 +104,17 @@ class ImageCodec(Codec):
         outputs = zip(self.extras, np.split(geometry.geometry(), [4, 6], axis=1), strict=True)
         extras = {e.name: even_column(values.astype(e.dtype).reshape(-1), *e.shape) for e, values in outputs}
         return Column(memory.view(image.dtype), offsets, shapes=shapes, valid=stored.valid), extras
+
+    def _numbers(self, stored: Column, sources: Sources, row: int) -> Array:
+        """One row's whole image of one channel, as it is stored."""
+        size = sources.sizes[row]
+        if self._form != Form.OTHER_FILE:
+            return stored.numbers(row).reshape(size)
+        if sources.table[row, 5] == Form.DEEP:
+            return pillow.decode_deep(sources.bytes_of(row), _is_brightness(self._image), row)
+        whole = Target(fresh(int(size.prod())), np.zeros(len(stored), np.int64))
+        render(sources, [Pass.of_all(sources.sizes)], np.array([row]), "P", whole)
+        return whole.memory.reshape(size)
 
     def _shape(self) -> Shape:
         size: Shape = (None, None)
@@ -115,7 +138,8 @@ class ImageCodec(Codec):
 
     def _geometry(self, sizes: Numbers, rows: Rows, divides: bool = False) -> tuple[Geometry, int]:
         """If it `divides`, also how many of its passes are the same in every epoch."""
-        geometry, draws, fixed_passes = Geometry(sizes, self._limits), Draws(rows.keys(self._leader)), 0
+        geometry = Geometry(sizes, self._limits, self._fill if _are_bytes(self._fill) else None)
+        draws, fixed_passes = Draws(rows.keys(self._leader)), 0
         for op in (*self._ops, None):
             if divides and not fixed_passes and (op is None or op.is_random):
                 fixed_passes = len(geometry.passes)
@@ -124,25 +148,38 @@ class ImageCodec(Codec):
                 op.plan(geometry, draws)
         return geometry, fixed_passes
 
-    def _render_cached(self, cached: CachedRows, sources: Sources, rows: Rows, target: Target) -> Numbers:
-        """Renders the rows that the cache has or has room for, and returns the others."""
+    def _render_cached(
+        self, cached: CachedRows, sources: Sources, rows: Rows, left: Numbers, target: Target
+    ) -> Numbers:
+        """Renders those of `left` that the cache has or has room for, and returns the others."""
         (cache, slots, usage), mode = cached, self._image.mode
         geometry, fixed = self._geometry(sources.sizes, rows, divides=True)
         sizes = geometry.passes[fixed - 1].window[:, 2:]
         lengths = sizes.prod(axis=1) * len(mode)
-        hits = int(np.count_nonzero(cache.find(slots)))
+        hits = int(np.count_nonzero(cache.find(slots[left])))
         usage.cache_hits += hits
         usage.cache_misses += len(slots) - hits
-        if hits < len(slots):
-            room = Target(cache.memory, cache.reserve(slots, lengths))
+        if hits < len(left):
+            room = Target(cache.memory, np.zeros(len(slots), np.int64))
+            room.starts[left] = cache.reserve(slots[left], lengths[left])
             for row in np.flatnonzero(room.starts)[:, None]:
                 with suppress(RowError):  # it raises again when it is rendered as a miss
                     render(sources, geometry.passes[:fixed], row, mode, room)
                     cache.publish(slots[row], room.starts[row])
         places = cache.find(slots)
         kept = Sources.of(cache.memory, places, lengths, sizes, len(mode), Form.INTERLEAVED)
-        render(kept, geometry.passes[fixed:], np.flatnonzero(places), mode, target)
-        return np.flatnonzero(places == 0)
+        render(kept, geometry.passes[fixed:], left[places[left] > 0], mode, target)
+        return left[places[left] == 0]
+
+
+def _is_brightness(image: Image) -> bool:
+    """Whether its values run from 0 to 1, before any `Normalize`."""
+    return image.is_float and image.mode != "P"
+
+
+def _are_bytes(fill: tuple[Any, ...] | None) -> bool:
+    """Whether the native renderer can pad with it."""
+    return all(isinstance(number, int) and 0 <= number <= 255 for number in fill or ())
 
 
 def _table(image: Image) -> Memory:
@@ -150,19 +187,22 @@ def _table(image: Image) -> Memory:
     if image.dtype == np.uint8:
         return fresh(0)
     values = np.tile(np.arange(256, dtype=np.float32), (image.channels, 1))
-    if image.is_float and image.mode != "P":
+    if _is_brightness(image):
         values /= 255
     if image.ops and isinstance(last := image.ops[-1], Normalize):
         values = (values - np.array(last.mean, np.float32)[:, None]) / np.array(last.std, np.float32)[:, None]
     return values.astype(image.dtype).reshape(-1).view(np.uint8)
 
 
-def _form_of(spec: FieldSpec, schema: Schema) -> Form:
+def _form_of(spec: FieldSpec, schema: Schema, mode: str) -> Form:
     shape = spec.shape
     if spec.dtype is bytes and not shape:
         if not kernels.has_jpeg_decoder():
             _say_how_to_be_faster()
         return Form.OTHER_FILE
+    is_real = isinstance(spec.dtype, np.dtype) and spec.dtype.kind in "biuf"
+    if mode == "P" and is_real and len(shape) == 2:
+        return Form.INTERLEAVED
     if str(spec.dtype) == "uint8" and len(shape) in (2, 3):
         may_be_planar = len(shape) == 3 and shape[0] in (1, 3, 4)
         if may_be_planar and (schema.payload in _PLANAR_PAYLOADS or shape[2] not in (1, 2, 3, 4)):
@@ -171,7 +211,8 @@ def _form_of(spec: FieldSpec, schema: Schema) -> Form:
             return Form.INTERLEAVED
     raise ConfigError(
         f"Image {spec.name!r} is read from {spec.field}. It takes one image file's bytes, or uint8 of "
-        "shape (H, W), (H, W, C) or (C, H, W). Give it a Field with that dtype and shape as its source."
+        "shape (H, W), (H, W, C) or (C, H, W); or with mode='P', any numbers of shape (H, W). Give it a "
+        "Field with that dtype and shape as its source."
     )
 
 

@@ -32,10 +32,13 @@ class Pass:
 
 
 class Geometry:
-    """Flips are applied in the last pass, so the pixels don't depend on how ops are split into passes."""
+    """Flips are applied in the last pass, so the pixels don't depend on how ops are split into passes.
 
-    def __init__(self, sizes: Numbers, limits: Limits) -> None:
-        self._limits = limits
+    `fill`, if there is one, replaces that of every crop.
+    """
+
+    def __init__(self, sizes: Numbers, limits: Limits, fill: tuple[int, ...] | None = None) -> None:
+        self._limits, self._fill = limits, fill
         self.passes = [Pass.of_all(self._checked(sizes))]
         self.flips: Flags = np.zeros(sizes.shape, bool)
         self._box: Array = self.passes[0].window.astype(float)  # the crop, in the source's pixels
@@ -56,7 +59,7 @@ class Geometry:
             self.divide()
         last = self.passes[-1]
         window = np.hstack([last.window[:, :2] + corners, sizes])
-        self.passes[-1] = replace(last, window=window, fill=fill if is_padded else None)
+        self.passes[-1] = replace(last, window=window, fill=(self._fill or fill) if is_padded else None)
 
     def resize(self, sizes: Numbers, interpolation: str, antialias: bool) -> None:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.codecs.images import pillow
+from workers.codecs.images import pillow, refusals
 from workers.columns.buffers import Memory
 from workers.columns.column import Column, Numbers, first_true, value_offsets
 from workers.common.errors import RowError
@@ -23,6 +23,7 @@ class Form(enum.IntEnum):
     PLANAR_BGR = 2
     JPEG = 3
     OTHER_FILE = 4
+    DEEP = 5  # one channel of numbers that are kept, and are not plain bytes
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,24 @@ class Sources:
         return self.data[start : start + size].tobytes()
 
 
-def of_files(column: Column, mode: str) -> Sources:
+def of_files(column: Column, mode: str, keeps_depth: bool) -> Sources:
     offsets, outlines = value_offsets(column), np.empty((len(column), 5), np.int64)
     kernels.outline_jpegs(column.values, offsets, outlines)
     components, scans, is_whole = outlines[:, 2:].T
     if (row := first_true(((scans != 0) & (is_whole == 0)) | (scans > _MOST_SCANS))) is not None:
-        cause = f"it has {scans[row]:,} scans" if is_whole[row] else "its JPEG data has no end"
-        raise pillow.damaged(row, cause)
+        if is_whole[row]:
+            raise refusals.unsupported(
+                row, f"a JPEG of {scans[row]:,} scans, past the limit of {_MOST_SCANS}"
+            )
+        raise refusals.damaged(row, "its JPEG data has no end")
     is_native = np.isin(components, (1,) if mode == "P" else (1, 3)) & kernels.has_jpeg_decoder()
+    is_native &= outlines[:, 0] > 0  # a JPEG may give its height later, which is no mistake
     forms = np.where(is_native, Form.JPEG, Form.OTHER_FILE)
     found = Sources.of(column.values, offsets[:-1], np.diff(offsets), outlines[:, :2], components, forms)
     for row in np.flatnonzero(~is_native).tolist():
-        found.table[row, 2:4] = pillow.size_of(found.bytes_of(row), row)
+        *found.table[row, 2:4], is_deep = pillow.outline(found.bytes_of(row), mode, row)
+        if is_deep and keeps_depth:
+            found.table[row, 5] = Form.DEEP
     return found
 
 
@@ -84,4 +91,5 @@ def of_arrays(column: Column, shape: Shape, form: Form, mode: str) -> Sources:
     if (row := first_true((channels < 1) | (channels > (1 if mode == "P" else 4)))) is not None:
         problem = f"has {channels[row]:,} channels, which mode {mode!r} can't be made from. Use a Field."
         raise RowError(row, problem)
+    form = form if column.values.dtype == np.uint8 else Form.DEEP
     return Sources.of(column.values, column.offsets[:-1], column.counts, sizes, channels, form)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workers.codecs.images import pillow
+from workers.codecs.images import pillow, refusals
 from workers.codecs.images.geometry import Pass
 from workers.codecs.images.probe import Form, Sources
 from workers.columns.buffers import Memory, fresh
@@ -61,7 +61,8 @@ def _render_pass(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: 
         target.table,
     )
     if done < len(rows):
-        raise pillow.damaged(int(rows[done]), problem)
+        start, size = table[done, :2]
+        raise refusals.refusal(data[start : start + size].tobytes(), int(rows[done]), problem)
 
 
 def _check_cmyk(sources: Sources, row: int) -> None:

@@ -1,0 +1,41 @@
+"""Recovers the numbers in a file of one channel, where Pillow stretches them or ignores their sign."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from workers.columns.column import Array
+
+Correction: TypeAlias = Callable[[Array], Array]
+
+_SAMPLE_FORMAT, _UNSIGNED, _SIGNED = 339, 1, 2
+
+
+def correction(image: Any, data: bytes) -> Correction | None:
+    """From Pillow's pixels to the stored numbers; None if those are the same. Call it before loading."""
+    if image.format == "TIFF":
+        stored = {("L", _SIGNED): np.int8, ("I", _UNSIGNED): np.uint32}
+        dtype = stored.get((image.mode, image.tag_v2.get(_SAMPLE_FORMAT, (_UNSIGNED,))[0]))
+        return None if dtype is None else lambda values: values.view(dtype)
+    if image.format == "PPM" and image.mode in ("L", "I"):
+        white, (decoder, _, _, arguments) = 255 if image.mode == "L" else 65535, image.tile[0]
+        most = white if decoder == "raw" else arguments[1]
+        dtype = np.min_scalar_type(white).type
+        return None if most == white else lambda values: np.round(values * (most / white)).astype(dtype)
+    if image.format == "JPEG2000" and image.mode in ("L", "I;16"):
+        _, bits, is_signed = jpeg2000_samples(data)
+        spare = (8 if image.mode == "L" else 16) - bits
+        if is_signed and spare >= 0:
+            return lambda values: (values >> spare).astype(np.int32) - 2 ** (bits - 1)
+        if spare > 0:
+            return lambda values: values >> spare
+    return None
+
+
+def jpeg2000_samples(data: bytes) -> tuple[int, int, bool]:
+    """The number of channels, and the first one's bits and whether it is signed, from the SIZ segment."""
+    start = data.find(b"\xff\x4f\xff\x51")
+    if start < 0 or len(data) < start + 43:
+        return 0, 0, False
+    return int.from_bytes(data[start + 40 : start + 42]), data[start + 42] % 128 + 1, data[start + 42] >= 128
