@@ -1,5 +1,6 @@
 """Caffe's Datum: a label, and pixel bytes, floats or an encoded image."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ from workers.common.errors import RowError
 from workers.decoders.base import KEY_COLUMN, FolderOf, Program, Sampler, or_default, typed
 from workers.decoders.descriptors import parse_strictly
 from workers.decoders.message_table import MessageTable, table_for
+from workers.decoders.plain import is_image
 from workers.decoders.singa import shaped_image
 from workers.schema.conform import Stored
 from workers.schema.field import ItemType
@@ -19,8 +21,13 @@ _KINDS: dict[str, ItemType] = {"pixel bytes": _UINT8, "floats": _FLOAT32, "an en
 
 
 def is_datum(payload: bytes) -> bool:
+    """Any message with bytes in field 4 may parse as one, so its values must fit its shape or be a file."""
     datum = parse_strictly("Datum", payload)
-    return datum is not None and bool(datum.data or datum.float_data)
+    if datum is None or not (values := datum.data or datum.float_data):
+        return False
+    shape = [getattr(datum, axis) for axis in _AXES]
+    is_file = is_image(datum.data) or (datum.encoded and (all(shape) or not any(shape)))
+    return is_file or math.prod(shape) == len(values)
 
 
 class DatumDecoder:

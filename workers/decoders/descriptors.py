@@ -30,9 +30,22 @@ def message_class(name: str) -> Any:
 
 
 def parse_strictly(name: str, payload: bytes) -> Any:
+    """The message, or None if the payload is malformed or has, at any depth, fields of some other message."""
+    message = parse(name, payload)
+    return None if message is None or discard_unknown(message) else message
+
+
+def parse(name: str, payload: bytes) -> Any:
     """The message, or None if the payload is malformed or has top-level fields of some other message."""
     try:
         message: Message = message_class(name).FromString(payload)
     except DecodeError:
         return None
     return None if len(unknown_fields.UnknownFieldSet(message)) else message
+
+
+def discard_unknown(message: Message) -> bool:
+    """Drops the fields of other messages at any depth, and says whether there were any."""
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size

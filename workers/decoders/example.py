@@ -8,7 +8,7 @@ import numpy as np
 from workers.columns.column import Array, Column, first_true
 from workers.common.errors import RowError
 from workers.decoders.base import FolderOf, Program, Sampler, typed
-from workers.decoders.descriptors import parse_strictly
+from workers.decoders.descriptors import discard_unknown, parse
 from workers.decoders.message_table import MessageTable, table_for
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, type_name
@@ -23,8 +23,19 @@ FEATURE_LISTS = ("feature_lists", "feature_list")
 
 
 def is_example(payload: bytes) -> bool:
-    message = parse_strictly("SequenceExample", payload)
-    return message is not None and bool(message.context.feature or message.feature_lists.feature_list)
+    """Many other messages parse as one, with stray bytes for names and with features that hold nothing."""
+    if (message := parse("SequenceExample", payload)) is None:
+        return False
+    has_unknown = discard_unknown(message)
+    context, lists = message.context.feature, message.feature_lists.feature_list
+    features = [*context.values(), *(step for each in lists.values() for step in each.feature)]
+    held = [getattr(each, kind).value for each in features if (kind := each.WhichOneof("kind"))]
+    names = [*context, *lists]
+    has_plain_names = bool(names) and all(name and name.isprintable() for name in names)
+    if has_unknown:
+        return has_plain_names and 2 * sum(map(bool, held)) > len(features)
+    # A name with no Feature beside it gains an empty one, which makes the message longer.
+    return any(held) or (has_plain_names and (bool(held) or message.ByteSize() == len(payload)))
 
 
 def new_table() -> MessageTable:

@@ -1,5 +1,6 @@
 """SINGA's image records: a shape, a label, and pixel bytes or floats."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from workers.decoders.descriptors import parse_strictly
 from workers.decoders.message_table import MessageTable, table_for
 from workers.decoders.plain import is_image
 from workers.schema.conform import Stored
-from workers.schema.field import ItemType
+from workers.schema.field import MAX_RANK, ItemType
 
 _INT32, _UINT8, _FLOAT32 = np.dtype("int32"), np.dtype("uint8"), np.dtype("float32")
 
@@ -29,7 +30,9 @@ class SingaDecoder:
         if message is None:
             return False
         image = message.image if self.wrapper else message
-        return bool(image.pixel or (not self.has_label_list and image.data))
+        values = image.pixel or (() if self.has_label_list else image.data)
+        fits = not image.shape or math.prod(image.shape[: MAX_RANK + 1]) == len(values)
+        return bool(values) and (fits or is_image(image.pixel))
 
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         table, numbers = self._table()

@@ -1,5 +1,6 @@
 """ONNX's TensorProto, whose values may be in a typed field, in `raw_data` or in another file."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -27,11 +28,20 @@ _ON_REQUEST: dict[str, ItemType] = {
 
 
 def is_tensor(payload: bytes) -> bool:
+    """Any message with a small number in field 2 may parse as one, so its values must fit its dims."""
     message = parse_strictly("TensorProto", payload)
     if message is None or not (message.data_type in BY_CODE or message.data_type == STRING):
         return False
-    home = BY_CODE[message.data_type].field if message.data_type in BY_CODE else "string_data"
-    return bool(message.raw_data or getattr(message, home) or message.external_data or 0 in message.dims)
+    if message.data_location == EXTERNAL:
+        return bool(message.external_data)
+    kind, size = BY_CODE.get(message.data_type), math.prod(message.dims[: MAX_RANK + 1])
+    if kind is None:
+        stored, bits = len(message.string_data), 8
+    elif message.raw_data:
+        stored, bits = len(message.raw_data), kind.bits
+    else:
+        stored, bits = len(getattr(message, kind.field)) * kind.entry_type.itemsize, kind.entry_bits
+    return stored == -(-size * bits // 8) or (stored > 0 and message.segment.ByteSize() > 0)
 
 
 def stored_type(code: int) -> ItemType:
