@@ -5,6 +5,7 @@ stay text until the setting that they belong to gives them a type.
 """
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,11 @@ from workers.io.stores.urls import without_credentials
 
 _MOST_VALUES = 200_000  # with aliases expanded
 _DEEPEST = 40
-_TOO_INTRICATE = "is nested too deeply, or its aliases expand too far. Write it out plainly."
+_TOO_DEEP = f"is nested too deeply: over {_DEEPEST} levels, with its aliases expanded. Write it out plainly."
+_TOO_MANY = (
+    f"has over {_MOST_VALUES:,} values, with its aliases expanded. List many files with a glob or a brace "
+    "range, or make the Dataset in Python."
+)
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -59,6 +64,7 @@ def _compose(top: Place) -> yaml.Node | None:
         if len(text) > limits.config_size:
             advice = "A glob or a brace range lists many files."
             raise top.error(f"is too large for a config, {limits.exceeded('config_size')} {advice}")
+        _check_extent(top, text)
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
     except OSError as error:
         raise top.error(f"can't be read: {error.strerror}. Check the path.") from None
@@ -72,8 +78,27 @@ def _compose(top: Place) -> yaml.Node | None:
     except yaml.YAMLError:
         raise top.error("is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except RecursionError:
-        raise top.error(_TOO_INTRICATE) from None
+        raise top.error(_TOO_DEEP) from None
     return root
+
+
+def _check_extent(top: Place, text: bytes) -> None:
+    """Stops at the first value past a limit, in libyaml if it is there. Composing is 20 times as slow."""
+    values, in_mapping, is_key = 0, [False], False
+    with suppress(yaml.YAMLError):  # composing reports it, and accepts a little more than libyaml does
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            if isinstance(event, yaml.CollectionEndEvent):
+                in_mapping.pop()
+                is_key = in_mapping[-1]
+            elif isinstance(event, yaml.NodeEvent):
+                values += not is_key
+                if values > _MOST_VALUES or len(in_mapping) - 1 > _DEEPEST:
+                    raise top.error(_TOO_MANY if values > _MOST_VALUES else _TOO_DEEP)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    is_key = isinstance(event, yaml.MappingStartEvent)
+                    in_mapping.append(is_key)
+                else:
+                    is_key = in_mapping[-1] and not is_key
 
 
 class _Converter:
@@ -83,7 +108,7 @@ class _Converter:
     def convert(self, node: yaml.Node, place: Place) -> Any:
         self._values += 1
         if self._values > _MOST_VALUES or len(place.keys) > _DEEPEST:
-            raise place.error(_TOO_INTRICATE)
+            raise place.error(_TOO_MANY if self._values > _MOST_VALUES else _TOO_DEEP)
         if isinstance(node, yaml.MappingNode):
             return self._convert_mapping(node, place)
         if isinstance(node, yaml.SequenceNode):

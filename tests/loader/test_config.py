@@ -1,9 +1,10 @@
 import shutil
 
 import pytest
+import yaml
 
 from loader import ConfigError, Field, Loader
-from tests.helpers import ROOT
+from tests.helpers import ROOT, python_command, run
 from tests.kinds import WRITERS
 from tests.writers import example, write_tfrecord
 
@@ -76,6 +77,56 @@ def test_overrides_replace_or_supply_values(load):
 def test_a_mistake_is_reported_with_its_line(load, old, new, message):
     with pytest.raises(ConfigError, match=f"config.yaml.*{message}"):
         load(CONFIG.replace(old, new))
+
+
+def listing(count):
+    """A config of this many values."""
+    return "batch_size: 2\ndataset:\n  files:\n" + "".join(
+        f"  - data/{i}.tfrecord\n" for i in range(count - 4)
+    )
+
+
+def test_too_many_values_are_refused_before_they_are_composed_and_a_glob_lists_them(load, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(yaml, "compose")
+        with pytest.raises(
+            ConfigError, match=r"config\.yaml: has over 200,000 values.* glob or a brace range"
+        ):
+            load(listing(200_001))
+    for pattern in ("data/*.tfrecord", "data/{0..0}.tfrecord"):
+        assert len(load(f"batch_size: 2\ndataset:\n  files: {pattern}")) == 2
+
+
+@pytest.mark.parametrize("has_libyaml", [True, False])
+def test_a_config_may_have_just_as_many_values_as_the_limit(load, monkeypatch, has_libyaml):
+    if not has_libyaml:
+        monkeypatch.delattr(yaml, "CBaseLoader", raising=False)
+    monkeypatch.setattr("loader.config.yaml_text._MOST_VALUES", 14)
+    assert len(load(CONFIG)) == 2
+    monkeypatch.delattr(yaml, "compose")
+    with pytest.raises(ConfigError, match="has over"):
+        load(CONFIG + "seed: 1")
+
+
+def test_huge_configs_are_refused_within_a_cap_on_memory_and_cpu_time(tmp_path):
+    laughs = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 35))
+    texts = ["[" + "0," * 8_000_000 + "0]", laughs, "[" * 16_000_000]
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.yaml").write_text(text)
+    script = """
+        import resource, sys, psutil
+        from loader import ConfigError, Loader
+
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+        for path in sys.argv[1:]:
+            try:
+                Loader.from_config(path)
+            except ConfigError as error:
+                print(error)
+    """
+    flat, aliased, deep = run(python_command(script, *sorted(tmp_path.glob("*.yaml")))).splitlines()
+    assert "over 200,000 values" in flat and "over 200,000 values" in aliased and "over 40 levels" in deep
 
 
 def test_a_missing_config_is_named(tmp_path):
