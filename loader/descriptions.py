@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from workers.common.errors import ConfigError
+from workers.common.terminal import printable
 from workers.schema.field import Shape
 
 
@@ -35,7 +36,7 @@ class DataDesc(_NameAndShape):
 
     def __repr__(self) -> str:
         dtype = getattr(self.dtype, "__name__", self.dtype)
-        return f"DataDesc[{self.name},{self.shape},{dtype},{self.layout}]"
+        return printable(f"DataDesc[{self.name},{self.shape},{dtype},{self.layout}]")
 
     @staticmethod
     def get_batch_axis(layout: str | None) -> int:

@@ -1,22 +1,34 @@
 """The `loader` command."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from loader import LoaderError, __version__
-from loader.cli.common import printable
 from loader.cli.demo import demo
 from loader.cli.inspect import inspect
+from loader.cli.output import escaped_output
 from loader.cli.pack import pack
 from loader.cli.preview import preview
 from loader.cli.run import run
 from loader.cli.service import scale, serve, status, stop
 from loader.cli.verify import verify
 
+
+class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with escaped_output():
+            return super().main(*arguments, **options)
+
+
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 
@@ -43,4 +55,4 @@ def main() -> None:
     try:
         app(prog_name="loader")
     except LoaderError as error:
-        sys.exit("error: " + "\n".join(map(printable, str(error).split("\n"))))
+        sys.exit(f"error: {error}")

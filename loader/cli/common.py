@@ -1,7 +1,8 @@
 """What the commands share: their options, the dataset that those name, and how results are printed."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from loader import ConfigError, Dataset
+from loader.cli.output import escaped_output, unescaped
 from loader.config.datasets import read_dataset
+from workers.common.terminal import printable as printable
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -46,11 +49,6 @@ def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def printable(text: str) -> str:
-    """With escapes for control characters, through which a name in the data could drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def print_table(rows: list[dict[str, Any]], columns: Sequence[str] = ()) -> None:
     """By default, all the columns."""
     if not rows:
@@ -58,25 +56,28 @@ def print_table(rows: list[dict[str, Any]], columns: Sequence[str] = ()) -> None
     columns = columns or list(rows[0])
     table = Table(box=None, pad_edge=False)
     for column in columns:
-        table.add_column(column, overflow="fold")
+        table.add_column(Text(printable(column)), overflow="fold")
     for row in rows:
         table.add_row(*(Text("-" if row[name] is None else printable(str(row[name]))) for name in columns))
-    console = Console()
+    console = Console(file=unescaped(sys.stdout))
     if not console.is_terminal:
         console.width = 1000  # a row to a line, for grep
     console.print("", table)
 
 
-def progress_bar() -> Progress:
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
     """On standard error, if that is a terminal."""
-    console = Console(stderr=True, soft_wrap=True)
+    console = Console(file=unescaped(sys.stderr), soft_wrap=True)
     if not console.is_terminal:
         console.is_interactive = True  # or an older rich ends even a disabled bar with a blank line
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    return Progress(
+    progress = Progress(
         *columns,
         console=console,
         transient=True,
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
     )
+    with progress, escaped_output():  # again, since the bar puts streams of its own in place
+        yield progress

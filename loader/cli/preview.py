@@ -8,11 +8,12 @@ import numpy as np
 import typer
 
 from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Normalize
-from loader.cli.common import Format, Inputs, config_among, given, printable
+from loader.cli.common import Format, Inputs, config_among, given
 from loader.dataset import tree_of
 from loader.iterator import session_of
 from workers.columns.column import Array
 from workers.common.dtypes import widened
+from workers.common.terminal import printable
 from workers.decoders.plain import is_image
 from workers.ops.decode import Decode
 

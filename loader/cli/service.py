@@ -9,11 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from loader import ConfigError, WorkerError
-from loader.cli.common import print_table, printable, some
+from loader.cli.common import print_table, some
+from loader.cli.output import unescaped
 from loader.cluster import local_services
 from loader.cluster.connect import CONNECTION, cluster_address
 from loader.cluster.protocol import Replacement
 from loader.cluster.spec import service_name
+from workers.common.terminal import printable
 from workers.protocol.status import PHASES
 
 _DEFAULT_WAIT = 15.0
@@ -66,7 +68,8 @@ def status(
                 print(json.dumps(now, indent=None if watch else 2))
             else:
                 if watch:
-                    print(_CLEAR_SCREEN if sys.stdout.isatty() else "", time.strftime("%H:%M:%S"), sep="")
+                    unescaped(sys.stdout).write(_CLEAR_SCREEN if sys.stdout.isatty() else "")
+                    print(time.strftime("%H:%M:%S"))
                 _print_status(now)
             sys.stdout.flush()
             if not watch:

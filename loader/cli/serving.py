@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from loader import ConfigError, Loader, import_check
-from loader.cli.common import printable, some
+from loader.cli.common import some
 from loader.cluster import admin, local_services
 from loader.cluster.connect import CONNECTION
 from loader.cluster.placement import check_labels
@@ -19,6 +19,7 @@ from loader.config.keys import arguments, construct
 from loader.config.loaders import loader_options
 from loader.config.yaml_text import Place, read_yaml
 from loader.iterator import session_of
+from workers.common.terminal import printable
 
 # These differ between trainers or runs, or the service itself decides them.
 _NOT_SHARED = ("service", "executor", "rank", "job")

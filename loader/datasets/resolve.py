@@ -1,7 +1,6 @@
 """The one step that reads what a tree of ops needs to know: indexes, subsets and schemas."""
 
 import threading
-import warnings
 import weakref
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from workers import formats
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers
 from workers.common.errors import DataError
+from workers.common.terminal import warn
 from workers.common.threads import in_threads
 from workers.indexing.catalogs import catalog_of
 from workers.io.stores.base import Url
@@ -72,7 +72,7 @@ class _Resolver:
             _INDEXED_HERE.add(catalog)
         if notes := [file.note for file in files if file.note]:
             others = f" So it is with {len(notes) - 1:,} more." if len(notes) > 1 else ""
-            warnings.warn(notes[0] + others, stacklevel=2)
+            warn(notes[0] + others, stacklevel=2)
         return catalog
 
     def describe(self, files: Op) -> Schema:

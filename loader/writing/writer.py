@@ -1,7 +1,6 @@
 """`Writer`: records into TFRecord, RecordIO or SINGA files."""
 
 import os
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from loader.writing.staging import Staging
 from loader.writing.tensor_proto import TensorProto
 from workers.common.arguments import byte_size, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError, DataError, StateError, suggest
+from workers.common.terminal import warn
 from workers.formats import parse_format
 
 _BY_SUFFIX = {".rec": "recordio", ".dat": "singa/record"}
@@ -162,4 +162,4 @@ def _format_of(name: str) -> tuple[str, str]:
 def _discard_unclosed(staging: Staging, pid: int) -> None:
     if os.getpid() == pid:
         staging.discard()
-        warnings.warn(f"The Writer of {staging.target} was never closed, so it wrote nothing.", stacklevel=1)
+        warn(f"The Writer of {staging.target} was never closed, so it wrote nothing.", stacklevel=1)

@@ -111,6 +111,8 @@ def test_a_grey_depth_map_is_blended_as_pillow_blends_floats(height, width, to_h
     assert distance(found[..., 0], expected) < 0.05
     found = read(encoded(depths, "PNG"), resize, mode="L", dtype="uint16", layout="CHW")
     assert distance(found[0], np.clip(expected, 0, 65535)) < 0.55
+    found = read(encoded(depths, "PNG"), resize, mode="L", dtype="float32")
+    assert distance(found[..., 0] * 65535, np.clip(expected, 0, 65535)) < 0.05
 
 
 def test_deep_numbers_are_normalised_as_bytes_are():

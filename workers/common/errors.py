@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from workers.common.terminal import printable, printable_lines
+
 
 class LoaderError(Exception):
     """The base of every error that Shardloader raises."""
+
+    def __str__(self) -> str:
+        return printable_lines(Exception.__str__(self))  # not super()'s, since a KeyError's adds quotes
 
 
 class ConfigError(LoaderError, ValueError):
@@ -55,7 +60,7 @@ class DataError(LoaderError):
             "rank {}": self.rank,
         }
         place = ", ".join(label.format(value) for label, value in labels.items() if value is not None)
-        return f"{place}: {self.args[0]}" if place else str(self.args[0])
+        return f"{printable(place)}: {super().__str__()}" if place else super().__str__()
 
 
 class UnreadableError(DataError):
@@ -68,8 +73,6 @@ class RangeError(LoaderError, IndexError):
 
 class MissingFieldError(LoaderError, KeyError):
     """A batch has no such field. It is a KeyError, as mappings require."""
-
-    __str__ = Exception.__str__  # KeyError's would quote the message
 
 
 class NoSuchAttributeError(LoaderError, AttributeError):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,6 +20,7 @@ from workers.columns.column import Array, Column, Numbers, even_column, offsets_
 from workers.columns.random import Draws, Rows
 from workers.common.errors import ConfigError, RowError, suggest
 from workers.common.limits import Limits
+from workers.common.terminal import warn
 from workers.native import kernels
 from workers.schema.field import Field, Shape
 from workers.schema.schema import Extra, FieldSpec, Schema
@@ -169,7 +169,7 @@ class ImageCodec(Codec):
         places = cache.find(slots)
         kept = Sources.of(cache.memory, places, lengths, sizes, len(mode), Form.INTERLEAVED)
         render(kept, geometry.passes[fixed:], left[places[left] > 0], mode, target)
-        return left[places[left] == 0]
+        return left[np.flatnonzero(places[left] == 0)]
 
 
 def _is_brightness(image: Image) -> bool:
@@ -218,7 +218,7 @@ def _form_of(spec: FieldSpec, schema: Schema, mode: str) -> Form:
 
 @functools.cache
 def _say_how_to_be_faster() -> None:
-    warnings.warn(
+    warn(
         "Shardloader was built without libjpeg-turbo, so Pillow decodes JPEG. For about twice the speed, "
         "install its headers (libjpeg-dev or libjpeg-turbo-devel) and reinstall with pip's --no-cache-dir.",
         stacklevel=2,

@@ -26,12 +26,13 @@ def render(values: Array, geometry: Geometry, row: int, image: Image, fill: floa
         held = np.clip(held if image.is_float else np.floor(held + 0.5), *bounds)
     if normalize:
         held = (held - np.array(normalize.mean)) / np.array(normalize.std)
-    return np.flip(held, np.flatnonzero(geometry.flips[row]).tolist()).astype(image.dtype, copy=False)
+    return np.flip(held, tuple(np.flatnonzero(geometry.flips[row]))).astype(image.dtype, copy=False)
 
 
 def _bounds(stored: np.dtype[Any], image: Image) -> tuple[int, int] | None:
     if image.is_float or stored.kind not in "iu":
-        return None
+        # Files hold no float64, so that is 16 bits which were scaled as brightness.
+        return (0, 1) if stored == np.float64 else None
     ranges = np.iinfo(stored), np.iinfo(image.dtype)
     return max(each.min for each in ranges), min(each.max for each in ranges)
 

@@ -15,14 +15,14 @@ _SAMPLE_FORMAT, _UNSIGNED, _SIGNED = 339, 1, 2
 def correction(image: Any, data: bytes) -> Correction | None:
     """From Pillow's pixels to the stored numbers; None if those are the same. Call it before loading."""
     if image.format == "TIFF":
-        stored = {("L", _SIGNED): np.int8, ("I", _UNSIGNED): np.uint32}
+        stored = {("L", _SIGNED): "int8", ("I", _UNSIGNED): "uint32"}
         dtype = stored.get((image.mode, image.tag_v2.get(_SAMPLE_FORMAT, (_UNSIGNED,))[0]))
         return None if dtype is None else lambda values: values.view(dtype)
     if image.format == "PPM" and image.mode in ("L", "I"):
         white, (decoder, _, _, arguments) = 255 if image.mode == "L" else 65535, image.tile[0]
         most = white if decoder == "raw" else arguments[1]
-        dtype = np.min_scalar_type(white).type
-        return None if most == white else lambda values: np.round(values * (most / white)).astype(dtype)
+        narrow = np.min_scalar_type(white)
+        return None if most == white else lambda values: np.round(values * (most / white)).astype(narrow)
     if image.format == "JPEG2000" and image.mode in ("L", "I;16"):
         _, bits, is_signed = jpeg2000_samples(data)
         spare = (8 if image.mode == "L" else 16) - bits
