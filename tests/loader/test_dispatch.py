@@ -115,7 +115,7 @@ class FakeActor:
         if method == "open":
             reply.set_result(self.open_error or self._open(*arguments))
         elif method == "user_call":
-            reply.set_result(cluster.user_call())
+            reply.set_result(None)
         elif method == "read" and arguments[0] >= self.trees:
             reply.set_result(UnknownTreeError())
         elif method == "read":
@@ -151,7 +151,6 @@ class FakeCluster:
         self.actors = [FakeActor(self, number) for number in range(workers)]
         self.worker_list = WorkerList("first", ["node"] * workers, [], "")
         self.received, self.stored, self.unregistered = [], [], []
-        self.user_call = lambda: None
         self.script()
 
     def script(self, *first, then=ANSWER):

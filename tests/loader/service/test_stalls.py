@@ -1,7 +1,7 @@
 import pytest
 
 from loader.cluster.monitor import StallDetector
-from workers.protocol.status import Activity, Location, Status
+from workers.protocol.status import Activity, Location, Status, UserCall
 
 
 def first_stall(pulse_at, timeout=300):
@@ -40,3 +40,15 @@ def test_a_stalled_worker_is_given_a_share_of_the_trainers_timeout():
     assert first_stall(lambda second: status(0, "index"), timeout=1000)[0] == 101
     assert first_stall(lambda second: None if second else status())[0] == 31
     assert first_stall(lambda second: status(0, "read", cpu=second))[0] == 301
+
+
+def test_each_call_to_a_users_function_is_given_all_of_the_timeout():
+    def waiting(seconds):
+        activity = Activity("read", None, "", 0.0, UserCall("fetch is still working on a, record 7", seconds))
+        return Status(Location("node", "host", 1), 0, 0, activity)
+
+    assert first_stall(lambda second: waiting(second % 290)) is None
+    assert first_stall(waiting) == (
+        301,
+        "passed timeout=300: fetch is still working on a, record 7 after 301 s",
+    )
