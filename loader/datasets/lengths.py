@@ -15,7 +15,7 @@ from workers.columns.column import Array
 from workers.common.errors import ConfigError
 from workers.ops.base import Op
 from workers.ops.length import Length
-from workers.ops.map import probed_records
+from workers.ops.map_probe import probed_records
 from workers.schema.field import Field
 from workers.schema.padding import AxisRule
 from workers.schema.schema import Schema

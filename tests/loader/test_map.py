@@ -59,6 +59,7 @@ def draw_many(rows, rngs):
 
 
 @pytest.mark.parametrize("mapped", [lambda data: data.map(draw), lambda data: data.map_batches(draw_many)])
+@pytest.mark.filterwarnings("ignore:map_batches calls draw_many with one row")
 def test_draws_differ_by_record_and_epoch_and_not_by_workers(numbered, mapped):
     data = mapped(numbered(60))
     random.seed(1), np.random.seed(1)

@@ -55,8 +55,7 @@ class Filter(Choice):
 
 
 class _Test(Map):
-    def check_rows_apart(self, *_: Any) -> None:
-        """A `Sieve` tests each row alone."""
+    may_mix_rows = False  # a `Sieve` tests each row alone
 
 
 class Sieve:

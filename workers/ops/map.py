@@ -7,29 +7,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers, strings_column
+from workers.columns.column import Column, strings_column
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError, RowError, UnreadableError
 from workers.functions.base import UserFunction, user_traceback
 from workers.functions.code import Code
-from workers.functions.probe import Probed, compare_with_alone, shapes_digest, warn_of_single_rows
 from workers.functions.running import Running
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
-from workers.orders.layout import Layout
+from workers.ops.map_probe import Probe, Probed
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error
 from workers.schema.conform import conform_all, conform_one
 from workers.schema.field import Field
-from workers.schema.infer import golden_places
 from workers.schema.python_values import as_array, value_of
 from workers.schema.returned import Returned, infer_returned, returned_bytes, stored_returned
-from workers.schema.schema import Extra, FieldSpec, Schema
+from workers.schema.schema import FieldSpec, Schema
 
 _MOST_ROWS_PER_CALL = 1024
-_RECORDS_PROBED, _SHARDS_PROBED = 32, 2
 
 # Before its schema is known, a map gives what the function returned, pickled.
 _PICKLED = Schema((FieldSpec("returned", Field(), "returned", bytes, bytes, ()),), 0.0)
@@ -56,46 +51,20 @@ class Map(Transform):
     probed_shapes: str = field(default="", metadata=DERIVED)
 
     def described(self, resolver: Resolver) -> Op:
-        """From a few records, read like any others, so that one which crashes the function is passed over."""
         numbered = replace(self, depth=sum(isinstance(op, Map) for op in self.child.walk()))
-        probe = replace(numbered, schema=_PICKLED, is_probe=True)
-        probed = _probe(probe, probed_records(self.layout), resolver)
+        probe = Probe(replace(numbered, schema=_PICKLED, is_probe=True), resolver)
         try:
-            schema = infer_returned([each.returned for each in probed.values()], self.declared)
+            schema = infer_returned(probe.returned, self.declared)
         except RowError as bad_row:
             raise ConfigError(f"From {self.code.name}, {bad_row.field!r} {bad_row.problem}") from None
-        if self.is_batched and len(probed) > 1:
-            self.check_rows_apart(probe, probed, resolver)
-        schema = replace(schema, decoded=self._lasting_extras(schema, probed, resolver))
-        return replace(numbered, schema=schema, probed_shapes=shapes_digest(list(probed.values())))
+        if self.may_mix_rows:
+            probe.check_rows_apart(self.code.name)
+        schema = replace(schema, decoded=probe.lasting_extras(schema))
+        return replace(numbered, schema=schema, probed_shapes=probe.shapes_digest())
 
-    def check_rows_apart(self, probe: Op, probed: dict[int, Probed], resolver: Resolver) -> None:
-        """Warns of a function that seems to treat a row by the others that come with it."""
-        if any(each.is_alone for each in probed.values()):
-            warn_of_single_rows(self.code.name)
-            return
-        record = list(probed)[len(probed) // 2]
-        for alone in _unpickled(resolver.read(probe, np.array([record]))):
-            if alone:
-                compare_with_alone(self.code.name, probed[record].returned, alone.returned)
-
-    def _lasting_extras(
-        self, schema: Schema, probed: dict[int, Probed], resolver: Resolver
-    ) -> dict[str, tuple[Extra, ...]]:
-        """The codecs' extra outputs that still describe what the function returns under the same names."""
-        decoded = self.child.schema.only([spec.name for spec in schema.fields]).decoded
-        if not (decoded and probed):
-            return dict(decoded)
-        given, lasting = resolver.read(self.child, np.array(list(probed))), {}
-        for name, extras in decoded.items():
-            column, spec = given.columns[name], self.child.schema[name]
-            after = [each.returned.get(name, (None,))[0] for each in probed.values()]
-            rows = [row for row in range(given.rows) if row not in given.skipped and after[row] is not None]
-            pairs = [(value_of(column, spec, row), after[row]) for row in rows]
-            verdicts = {outlasts: outlasts(pairs) for outlasts in {extra.outlasts for extra in extras}}
-            if kept := tuple(extra for extra in extras if verdicts[extra.outlasts]):
-                lasting[name] = kept
-        return lasting
+    @property
+    def may_mix_rows(self) -> bool:
+        return self.is_batched
 
     def draws(self) -> list[str]:
         stored = {str(spec.source) for op in self.walk() if not op.children for spec in op.schema.fields}
@@ -206,23 +175,3 @@ def _values(column: Column | None, spec: FieldSpec, span: range) -> Any:
     shape: Any = spec.shape
     values = column.values[column.offsets[span.start] : column.offsets[span.stop]]
     return values.reshape(len(span), *shape).copy()
-
-
-def _probe(probe: Op, records: Numbers, resolver: Resolver) -> dict[int, Probed]:
-    """By record, without the bad ones."""
-    if len(records) == 0:
-        return {}
-    result = resolver.read(probe, records)
-    if result.error or len(result.skipped) == len(records):
-        raise result.error or result.skipped[0]
-    return {record: each for record, each in zip(records.tolist(), _unpickled(result), strict=True) if each}
-
-
-def _unpickled(result: Result) -> list[Probed | None]:
-    return [pickle.loads(each) if each else None for each in result.columns["returned"].byte_strings()]
-
-
-def probed_records(layout: Layout) -> Numbers:
-    """Where each costs its whole shard, they come from the first few."""
-    count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_cached else layout.count
-    return layout.records_at(np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64)))

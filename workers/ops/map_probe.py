@@ -1,0 +1,115 @@
+"""Runs a map on a few records, for its schema and for what else their results show."""
+
+import hashlib
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+
+from workers.columns.column import Array, Numbers
+from workers.common.terminal import warn
+from workers.ops.base import Op, Resolver
+from workers.orders.layout import Layout
+from workers.protocol.messages import Result
+from workers.schema.infer import golden_places
+from workers.schema.python_values import value_of
+from workers.schema.returned import Returned
+from workers.schema.schema import Extra, Schema
+
+_RECORDS_PROBED, _SHARDS_PROBED = 32, 2
+_WHERE_TO_MIX = "Mix rows, as MixUp and CutMix do, in the training loop."
+
+
+class Probed(NamedTuple):
+    """One record. `is_alone` if a function of many rows was given only this one, because it draws."""
+
+    returned: Returned
+    is_alone: bool
+
+
+class Probe:
+    """`op` is a map whose only field has a pickled `Probed`.
+
+    The records are read like any others, so one that crashes the function is passed over.
+    """
+
+    def __init__(self, op: Op, resolver: Resolver) -> None:
+        self._op = op
+        self._resolver = resolver
+        self._probed: dict[int, Probed] = {}  # by record, without the bad ones
+        if len(records := probed_records(op.layout)):
+            result = resolver.read(op, records)
+            if result.error or len(result.skipped) == len(records):
+                raise result.error or result.skipped[0]
+            pairs = zip(records.tolist(), _unpickled(result), strict=True)
+            self._probed = {record: each for record, each in pairs if each}
+        self.returned = [each.returned for each in self._probed.values()]
+
+    def shapes_digest(self) -> str:
+        shapes = [
+            {name: array.shape for name, (array, _) in each.items() if array is not None}
+            for each in self.returned
+        ]
+        return hashlib.blake2b(ascii(shapes).encode(), digest_size=16).hexdigest()
+
+    def check_rows_apart(self, name: str) -> None:
+        """Warns of a function of many rows that may treat a row by the others that come with it."""
+        if len(self._probed) < 2:
+            return
+        if any(each.is_alone for each in self._probed.values()):
+            warn(
+                f"map_batches calls {name} with one row at a time, because it draws from a global generator. "
+                f"So it can't mix rows. {_WHERE_TO_MIX} Otherwise draw from a second argument, as in "
+                "fn(rows, rngs), which is also quicker.",
+                stacklevel=2,
+            )
+        elif field := self._field_that_differs_alone():
+            warn(
+                f"{name} gave a row another {field!r} alone than among other rows. map_batches groups rows "
+                f"as suits the workers, so that would differ from run to run. {_WHERE_TO_MIX} Leave padding "
+                "to fields=.",
+                stacklevel=2,
+            )
+
+    def lasting_extras(self, schema: Schema) -> dict[str, tuple[Extra, ...]]:
+        """The codecs' extra outputs that still describe what the function returns under the same names."""
+        (child,) = self._op.children
+        decoded = child.schema.only([spec.name for spec in schema.fields]).decoded
+        if not (decoded and self._probed):
+            return dict(decoded)
+        given, lasting = self._resolver.read(child, np.array(list(self._probed))), {}
+        for name, extras in decoded.items():
+            after = [each.get(name, (None,))[0] for each in self.returned]
+            rows = [row for row in range(given.rows) if row not in given.skipped and after[row] is not None]
+            pairs = [(value_of(given.columns[name], child.schema[name], row), after[row]) for row in rows]
+            verdicts = {outlasts: outlasts(pairs) for outlasts in {extra.outlasts for extra in extras}}
+            if kept := tuple(extra for extra in extras if verdicts[extra.outlasts]):
+                lasting[name] = kept
+        return lasting
+
+    def _field_that_differs_alone(self) -> str | None:
+        record = list(self._probed)[len(self._probed) // 2]
+        for alone in filter(None, _unpickled(self._resolver.read(self._op, np.array([record])))):
+            for field, (array, _) in self._probed[record].returned.items():
+                if not _are_close(array, alone.returned.get(field, (None,))[0]):
+                    return field
+        return None
+
+
+def probed_records(layout: Layout) -> Numbers:
+    """Where each costs its whole shard, they come from the first few."""
+    count = int(layout.bounds[: _SHARDS_PROBED + 1][-1]) if layout.is_cached else layout.count
+    return layout.records_at(np.sort(np.array(golden_places(count, _RECORDS_PROBED), np.int64)))
+
+
+def _unpickled(result: Result) -> list[Probed | None]:
+    return [pickle.loads(each) if each else None for each in result.columns["returned"].byte_strings()]
+
+
+def _are_close(one: Array | None, other: Array | None) -> bool:
+    if one is None or other is None or one.shape != other.shape:
+        return one is other
+    if one.dtype.kind in "fcV":  # whose rounding may depend on the size of a product
+        ours, theirs = one.astype(complex), other.astype(complex)
+        return bool(np.allclose(ours, theirs, 1e-2, 1e-3 * abs(np.nan_to_num(ours)).max(initial=0), True))
+    return bool(np.array_equal(one, other))
