@@ -60,6 +60,26 @@ class MembersDecoder(Decoder):
 
     def __init__(self, fields: Sequence[str], /) -> None: ...
 
+class MemberKind(enum.Enum):
+    FILE = 0
+    SPARSE = 1
+    HARD_LINK = 2
+    SYMBOLIC_LINK = 3
+    CONTINUED = 4
+    OTHER = 5
+
+class TarListing:
+    """Finds the runs of files with the same key, and lists all the members on the way."""
+
+    def scan(self, data: _Bytes, offset: int, /) -> _Numbers:
+        """As `scan_frames`, from a run's start at `offset`. It forgets what it had listed from there on."""
+
+    def is_plain(self) -> bool:
+        """Whether the runs are surely the samples: all members are plain files, and no key has two runs."""
+
+    def members(self) -> list[tuple[MemberKind, bytes, int, bytes, int, int, int, int, int, list[int]]]:
+        """As `Member` in workers/readers/tar_samples.py has them."""
+
 class LineScanner:
     def scan(self, piece: _Bytes, /) -> tuple[_Numbers, _Numbers]:
         """Where the records start that begin in a file's next piece, and the numbers of their lines."""
@@ -118,7 +138,28 @@ def decode_strings(
 ) -> list[tuple[_Bytes, _Numbers, _Numbers | None]]:
     """As `FileTable.decode`, with a row for each string and no keys. `empty` is the values of no items."""
 
-def map_readable(descriptor: int, size: int, /) -> _Bytes: ...
+def map_readable(descriptor: int, size: int, /) -> _Bytes:
+    """If a read of it fails, it turns to zeros. So after reading, ask `has_failed` or a `Watch`."""
+
+def catch_mapping_failures() -> None:
+    """Put our handler of SIGBUS first again, as another library may have installed its own."""
+
+def has_failed(data: _Bytes, /) -> bool:
+    """Whether it is in a mapping that has turned to zeros."""
+
+def try_to_gather(source: _Bytes, starts: _Numbers, sizes: _Numbers, out: _Bytes) -> bool:
+    """As `gather`. False if the source is someone else's mapping, and that fails."""
+
+class Watch:
+    """Remembers a failure in any of some mappings, even after they are gone."""
+
+    def add(self, data: _Bytes, tag: int, /) -> None:
+        """The mapping that it is in, if any. A mapping has one watch at most."""
+
+    @property
+    def failed(self) -> int | None:
+        """The tag of a mapping that has failed."""
+
 def map_writable(descriptor: int, size: int, /) -> _Bytes: ...
 def crc32c(data: _Bytes, /) -> int: ...
 def crc32c_portable(data: _Bytes, /) -> int: ...

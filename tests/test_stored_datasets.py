@@ -105,4 +105,8 @@ def test_the_cached_indexes_lengths_and_verdicts_are_found(release, where, cache
     for name, (data, options) in datasets(where).items():
         if name in FACTS[release] and "filesystem" not in name:  # whose files are indexed as another store's
             assert digests(Loader(data, **options).forever(), 1) == FACTS[release][name]["before"][:1]
-    assert entries() == before
+    after = entries()
+    if release.parent.name == "b43a76d":  # whose indexes of tar and xz files could lack records
+        (tar,) = cache.glob(f"index-*/{hashed['records.tar.xz']}")
+        assert after.pop(tar) != before.pop(tar)
+    assert after == before

@@ -42,6 +42,7 @@ def test_members_are_grouped_by_key_and_the_rest_passed_over(written, format):
     ]
     assert present(written(tar_bytes(members, format))) == [
         {"__key__": "d/a", "jpg": b"1", "seg.png": b"2" * 512},
+        {"__key__": "d/link", "jpg": b"1"},
         {"__key__": "v1.2/b", "jpg": b""},
         {"__key__": long, "jpg": b"3" * 513},
         {"__key__": "d/a", "jpg": b"4"},

@@ -14,14 +14,14 @@ from workers.io.stores.base import Url
 
 
 def read_external(row: int, entries: Mapping[str, str], folder: str | None) -> Memory:
-    """A view of the bytes that the entries name, in a file within the folder of the tensor's own."""
+    """The bytes that the entries name, in a file within the folder of the tensor's own."""
     path = _confined(row, entries.get("location", ""), folder)
     try:
         with open_file(path) as file:
             size = file.stamp.size
             start = _number(row, entries, "offset", 0)
             stop = start + _number(row, entries, "length", max(size - start, 0))
-            data = file.read(start, stop) if file.is_remote else file.map()[start:stop]
+            data = file.read(start, stop)
         is_intact = "checksum" not in entries or entries["checksum"].lower() == _sha1(path, file.stamp)
     except DataError as error:
         raise FileError(row, error) from None

@@ -16,10 +16,15 @@ from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers
 from workers.common.cache_dir import cache_folder, replace_file
 from workers.io.files import OpenFile, Stamp
+from workers.io.mappings import mapping_failure, try_to_map
 from workers.native import kernels
 from workers.protocol.catalog import FileSummary, Index
 
-_MAGIC = b"SLINDEX2"
+# Releases that wrote only the first magic lost records of these kinds of file. Their entries have the second,
+# so that neither release takes the other's.
+_MAGIC, _CORRECTED_MAGIC = b"SLINDEX2", b"SLINDX2a"
+_CORRECTED = {"webdataset", "bzip2", "xz"}  # containers and compressions
+
 _PREAMBLE = struct.Struct("<8sII")  # magic, the header's length and CRC-32
 _INDEX_KEYS = ("is_random", "largest", "note", "companion")
 
@@ -44,10 +49,10 @@ def load(path: str, with_body: bool) -> Entry | None:
     with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(_place(path), "rb") as file:
         magic, length, crc = _PREAMBLE.unpack(file.read(_PREAMBLE.size))
         body_size = os.fstat(file.fileno()).st_size - _PREAMBLE.size - length
-        if magic != _MAGIC or body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
+        if body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
             return None
         header = json.loads(text)
-        if body_size != 8 * header["numbers"] + header["blob"]:
+        if magic != _magic(header) or body_size != 8 * header["numbers"] + header["blob"]:
             return None
         body = _body(file, body_size) if with_body else fresh(0)
         if not with_body or kernels.crc32c(body) == header["crc"]:
@@ -74,8 +79,17 @@ def store(entry: Entry) -> bool:
     } | {key: getattr(index, key) for key in _INDEX_KEYS}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # which aligns the numbers
-    preamble = _PREAMBLE.pack(_MAGIC, len(text), zlib.crc32(text))
+    preamble = _PREAMBLE.pack(_magic(header), len(text), zlib.crc32(text))
     return replace_file(_place(summary.path), preamble, text, body.data)
+
+
+def copied(index: Index, path: str) -> Index:
+    """With no part of it mapped, for sending elsewhere. `path` is its data file's."""
+    kernels.catch_mapping_failures()
+    copy = replace(index, numbers=np.array(index.numbers), blob=np.array(index.blob))
+    if kernels.has_failed(index.numbers.view(np.uint8)) or kernels.has_failed(index.blob):
+        raise mapping_failure(path, is_in_cache=True)
+    return copy
 
 
 def load_version_1(file: OpenFile) -> tuple[str, Numbers] | None:
@@ -91,15 +105,18 @@ def load_version_1(file: OpenFile) -> tuple[str, Numbers] | None:
     return None
 
 
+def _magic(header: dict[str, Any]) -> bytes:
+    return _CORRECTED_MAGIC if _CORRECTED & {header["container"], header["compression"]} else _MAGIC
+
+
 def _place(path: str, version: int = 2) -> Path:
     name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
     return cache_folder() / f"index-v{version}" / name
 
 
 def _body(file: BinaryIO, size: int) -> Memory:
-    if size <= _LARGEST_COPIED:
-        return np.frombuffer(file.read(), np.uint8)
-    return kernels.map_readable(file.fileno(), file.tell() + size)[file.tell() :]
+    mapped = try_to_map(file.fileno(), file.tell() + size) if size > _LARGEST_COPIED else None
+    return np.frombuffer(file.read(), np.uint8) if mapped is None else mapped[file.tell() :]
 
 
 def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:

@@ -1,9 +1,7 @@
 """A file's bytes as its format sees them: decompressed, in sequence or by ranges."""
 
-import codecs
 import io
 import os
-import re
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,28 +15,18 @@ from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers, offsets_of
 from workers.common import threads
 from workers.common.cache_dir import cache_folder
-from workers.common.errors import DataError, LoaderError
+from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
+from workers.io.compression import CompressionError, decompressed
+from workers.io.compression import compression_of as compression_of
 from workers.io.files import REQUEST_BYTES, REQUESTS_AT_ONCE, SAMPLE_BYTES, OpenFile
-from workers.native import kernels
+from workers.io.mappings import try_to_map
 
 _PIECE_BYTES = 4 << 20
 _FIRST_REQUEST_BYTES = 8 << 10
 _REQUESTS_AHEAD = 2
 _LARGEST_IN_MEMORY = 256 << 20
 _WIDEST_GAP = 32 << 10  # reading a gap up to this size is cheaper than another request
-
-# Encodings that wrap a whole file, and so allow no seeking. Cached indexes store their names.
-_SIGNATURES = {
-    "gzip": rb"\x1f\x8b\x08",
-    "zlib": rb"\x78[\x01\x5e\x9c\xda]|\x68[\x05\x43\x81\xde]|\x58[\x09\x47\x85\xc3]|\x48[\x0d\x4b\x89\xc7]",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-    "lz4": rb"\x04\x22\x4d\x18",
-    "bzip2": rb"BZh[1-9]",
-    "xz": rb"\xfd7zXZ\x00",
-    "UTF-16": rb"\xff\xfe|\xfe\xff",  # as Windows PowerShell and Notepad's "Unicode" save text
-}
-_STANDARD_MODULES = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}
 
 
 class Content:
@@ -55,7 +43,7 @@ class Content:
     @property
     def is_mappable(self) -> bool:
         """Whether any part can be read directly, without fetching or decompressing the rest."""
-        return not self.compression and not self.file.is_remote
+        return not self.compression and self.file.is_mappable
 
     @property
     def head(self) -> bytes:
@@ -69,7 +57,7 @@ class Content:
 
     def whole(self) -> Memory:
         if self._whole is None:
-            self._whole = self.file.map() if self.is_mappable else _joined(self.pieces())
+            self._whole = self.file.map() if self.is_mappable else self.joined(self.pieces())
         return self._whole
 
     def read(self, start: int, stop: int) -> Memory:
@@ -77,7 +65,7 @@ class Content:
         if self._whole is not None and not self.is_mappable:
             return self._whole[start:stop]
         if self.compression:
-            return _joined(self.pieces(stop))[start:stop]
+            return self.joined(self.pieces(stop))[start:stop]
         return self.file.read(start, stop)
 
     def read_spans(self, starts: Numbers, sizes: Numbers) -> tuple[Memory, Numbers]:
@@ -110,23 +98,25 @@ class Content:
         if not self.compression:
             yield from raw
             return
-        stream, done = _decompressing(self.compression, io.BufferedReader(_Stream(raw))), 0
+        parts = decompressed(self.compression, io.BufferedReader(_Stream(each.data for each in raw)))
+        stream, done = io.BufferedReader(_Stream(map(memoryview, parts)), 1), 0
         while stop is None or done < stop:
             try:
                 piece = stream.read(_PIECE_BYTES if stop is None else min(_PIECE_BYTES, stop - done))
-            except (LoaderError, MemoryError):
-                raise
-            except Exception as error:  # each library has its own
-                raise DataError(
-                    f"is cut off or damaged: it can't be read as {self.compression} ({error}). Copy or "
-                    "write it again.",
-                    path=self.path,
-                ) from None
+            except CompressionError as error:
+                raise DataError(str(error), path=self.path) from None
             if not piece:
                 return
             done += len(piece)
             self.check_decompressed(done)
             yield np.frombuffer(piece, np.uint8)
+
+    def joined(self, pieces: Iterable[Memory]) -> Memory:
+        """In memory or, if large, in a file with no name, which the system can page out."""
+        data = _joined(pieces)
+        if is_on_disk(data):
+            self.file.unpacked.append(data)
+        return data
 
     def check_decompressed(self, size: int) -> None:
         if size > self.limits.decompressed_size:
@@ -137,19 +127,6 @@ class Content:
 def is_on_disk(data: Memory) -> bool:
     """Whether bytes that `Content` gave are mapped from a file, so that the system can page them out."""
     return len(data) > _LARGEST_IN_MEMORY and not data.flags.writeable
-
-
-def compression_of(head: bytes) -> str:
-    """Empty for none. A plain file may have such a signature by chance, so formats are tried first."""
-    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), "")
-
-
-def _decompressing(name: str, raw: io.BufferedReader) -> Any:
-    if name == "UTF-16":
-        return codecs.EncodedFile(raw, "utf-8", "utf-16")
-    if name in _STANDARD_MODULES:
-        return __import__(_STANDARD_MODULES[name]).open(raw)
-    return __import__("pyarrow").CompressedInputStream(raw, "gzip" if name == "zlib" else name)
 
 
 def _fetched(file: OpenFile) -> Iterator[Memory]:
@@ -176,9 +153,9 @@ def _fetched_gradually(file: OpenFile, wanted: int) -> Iterator[Memory]:
 
 
 class _Stream(io.RawIOBase):
-    def __init__(self, pieces: Iterator[Memory]) -> None:
+    def __init__(self, pieces: Iterator[memoryview]) -> None:
         self._pieces = pieces
-        self._left = fresh(0)
+        self._left = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -187,12 +164,11 @@ class _Stream(io.RawIOBase):
         if not len(self._left):
             self._left = next(self._pieces, self._left)
         size = min(len(buffer), len(self._left))
-        buffer[:size], self._left = self._left[:size].data, self._left[size:]
+        buffer[:size], self._left = self._left[:size], self._left[size:]
         return size
 
 
 def _joined(pieces: Iterable[Memory]) -> Memory:
-    """In memory or, if large, in a file with no name, which the system can page out."""
     pieces, buffered = iter(pieces), bytearray()
     for piece in pieces:
         buffered += piece.data
@@ -206,9 +182,12 @@ def _joined(pieces: Iterable[Memory]) -> Memory:
             del buffered
             file.writelines(piece.data for piece in pieces)
             file.flush()
-            return kernels.map_readable(file.fileno(), file.tell())
+            if (mapped := try_to_map(file.fileno(), file.tell())) is not None:
+                return mapped
+            file.seek(0)
+            return np.fromfile(file, np.uint8)
     except OSError as error:
-        raise DataError(
+        raise UnreadableError(
             f"A large file can't be unpacked in {_scratch_folder() or tempfile.gettempdir()}: "
             f"{error.strerror}. Make room, or set SHARDLOADER_CACHE_DIR to a folder that has it."
         ) from None

@@ -14,6 +14,7 @@ import numpy as np
 from workers.columns.buffers import Memory, fresh
 from workers.common.errors import DataError, UnreadableError
 from workers.common.threads import in_threads
+from workers.io.mappings import mapping_failure, try_to_map
 from workers.io.stores.base import Url
 from workers.io.stores.retry import with_retries
 from workers.native import kernels
@@ -43,11 +44,17 @@ class OpenFile(ABC):
         self.path = path
         self.stamp = stamp
         self.bytes_read = 0
+        self.mapping: Memory | None = None
+        self.unpacked: list[Memory] = []  # the mappings of temporary files that were made from it
         self._samples: dict[int, bytes] = {}
 
     @property
     def is_remote(self) -> bool:
         return isinstance(self.path, Url)
+
+    @property
+    def is_mappable(self) -> bool:
+        return False
 
     @property
     def head(self) -> bytes:
@@ -78,8 +85,15 @@ class OpenFile(ABC):
         )
 
     def map(self) -> Memory:
-        """The whole file, which stays valid after it is closed."""
+        """The whole file. Whoever reads it after the file is closed must see to failures of the mapping."""
         return self.read(0, self.stamp.size)
+
+    def check_mappings(self) -> None:
+        """Raises if what has been read of its mappings may be wrong. Closing the file checks too."""
+        if self.mapping is not None and kernels.has_failed(self.mapping):
+            raise mapping_failure(self.path, is_in_cache=False) from None
+        if any(map(kernels.has_failed, self.unpacked)):
+            raise mapping_failure(self.path, is_in_cache=True) from None
 
     @abstractmethod
     def _fill(self, out: Memory, start: int) -> None: ...
@@ -102,9 +116,24 @@ class DiskFile(OpenFile):
             raise DataError(problem, path=path)
         super().__init__(path, Stamp.of(status))
         self._descriptor = descriptor
+        self._is_mappable: bool | None = None
+
+    @property
+    def is_mappable(self) -> bool:
+        if self._is_mappable is None:
+            self._is_mappable = try_to_map(self._descriptor, 1) is not None
+        return self._is_mappable
 
     def map(self) -> Memory:
-        return kernels.map_readable(self._descriptor, self.stamp.size) if self.stamp.size else fresh(0)
+        if self.mapping is None and self.stamp.size:
+            self.mapping = try_to_map(self._descriptor, self.stamp.size)
+        return super().map() if self.mapping is None else self.mapping
+
+    def check_mappings(self) -> None:
+        super().check_mappings()
+        # The rest of the page that a shrunken file ends in reads as zeros, with no signal.
+        if self.mapping is not None and os.fstat(self._descriptor).st_size < self.stamp.size:
+            raise mapping_failure(self.path, is_in_cache=False) from None
 
     def _fill(self, out: Memory, start: int) -> None:
         while len(out):
@@ -150,17 +179,29 @@ def open_file(path: str) -> Iterator[OpenFile]:
     _paths_by_thread[threading.get_ident()] = str(path)
     try:
         if isinstance(path, Url):
-            yield RemoteFile(path)
+            with _checked(RemoteFile(path)) as file:
+                yield file
             return
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would otherwise wait
         try:
-            yield DiskFile(path, descriptor)
+            with _checked(DiskFile(path, descriptor)) as file:
+                yield file
         finally:
             os.close(descriptor)
     except OSError as error:
         raise unreadable(path, error) from None
     finally:
         _paths_by_thread.pop(threading.get_ident(), None)
+
+
+@contextmanager
+def _checked(file: OpenFile) -> Iterator[OpenFile]:
+    try:
+        yield file
+    except Exception:
+        file.check_mappings()  # whose zeros would pass for damage
+        raise
+    file.check_mappings()
 
 
 def unreadable(path: str, error: OSError) -> UnreadableError:

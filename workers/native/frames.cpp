@@ -2,7 +2,6 @@
 
 #include "crc32c.h"
 #include "lines.h"
-#include "tar.h"
 #include "wire.h"
 
 namespace shardloader {
@@ -117,10 +116,9 @@ Record read_frame(Framing framing, FrameReader& in, std::vector<uint8_t>* joined
       return read_recordio(in, joined);
     case Framing::kSingaKv:
       return read_key_value(in, true);
-    case Framing::kTar:
-      return {{}, in.take(joined ? in.rest().size : first_sample_size(in.rest()))};
     case Framing::kLine:
       return {{}, first_line(in.take(in.rest().size))};
+    case Framing::kTar:
     case Framing::kWholeFile:
     case Framing::kSpans:
       return {{}, in.take(in.rest().size)};
@@ -141,7 +139,6 @@ std::vector<int64_t> scan_frames(Framing framing, Bytes file) {
     while (offset < file.size) {
       FrameReader in(file.from(offset));
       read_frame(framing, in, nullptr);
-      if (in.used() == 0) return {static_cast<int64_t>(file.size)};  // a tar file with no sample
       offset += in.used();
       offsets.push_back(static_cast<int64_t>(offset));
     }

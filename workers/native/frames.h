@@ -7,7 +7,7 @@
 
 namespace shardloader {
 
-// Lines have a scanner of their own. Spans have no frames: their index gives each key's and value's place.
+// Lines and tar files have scanners of their own. Spans have no frames: their index gives each key's and value's place.
 enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence, kTar, kLine, kSpans };
 
 struct Record {

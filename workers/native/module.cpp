@@ -3,9 +3,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <sys/mman.h>
 
-#include "arrays.h"
 #include "binding.h"
 #include "crc32c.h"
 #include "lines.h"
@@ -18,31 +16,6 @@ using namespace shardloader;
 using namespace nb::literals;
 
 namespace {
-
-template <typename T>
-using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
-
-Result<int64_t> to_numpy(std::vector<int64_t>&& numbers) {
-  auto* kept = new std::vector<int64_t>(std::move(numbers));
-  nb::capsule owner(kept, [](void* vector) noexcept { delete static_cast<std::vector<int64_t>*>(vector); });
-  return Result<int64_t>(kept->data(), {kept->size()}, owner);
-}
-
-// Unlike Python's mmap, this holds no descriptor, so thousands of files can stay mapped.
-template <typename T>
-Result<T> map_descriptor(int descriptor, size_t size) {
-  const int access = std::is_const_v<T> ? PROT_READ : PROT_READ | PROT_WRITE;
-  void* memory = mmap(nullptr, size, access, MAP_SHARED, descriptor, 0);
-  if (memory == MAP_FAILED) {
-    PyErr_SetFromErrno(PyExc_OSError);
-    throw nb::python_error();
-  }
-  nb::capsule owner(new Output{static_cast<uint8_t*>(memory), size}, [](void* pointer) noexcept {
-    const std::unique_ptr<Output> mapping(static_cast<Output*>(pointer));
-    munmap(mapping->data, mapping->size);
-  });
-  return Result<T>(memory, {size}, owner);
-}
 
 nb::tuple column_to_python(Column& column, const nb::object& lent) {
   const size_t size = column.values.size();
@@ -219,8 +192,6 @@ void bind_files(nb::module_& m) {
       .value("LINE", Framing::kLine)
       .value("SPANS", Framing::kSpans);
 
-  m.def("map_readable", &map_descriptor<const uint8_t>);
-  m.def("map_writable", &map_descriptor<uint8_t>);
   m.def("crc32c", [](const Input<uint8_t>& data) { return crc32c(bytes_of(data)); }, WithoutGil());
   m.def("crc32c_portable", [](const Input<uint8_t>& data) { return crc32c_portable(bytes_of(data)); }, WithoutGil());
   m.def("scan_frames", [](Framing framing, const Input<uint8_t>& file) {
@@ -231,7 +202,6 @@ void bind_files(nb::module_& m) {
     }
     return to_numpy(std::move(offsets));
   });
-  m.def("is_tar_header", [](const Input<uint8_t>& data) { return is_tar_header(bytes_of(data)); });
   nb::class_<LineScanner>(m, "LineScanner")
       .def(nb::init<>())
       .def("scan", [](LineScanner& scanner, const Input<uint8_t>& piece) {
@@ -262,6 +232,8 @@ NB_MODULE(_shardloader_native, m) {
   bind_faults(m);
   bind_decoders(m);
   bind_files(m);
+  bind_mappings(m);
+  bind_tar(m);
   bind_buffers(m);
   bind_arrays(m);
   bind_images(m);

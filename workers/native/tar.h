@@ -1,19 +1,34 @@
-// WebDataset: a tar file whose samples are runs of members with the same key.
+// WebDataset: a tar file whose samples are the members with the same key.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "decoder.h"
+#include "tar_members.h"
 
 namespace shardloader {
 
-bool is_tar_header(Bytes bytes);
+// The length of the key that a member's name opens with, as the webdataset package has it. 0 if it is in no sample.
+size_t key_size(std::string_view name);
 
-// The length of the first sample, up to the next one's headers. 0 if the bytes hold no sample.
-size_t first_sample_size(Bytes bytes);
+// Finds the runs of files with the same key, and lists all the members on the way.
+class TarListing {
+ public:
+  // As `scan_frames`, for the bytes from a run's start at `offset`. It forgets what it had listed from there on.
+  std::vector<int64_t> scan(Bytes bytes, uint64_t offset);
 
-// Columns: the key, the names of the fields that weren't asked for, then each of `fields`.
+  // Whether the runs are surely the samples: all their members are plain files, and no key has two runs.
+  bool is_plain() const;
+
+  const std::vector<TarMember>& members() const { return members_; }
+
+ private:
+  std::vector<TarMember> members_;
+};
+
+// Reads the plain files of a run. Columns: the key, the names of the fields that weren't asked for, then each of
+// `fields`.
 class MembersDecoder : public Decoder {
  public:
   explicit MembersDecoder(std::vector<std::string> fields) : fields_(std::move(fields)) {}

@@ -2,7 +2,6 @@
 
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,11 +11,13 @@ import numpy as np
 from cachetools import LRUCache
 
 from workers.columns.column import Numbers, located, offsets_of
-from workers.common.errors import DataError, FileError, RowError
+from workers.common.errors import DataError, FileError, RowError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, current_stamp, open_file
 from workers.io.folders import sibling
+from workers.io.mappings import mapping_failure
+from workers.native import kernels
 from workers.protocol.catalog import Catalog, FileSummary, Index
 from workers.schema.infer import spread
 
@@ -33,11 +34,17 @@ def _cost(kept: tuple[Stamp | None, Index]) -> int:
 
 
 class CatalogFiles:
-    """For any number of threads. `find_index` raises if a file is no longer as summarised."""
+    """For any number of threads. `find_index` raises if a file is no longer as summarised.
+
+    It watches every mapping that it gives out, so that `failure` can vouch for what was read from them.
+    """
 
     def __init__(self, catalog: Catalog, find_index: FindIndex) -> None:
         self.catalog = catalog
         self.starts = offsets_of([file.count for file in catalog.files])
+        self.mapped_stamps: dict[int, Stamp] = {}  # of each file when it was first mapped
+        self._watch = kernels.Watch()  # a tag is twice the file's number, plus 1 within the cache folder
+        self._failed: int | None = None
         self._find_index = find_index
         self._indexes: LRUCache[int, tuple[Stamp | None, Index]] = LRUCache(_INDEX_CACHE_BYTES, _cost)
         self._lock = threading.Lock()
@@ -45,8 +52,13 @@ class CatalogFiles:
     def files_of(self, records: Numbers) -> Numbers:
         return located(self.starts, records)
 
+    def distinct_files_of(self, records: Numbers) -> Numbers:
+        is_needed = np.zeros(len(self.catalog.files), bool)
+        is_needed[self.files_of(records)] = True
+        return np.flatnonzero(is_needed)
+
     def file_of(self, record: int) -> int:
-        return int(np.searchsorted(self.starts, record, side="right")) - 1
+        return int(self.starts.searchsorted(record, side="right")) - 1
 
     def path_of(self, record: int) -> str:
         return self.catalog.files[self.file_of(record)].path
@@ -61,17 +73,35 @@ class CatalogFiles:
     def opened(self, number: int) -> Iterator[tuple[Content, Index]]:
         summary = self.catalog.files[number]
         with open_file(summary.path) as file:
-            yield Content(file, summary.compression, self.catalog.limits), self.index(number, file)
+            try:
+                yield Content(file, summary.compression, self.catalog.limits), self.index(number, file)
+            finally:
+                for unpacked in file.unpacked:
+                    self._watch.add(unpacked, 2 * number + 1)
+                if file.mapping is not None:
+                    self._watch.add(file.mapping, 2 * number)
+                    self.mapped_stamps.setdefault(number, file.stamp)
 
     def index(self, number: int, file: OpenFile | None = None) -> Index:
         with self._lock:
             kept = self._indexes.get(number)
         if kept is None or (file and (kept[0] != file.stamp or not file.stamp.version)):
             index = self._find_index(self.catalog.files[number], self.catalog.limits, file)
+            for body in (index.numbers.view(np.uint8), index.blob):
+                self._watch.add(body, 2 * number + 1)
             kept = (file.stamp if file else None, index)
             with self._lock:
                 self._indexes[number] = kept
         return kept[1]
+
+    def failure(self, numbers: list[int]) -> UnreadableError | None:
+        """Of any mapping so far, with a look at whether these files have changed. It is never forgotten."""
+        files = self.catalog.files
+        for number in numbers:
+            if (stamp := self.mapped_stamps.get(number)) and stamp != current_stamp(files[number].path):
+                self._failed = 2 * number
+        tag = self._watch.failed if self._failed is None else self._failed
+        return None if tag is None else mapping_failure(files[tag // 2].path, is_in_cache=tag % 2 == 1)
 
     def place(self, error: RowError, record: int, locate: Locate | None = None) -> DataError:
         """The error as users see it, given the number of the record in its row."""
@@ -92,11 +122,6 @@ _MOST_MAPPED = 12_000
 with suppress(OSError):
     _MOST_MAPPED = _MOST_MAPPED * int(Path("/proc/sys/vm/max_map_count").read_text()) // 65_530
 
-# Reading a mapped file that has shrunk ends the process, so each read first looks for changes.
-# When it spans many files that would cost more than the read, and each is looked at less often.
-_ALWAYS_CHECKED = 256
-_CHECK_SECONDS = 2.0
-
 
 class MappedFiles:
     """`attach` maps a file for the reader, and `detach` lets it go."""
@@ -110,14 +135,14 @@ class MappedFiles:
         self._files = files
         self._attach = attach
         self._detach = detach
-        self._mapped: dict[int, Stamp] = {}  # oldest first
-        self._checked_at = np.full(len(files.catalog.files), -np.inf)
+        self._mapped: dict[int, None] = {}  # oldest first
+        self._is_mapped = np.zeros(len(files.catalog.files), bool)
         self._preparing = threading.Lock()
         self._reads: queue.Queue[None] = queue.Queue()  # one for each read in progress
 
     @contextmanager
     def attached(self, numbers: Numbers) -> Iterator[None]:
-        """Keeps each row's file attached, and unchanged. Raises a FileError for one that can't be."""
+        """Keeps each row's file attached. Raises a FileError for one that can't be."""
         with self._preparing:
             self._prepare(numbers)
             self._reads.put(None)
@@ -128,33 +153,26 @@ class MappedFiles:
             self._reads.task_done()
 
     def _prepare(self, numbers: Numbers) -> None:
-        is_needed = np.zeros(len(self._checked_at), bool)
+        if self._is_mapped[numbers].all():
+            return
+        is_needed = np.zeros_like(self._is_mapped)
         is_needed[numbers] = True
-        due = np.flatnonzero(is_needed)
-        now = time.monotonic()
-        if len(due) > _ALWAYS_CHECKED:
-            due = due[self._checked_at[due] < now - _CHECK_SECONDS]
-        for number in due.tolist():
+        for number in np.flatnonzero(is_needed & ~self._is_mapped).tolist():
             try:
                 self._map(number)
             except DataError as error:
                 raise FileError(int((numbers == number).argmax()), error) from None
-        self._checked_at[due] = now
         if (excess := len(self._mapped) - _MOST_MAPPED) > 0:
             for number in [number for number in self._mapped if not is_needed[number]][:excess]:
                 self._unmap(number)
 
     def _map(self, number: int) -> None:
-        if number in self._mapped:
-            if self._mapped[number] == current_stamp(self._files.catalog.files[number].path):
-                return
-            self._unmap(number)
         with self._files.opened(number) as (content, index):
             self._attach(number, content, index)
-        self._mapped[number] = content.file.stamp
+        self._mapped[number], self._is_mapped[number] = None, True
 
     def _unmap(self, number: int) -> None:
         self._reads.join()  # another thread may be reading it
         self._detach(number)
-        self._checked_at[number] = -np.inf
+        self._is_mapped[number] = False
         del self._mapped[number]

@@ -1,5 +1,8 @@
 """Finds where the frames of a file start, whether it can be mapped or only streamed."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from workers.columns.buffers import Memory
@@ -9,6 +12,9 @@ from workers.io.content import Content
 from workers.native import kernels
 
 Kind = kernels.FaultKind
+
+# Does as `scan_frames`, given bytes from the start of a frame, and their offset in the content.
+Scanner: TypeAlias = Callable[[Memory, int], Numbers]
 
 _DAMAGE = {
     Kind.LENGTH_CRC: "the record's length fails its CRC check",
@@ -73,7 +79,7 @@ def row_error(error: kernels.Fault, container: str) -> RowError:
     return RowError(row, problem)
 
 
-def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
+def scan(content: Content, framing: kernels.Framing | Scanner, container: str) -> Numbers:
     """Where each record starts, then where the last ends."""
     if content.is_mappable:
         return scan_whole(content, framing, container)
@@ -84,7 +90,7 @@ def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
         """The offsets within what is pending, and the bytes that a frame cut off after them needs."""
         data = np.frombuffer(pending, np.uint8)
         try:
-            return kernels.scan_frames(framing, data), 0
+            return _frames(framing, data, passed), 0
         except kernels.Fault as error:
             kind, row, offset, needed = error.args
             if is_last or kind is not Kind.CUT_OFF:
@@ -92,7 +98,7 @@ def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
                 raise scan_error(error, content, container, len(data) - offset) from None
             if needed > content.limits.record_size:
                 raise too_large(content, needed, records + row, passed + offset) from None
-            return kernels.scan_frames(framing, data[:offset]), offset + needed
+            return _frames(framing, data[:offset], passed), offset + needed
 
     for piece in content.pieces():
         pending += piece.data
@@ -111,9 +117,13 @@ def scan(content: Content, framing: kernels.Framing, container: str) -> Numbers:
     return np.concatenate([*found, scanned(is_last=True)[0] + passed])
 
 
-def scan_whole(content: Content, framing: kernels.Framing, container: str) -> Numbers:
+def scan_whole(content: Content, framing: kernels.Framing | Scanner, container: str) -> Numbers:
     data: Memory = content.whole()
     try:
-        return kernels.scan_frames(framing, data)
+        return _frames(framing, data, 0)
     except kernels.Fault as error:
         raise scan_error(error, content, container, len(data) - error.args[2]) from None
+
+
+def _frames(framing: kernels.Framing | Scanner, data: Memory, offset: int) -> Numbers:
+    return framing(data, offset) if callable(framing) else kernels.scan_frames(framing, data)

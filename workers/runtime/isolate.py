@@ -59,6 +59,12 @@ def _crashers(child: "_Child", request: Request, suspects: Array) -> Iterator[tu
         outcome = child.read(request.part(part))
         if not isinstance(outcome, _Crash):
             continue
+        if outcome.cause == signal.SIGBUS.name:
+            raise WorkerError(
+                f"Reading ends the process (SIGBUS) on host {os.uname().nodename}. That comes from a mapped "
+                "file, such as an np.memmap in a map, whose storage has failed or which has shrunk. Check "
+                "those files, and leave them unchanged."
+            )
         if len(suspects) == 1:
             remedy = "Mend or remove the record, or pass over it with on_error='skip'."
             problem = f"crashes the process that reads it ({outcome.cause}). {remedy}"
