@@ -4,9 +4,7 @@ They stay bytes unless a Field asks for what their extension says they hold.
 """
 
 import codecs
-import gzip
 import io
-import zlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -18,9 +16,11 @@ from workers.columns.buffers import fresh
 from workers.columns.column import Array, Column, gather, numbers_column, offsets_of, strings_column
 from workers.common.errors import ConfigError, RowError
 from workers.common.limits import Limits
+from workers.decoders.alternatives import alternatives, first_present
 from workers.decoders.base import FolderOf, Program, Sampler
 from workers.decoders.json_objects import JsonDecoder, json_types_in
 from workers.decoders.npy import npy_array
+from workers.io.compression import CompressionError, decompressed
 from workers.native import kernels
 from workers.schema.casts import cast_row
 from workers.schema.conform import Stored
@@ -47,13 +47,17 @@ def members(sample: Sampler, fields: list[Field], limits: Limits) -> Members:
     for field in fields:
         source = str(field.source)
         holders = [name for name in seen if _extension(name) == "json" and source.startswith(f"{name}.")]
+        _check_alternatives(field, seen)
         if holders and source not in seen:
             within.setdefault(holders[0], []).append(replace(field, source=source[len(holders[0]) + 1 :]))
         elif _asks_for_contents(field):
             if any(other.source == source and not _asks_for_contents(other) for other in fields):
                 advice = "Keep one of the two ways."
                 raise ConfigError(f"fields reads {source!r} both as bytes and decoded. {advice}")
-            decoded[source] = _decoded_type(field, sampled(source) if _extension(source) == "npy" else [])
+            arrays = [
+                each for name in alternatives(source) if _extension(name) == "npy" for each in sampled(name)
+            ]
+            decoded[source] = _decoded_type(field, arrays)
     objects = {
         name: json_types_in(list(map(_trimmed, sampled(name))), each, limits) for name, each in within.items()
     }
@@ -70,6 +74,8 @@ class MembersDecoder:
     def discover(self, sample: Sampler, wanted: Collection[str]) -> dict[str, ItemType | None]:
         found: dict[str, ItemType | None] = {_KEY: bytes}
         found |= {name: self._decoded.get(name, bytes) for name in self._seen}
+        choices = [source for source in wanted if not found.keys().isdisjoint(alternatives(source))]
+        found |= {source: self._decoded.get(source, bytes) for source in choices}
         for holder, decoder in self._objects.items():
             found = {f"{holder}.{name}": kind for name, kind in decoder.types().items()} | found
         return found
@@ -83,14 +89,15 @@ class MembersDecoder:
                 within[holder].append(source[len(holder) + 1 :])
             elif source != _KEY:
                 own.append(source)
-        numbers = {name: 2 + place for place, name in enumerate(dict.fromkeys([*own, *within]))}
+        names = [name for source in own for name in alternatives(source)]
+        numbers = {name: 2 + place for place, name in enumerate(dict.fromkeys([*names, *within]))}
 
         def extract(columns: list[Column], folder_of: FolderOf) -> dict[str, Stored]:
             if takes_all and columns[1].offsets[-1]:
                 raise _unexpected(columns[1])
             found = {name: _single(columns[number], name) for name, number in numbers.items()}
             stored = {_KEY: Stored(columns[0], is_text=True)}
-            stored |= {name: self._contents(found[name], name) for name in own}
+            stored |= {source: self._contents(found, source) for source in own}
             for holder, wanted in within.items():
                 values = self._objects[holder].read(self._as_objects(found[holder], holder), wanted, False)
                 stored |= {f"{holder}.{name}": value for name, value in values.items()}
@@ -99,13 +106,13 @@ class MembersDecoder:
         lent = {name: numbers[name] for name in own if name not in self._decoded}
         return Program(kernels.MembersDecoder(list(numbers)), extract, lent)
 
-    def _contents(self, column: Column, name: str) -> Stored:
+    def _contents(self, found: Mapping[str, Column], name: str) -> Stored:
         if name not in self._decoded:
+            return Stored(first_present([found[each] for each in alternatives(name)]))
+        column = first_present([self._unpacked(found[each], each) for each in alternatives(name)])
+        if not isinstance(item_type := self._decoded[name], np.dtype):
             return Stored(column)
-        item_type, items = self._decoded[name], self._each(column, name)
-        if not isinstance(item_type, np.dtype):
-            unpacked = strings_column(items)
-            return Stored(replace(column, values=unpacked.values, string_offsets=unpacked.string_offsets))
+        items = column.byte_strings()
         if _extension(name) != "npy":
             numbers = _decimals(items, item_type, column, name)
             return Stored(replace(column, values=numbers, string_offsets=None))
@@ -115,6 +122,12 @@ class MembersDecoder:
         shapes = numbers_column([array.shape for array in arrays])
         dims = Column(shapes.values, shapes.offsets[column.offsets])
         return Stored(Column(values, offsets, valid=column.valid), dims)
+
+    def _unpacked(self, column: Column, name: str) -> Column:
+        if not name.endswith(".gz"):
+            return column
+        unpacked = strings_column(self._each(column, name))
+        return replace(column, values=unpacked.values, string_offsets=unpacked.string_offsets)
 
     def _as_objects(self, column: Column, name: str) -> Column:
         """With an empty one where the member is absent."""
@@ -136,17 +149,37 @@ def _text(name: bytes) -> str:
 
 
 def _extension(name: str) -> str:
-    return name.removesuffix(".gz").rpartition(".")[2]
+    """Of the last alternative, if it has several."""
+    return name.rpartition(";")[2].removesuffix(".gz").rpartition(".")[2]
+
+
+def _check_alternatives(field: Field, seen: list[str]) -> None:
+    if len(names := alternatives(str(field.source))[:-1]) < 2 or field.source in seen:
+        return
+    holders = tuple(f"{name}." for name in seen if _extension(name) == "json")
+    keys = [name for name in names if name.startswith(holders) and name not in seen]
+    if keys == names[:1] and not any(name in seen for name in names):
+        return  # a key with a semicolon in it
+    kinds = {_extension(name) == "npy" if _asks_for_numbers(field, name) else None for name in names}
+    if keys or len(kinds) > 1:
+        problem = "a key of a JSON member" if keys else "members that are decoded in different ways"
+        raise ConfigError(
+            f"{field.source!r} has {problem} among its alternatives. Give each a Field of its own, with a "
+            "dtype and a default, and choose between them in a map."
+        )
 
 
 def _asks_for_contents(field: Field) -> bool:
-    name, has_numbers = str(field.source), isinstance(field.dtype, np.dtype)
-    if field.dtype is bytes:
-        return False
-    if _extension(name) == "npy" and (has_numbers or field.shape):
-        return True
-    is_unzipped = name.endswith(".gz") and field.dtype is not None
-    return is_unzipped or (has_numbers and _extension(name) in _DECIMALS)
+    names = alternatives(str(field.source))
+    is_unzipped = any(name.endswith(".gz") for name in names) and field.dtype is not None
+    return (is_unzipped and field.dtype is not bytes) or _asks_for_numbers(field, str(field.source))
+
+
+def _asks_for_numbers(field: Field, name: str) -> bool:
+    has_numbers = isinstance(field.dtype, np.dtype)
+    if _extension(name) == "npy":
+        return has_numbers or (bool(field.shape) and field.dtype is not bytes)
+    return has_numbers and _extension(name) in _DECIMALS
 
 
 def _decoded_type(field: Field, sample: list[bytes]) -> ItemType:
@@ -184,11 +217,11 @@ def _unzipped(item: bytes, name: str, limits: Limits) -> bytes:
         return item
     pieces, size = [], 0
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(item)) as file:
-            while size <= limits.record_size and (piece := file.read(1 << 20)):
-                pieces.append(piece)
-                size += len(piece)
-    except (OSError, EOFError, zlib.error):
+        for piece in decompressed("gzip", io.BytesIO(item)):
+            pieces.append(piece)
+            if (size := size + len(piece)) > limits.record_size:
+                break
+    except CompressionError:
         raise ValueError("is not whole gzip data. Write it again, or read it with dtype=bytes.") from None
     if size > limits.record_size:
         raise ValueError(f"decompresses to {size:,} bytes or more, {limits.exceeded('record_size')}")
