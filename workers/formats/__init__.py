@@ -16,7 +16,8 @@ from workers.formats.recordio import INSIGHTFACE, RECORDIO
 from workers.formats.singa import SINGA, SINGA_BINFILE
 from workers.formats.tfrecord import TFRECORD
 from workers.formats.webdataset import WEBDATASET
-from workers.io.content import Content, compression_of
+from workers.io.compression import compression_of, may_be_text
+from workers.io.content import Content
 from workers.io.files import OpenFile
 from workers.protocol.catalog import Opening
 from workers.readers.base import Container
@@ -55,7 +56,7 @@ def identify(file: OpenFile, opening: Opening) -> tuple[Container | None, Conten
         if not content.head:
             return None, content
     except DataError as error:
-        if named is None or isinstance(error, UnreadableError):
+        if named is None or isinstance(error, UnreadableError) or not may_be_text(file.head):
             raise
         return named, plain
     if container := named or recognised(content):

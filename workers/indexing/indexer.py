@@ -111,6 +111,7 @@ class Indexer:
         container, content = formats.identify(file, opening)
         nothing = Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
         index = container.index(content) if container else nothing
+        file.check_mappings()  # or an index of zeros could be kept
         self.scans += 1
         return self._keep(_new_entry(content, container.name if container else "", index))
 

@@ -18,7 +18,6 @@ from workers.common.cache_dir import cache_folder
 from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.compression import CompressionError, decompressed
-from workers.io.compression import compression_of as compression_of
 from workers.io.files import REQUEST_BYTES, REQUESTS_AT_ONCE, SAMPLE_BYTES, OpenFile
 from workers.io.mappings import try_to_map
 

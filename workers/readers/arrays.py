@@ -8,7 +8,7 @@ import numpy as np
 from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of
 from workers.common.errors import DataError, RowError
-from workers.native import kernels
+from workers.io.mappings import gather_from_array
 from workers.readers.base import Reader
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, Shape, with_padded_axes
@@ -52,7 +52,7 @@ class StoredArray:
         else:
             starts, sizes = self.offsets[items], self.offsets[items + 1] - self.offsets[items]
         out = allocate(int(sizes.sum()))
-        kernels.gather([self.values], np.zeros_like(items), starts, sizes, out)
+        gather_from_array(self.values, starts, sizes, out)
         return out, sizes
 
 

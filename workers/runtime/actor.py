@@ -21,6 +21,7 @@ from workers.common.errors import LoaderError, WorkerError
 from workers.common.limits import Limits
 from workers.common.machine import return_free_memory
 from workers.common.version import require_version
+from workers.indexing.cache import copied
 from workers.functions.running import user_call_in
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
@@ -131,7 +132,9 @@ class Actor:
 
     def _export_indexes(self, caller: Caller, files: list[FileSummary], limits: Limits) -> Any:
         find = self._worker.indexer.find
-        return self._scheduled(caller, "export_indexes", lambda: [find(file, limits) for file in files])
+        return self._scheduled(
+            caller, "export_indexes", lambda: [copied(find(file, limits), file.path) for file in files]
+        )
 
     def _adopt_indexes(self, caller: Caller, files: list[FileSummary], indexes: list[Index]) -> None:
         adopt = self._worker.indexer.adopt

@@ -25,7 +25,7 @@ from workers.ops.files import Files, files_in
 from workers.protocol.catalog import Catalog, FileSummary
 from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
-from workers.readers.files import CatalogFiles
+from workers.readers.checked import CheckedReader
 from workers.readers.shard_cache import CachedShard, Pin
 from workers.runtime.skip import Read, avoiding, read_skipping
 from workers.schema.schema import Schema
@@ -62,7 +62,7 @@ class Worker:
 
     def reader(self, catalog: Catalog) -> Reader:
         def make() -> Reader:
-            return CONTAINERS[catalog.container].reader(CatalogFiles(catalog, self.indexer.find))
+            return CheckedReader(CONTAINERS[catalog.container], catalog, self.indexer.find)
 
         reader: Reader = self.shared(catalog.key, make, lingers=True)
         return reader
