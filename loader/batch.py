@@ -26,7 +26,7 @@ def _extra(name: str) -> Any:
 # A dataclass, because frameworks that rebuild batches keep all the attributes of one.
 @dataclass(eq=False, repr=False)
 class Batch(MutableMapping[str, Any]):
-    """A mapping from field name to array, batch axis first. Bytes and text are lists.
+    """A mapping from field name to array, batch axis first. Bytes, text and objects are lists.
 
     index: (rows,) int64. Each row's record number.
     mask: (rows,) bool. True for the rows that count.
@@ -80,6 +80,7 @@ class Batch(MutableMapping[str, Any]):
     segment_offsets: Any = None
     cu_seqlens: Any = None
     max_seqlen: int | None = None
+    _object_fields: frozenset[str] = frozenset()
 
     crop = _extra("crop")
     scale = _extra("scale")
@@ -121,7 +122,8 @@ class Batch(MutableMapping[str, Any]):
         """The fields as columns, with tensors as `fixed_shape_tensor`. Numbers are shared, not copied."""
         from loader.interop import arrow
 
-        return arrow.record_batch(self._fields, self._text_fields, dict(self._arrow_stand_ins))
+        columns = arrow.arrays(self._fields, self._text_fields, self._object_fields)
+        return arrow.record_batch(columns, dict(self._arrow_stand_ins) | arrow.true_types(self._fields))
 
     def storage(self, name: str) -> Storage:
         """A field's numbers as a flat `Storage` over the same memory. It is read-only for Arrow output."""
@@ -173,7 +175,8 @@ def converter(output: Output) -> Callable[[Batch], Batch] | None:
 def _as_arrow(batch: Batch) -> Batch:
     from loader.interop import arrow
 
-    fields, stand_ins = arrow.arrays(batch, batch._text_fields), tuple(arrow.true_types(batch).items())
+    fields = arrow.arrays(batch, batch._text_fields, batch._object_fields)
+    stand_ins = tuple(arrow.true_types(batch).items())
     return replace(batch, _fields=fields, _arrow_stand_ins=stand_ins)._mapped(arrow.array)
 
 

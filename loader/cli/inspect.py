@@ -24,11 +24,13 @@ from loader.cli.common import (
 from loader.config.datasets import beside
 from loader.dataset import tree_of
 from loader.datasets.resolve import resolve
-from workers.columns.column import Numbers, offsets_of
+from loader.executors.inline import InlineExecutor
+from workers.columns.column import Column, Numbers, offsets_of
 from workers.common.errors import UnreadableError
 from workers.io.stores.urls import without_credentials
 from workers.ops.files import files_in
 from workers.orders.layout import Layout
+from workers.protocol.messages import Request
 from workers.schema.field import type_name
 from workers.schema.infer import golden_places, spread
 
@@ -46,16 +48,16 @@ class FieldSurvey:
     has_gaps: bool = False  # nulls within its lists
     lengths: list[int] = dataclasses.field(default_factory=list)
 
-    def add(self, value: Any) -> None:
+    def add(self, column: Column | None) -> None:
+        """One record's, as it is read alone."""
         shape = self.field.shape or ()
-        if value is None or (isinstance(value, list) and None in np.array(value, object)):
+        if column is None or column.gaps is not None:
             self.missing += 1
-            self.has_gaps |= value is not None
-        elif isinstance(value, str | bytes):
-            self.lengths.append(len(value.encode() if isinstance(value, str) else value))
+            self.has_gaps |= column is not None
         elif None in shape:
-            sizes = np.shape(np.array(value, object) if isinstance(value, list) else value)
-            self.lengths.append((*sizes, *[0] * len(shape))[shape.index(None)])
+            self.lengths.append(int(column.lengths(shape, shape.index(None))[0]))
+        elif not shape and (self.field.dtype is str or self.field.dtype is bytes):
+            self.lengths.append(len(column.values))
 
     @property
     def tolerant(self) -> Field:
@@ -113,23 +115,23 @@ def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
 
 def survey(data: Dataset) -> Survey:
     """What a sample of its records is like, and the fields that would read them all."""
-    layout, damaged = resolve(tree_of(data)).layout, set[int]()
+    tree, executor = resolve(tree_of(data)), InlineExecutor()
+    layout, damaged = tree.layout, set[int]()
     numbers = _sampled(layout)
     found = Survey(len(numbers), {name: FieldSurvey(each) for name, each in data.schema.items()}, [])
     for number, shard in zip(numbers.tolist(), layout.shards_of(numbers).tolist(), strict=True):
         if shard in damaged:
             continue
-        try:
-            record = data[number]
-        except DataError as error:
+        result = executor.read(tree, Request(np.array([number]), allows_missing=True))
+        if error := result.error:
             if isinstance(error, UnreadableError):
-                raise
+                raise error
             if error.record is None:  # its shard is damaged, and would be loaded again for each record
                 damaged.add(shard)
             found.errors.append(error)
             continue
-        for name, value in record.items():
-            found.fields[name].add(value)
+        for name, each in found.fields.items():
+            each.add(result.columns.get(name))
     return found
 
 
@@ -159,6 +161,7 @@ def _described(found: FieldSurvey) -> dict[str, Any]:
 def _as_config(field: Field) -> dict[str, Any]:
     assert field.dtype is not None and field.shape is not None
     keys = {"dtype": type_name(field.dtype), "shape": list(field.shape), "default": field.default}
+    keys["unit"] = field.unit
     return {key: value for key, value in keys.items() if value is not None}
 
 

@@ -1,17 +1,21 @@
 """Checks the arrays that `Dataset.from_arrays` is given, and makes a table of them."""
 
+import pickle
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from loader.interop.arrays import as_numpy
-from workers.columns.column import Array, offsets_of
+from loader.interop.arrays import as_numpy, nested_values
+from workers.columns.column import Array, offsets_of, value_offsets
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
 from workers.readers.arrays import ArrayTable, StoredArray
 from workers.schema.casts import cast_into
+from workers.schema.field import Shape
 from workers.schema.infer import common_shape
+from workers.schema.objects import objects_column
 
 
 def table_of(arrays: Mapping[str, Any]) -> ArrayTable:
@@ -28,9 +32,11 @@ def table_of(arrays: Mapping[str, Any]) -> ArrayTable:
     return ArrayTable(len(rows[first]), {name: _stored(name, rows[name]) for name in rows})
 
 
-def _rows(name: str, value: Any) -> Array:
-    """An array of numbers, or else of objects: strings, or rows whose shapes differ."""
+def _rows(name: str, value: Any) -> Array | list[Any]:
+    """An array of numbers, strings or rows whose shapes differ; or a list of values to keep whole."""
     try:
+        if (whole := nested_values(value)) is not None:
+            return whole
         array = as_numpy(value)
     except ValueError as error:
         if isinstance(error, ConfigError) or not isinstance(value, list | tuple):
@@ -43,16 +49,51 @@ def _rows(name: str, value: Any) -> Array:
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
 
-def _stored(name: str, rows: Array) -> StoredArray:
+def _stored(name: str, rows: Array | list[Any]) -> StoredArray:
+    if isinstance(rows, list):
+        return _objects(name, rows)
     if rows.dtype != object:
         return StoredArray(*_as_bytes(name, rows), rows.shape[1:])
     items = rows.reshape(-1).tolist()
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in items):
-            strings = _encoded(name, items) if kind is str else items
-            offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
-            return StoredArray(kind, np.frombuffer(b"".join(strings), np.uint8), rows.shape[1:], offsets)
+            return _strings(name, items, kind, rows.shape[1:])
+    if any(map(_has_dict, items)):
+        return _objects(name, rows.tolist())
+    if rows.ndim == 1 and all(map(_is_list_of_objects, items)):
+        strings = [string for item in items for string in item]
+        for kind in (str, bytes) if strings else ():
+            if all(isinstance(string, kind) for string in strings):
+                shapes = np.array([[len(item)] for item in items], np.int64)
+                return replace(_strings(name, strings, kind, (None,)), shapes=shapes)
     return _ragged(name, rows.tolist())
+
+
+def _has_dict(value: Any) -> bool:
+    """Going by the first item of each list, so that long lists of numbers cost nothing."""
+    if _is_list_of_objects(value):
+        return _has_dict(next((item for item in value if item is not None), None))
+    return isinstance(value, dict)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 1 and value.dtype.kind in "OSUT"
+    return isinstance(value, list | tuple)
+
+
+def _objects(name: str, values: list[Any]) -> StoredArray:
+    try:
+        column = objects_column(values)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise ConfigError(f"{name!r} has an object that can't be pickled: {error}. Leave that out.") from None
+    return StoredArray(object, column.values, (), value_offsets(column))
+
+
+def _strings(name: str, items: list[Any], kind: type[str] | type[bytes], shape: Shape) -> StoredArray:
+    strings = _encoded(name, items) if kind is str else items
+    offsets = offsets_of(np.array(list(map(len, strings)), np.int64))
+    return StoredArray(kind, np.frombuffer(b"".join(strings), np.uint8), shape, offsets)
 
 
 def _encoded(name: str, texts: list[str]) -> list[bytes]:
@@ -72,8 +113,8 @@ def _ragged(name: str, items: list[Any]) -> StoredArray:
             is_like_first = False
         if not is_like_first:
             raise ConfigError(
-                f"{name!r} has {item!r:.60} in row {number}. Its rows must be all text, all bytes, or all "
-                "arrays of numbers with as many axes."
+                f"{name!r} has {item!r:.60} in row {number}. Its rows must be all text, all bytes, all "
+                "lists of either, all arrays of numbers with as many axes, or dicts."
             )
     shapes = np.array([row.shape for row in rows], np.int64).reshape(len(rows), -1)
     # An empty list has no type of its own.

@@ -9,6 +9,8 @@ from workers.columns.column import Array
 from workers.common.arguments import is_integer
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
+from workers.decoders.arrow_objects import python_values
+from workers.decoders.arrow_types import is_list, joined
 
 
 def as_numpy(value: Any) -> Array:
@@ -21,12 +23,32 @@ def as_numpy(value: Any) -> Array:
         return as_array(value)
     if arrow and isinstance(value, arrow.FixedShapeTensorArray):
         return as_numpy(value.storage.flatten()).reshape(len(value), *value.type.shape)
-    if arrow and isinstance(value, arrow.Array | arrow.ChunkedArray) and value.null_count:
+    if arrow and isinstance(value, arrow.Array | arrow.ChunkedArray) and _has_nulls(value):
         raise ConfigError("The Arrow array has nulls. Replace them with .fill_null() first.")
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.any(value.mask):
         raise ConfigError("The array has masked values. Replace them with .filled() first.")
     array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)  # as MXNet's have
     return _as_listed(value, array) if isinstance(value, list | tuple) else array
+
+
+def nested_values(value: Any) -> list[Any] | None:
+    """The rows of an Arrow array of structs, maps or unions, at any depth. None for anything else."""
+    arrow = sys.modules.get("pyarrow")
+    if not (arrow and isinstance(value, arrow.Array | arrow.ChunkedArray)):
+        return None
+    kind = value.type
+    while is_list(kind):
+        kind = kind.field(0).type
+    if not arrow.types.is_nested(kind) or arrow.types.is_run_end_encoded(kind):
+        return None
+    return python_values(joined(value) if isinstance(value, arrow.ChunkedArray) else value)
+
+
+def _has_nulls(array: Any) -> bool:
+    """Within its lists too, where NumPy would make floats of the integers."""
+    if hasattr(array, "chunks"):
+        return any(map(_has_nulls, array.chunks))
+    return bool(array.null_count or (is_list(array.type) and _has_nulls(array.flatten())))
 
 
 def as_numbers(value: Any) -> Array | None:
@@ -46,7 +68,7 @@ def columns_of(table: Any) -> dict[str, Any] | None:
     if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
         names, columns = table.column_names, table.columns
         chunked = arrow.ChunkedArray
-        columns = [each.combine_chunks() if isinstance(each, chunked) else each for each in columns]
+        columns = [joined(each) if isinstance(each, chunked) else each for each in columns]
     elif pandas and isinstance(table, pandas.DataFrame):
         names, columns = list(map(str, table.columns)), [column for _, column in table.items()]
     else:

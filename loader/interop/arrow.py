@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from loader.interop.arrays import as_numpy
 from workers.common.dtypes import bit_patterns, is_narrow
+from workers.common.errors import DataError
 
 
 def array(value: Any, is_text: bool = False) -> pa.Array:
@@ -33,14 +34,30 @@ def array(value: Any, is_text: bool = False) -> pa.Array:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), storage)
 
 
-def arrays(values: Mapping[str, Any], text_fields: Collection[str]) -> dict[str, pa.Array]:
-    return {name: array(value, name in text_fields) for name, value in values.items()}
+def arrays(
+    values: Mapping[str, Any], text_fields: Collection[str], object_fields: Collection[str]
+) -> dict[str, pa.Array]:
+    return {
+        name: _inferred(name, value)
+        if name in object_fields and isinstance(value, list)
+        else array(value, name in text_fields)
+        for name, value in values.items()
+    }
 
 
-def record_batch(
-    values: Mapping[str, Any], text_fields: Collection[str], stand_ins: Mapping[str, str]
-) -> pa.RecordBatch:
-    columns, types = arrays(values, text_fields), {**stand_ins, **true_types(values)}
+def _inferred(name: str, objects: list[Any]) -> pa.Array:
+    try:
+        return pa.array(objects)
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise DataError(
+            f"has objects that no one Arrow type holds: {error}. Keep them as Python's, with output='numpy' "
+            "and without to_arrow().",
+            field=name,
+        ) from None
+
+
+def record_batch(columns: Mapping[str, pa.Array], types: Mapping[str, str]) -> pa.RecordBatch:
+    """`types` are the true ones, where Arrow lacks them."""
     fields = [
         pa.field(name, column.type, metadata={"dtype": types[name]} if name in types else None)
         for name, column in columns.items()

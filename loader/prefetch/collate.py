@@ -46,6 +46,7 @@ class Collator:
         self._specs: Sequence[FieldSpec] = schema.fields
         self._measured = measured and (schema[measured[0]], measured[1])
         self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
+        self._object_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is object)
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
         self._convert = converter(output)
@@ -102,6 +103,7 @@ class Collator:
                 after.epoch,
                 number,
                 self._text_fields,
+                _object_fields=self._object_fields,
             )
             for extra, name, values in extras:
                 batch.extras.setdefault(extra, {})[name] = values[start:stop].copy()

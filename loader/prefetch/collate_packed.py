@@ -72,7 +72,8 @@ class PackedCollator(Collator):
             start, stop = number * count, (number + 1) * count
             grid, spans = rows.grid(start, stop, chunk.steps[number].start), rows.spans_of(start, stop)
             fields = {
-                spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0) for spec in self._specs
+                spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0, spec.dtype is object)
+                for spec in self._specs
             }
             fields |= {name: copy(spans) for name, copy in copiers.items()}
             batch._fields = {name: fields[name] for name in self._names}
@@ -126,12 +127,12 @@ class _Grid(NamedTuple):
     def of_segments(self, values: Numbers) -> Numbers:
         return self._spread(values[self.segments], 0)
 
-    def of_records(self, values: Any, fill: float = 0) -> Any:
+    def of_records(self, values: Any, fill: float = 0, are_objects: bool = False) -> Any:
         if not isinstance(values, list):
             return self._spread(values[self.records], fill)
         ends = (self.is_used * np.arange(1, self.is_used.shape[1] + 1)).max(axis=1).tolist()
         lines = zip(self._spread(self.records, -1).tolist(), ends, strict=True)
-        blank = type(values[0])()
+        blank = None if are_objects else type(values[0])()
         return [[blank if record < 0 else values[record] for record in line[:end]] for line, end in lines]
 
     def _spread(self, values: Array, fill: float) -> Array:

@@ -12,6 +12,7 @@ from workers.columns.column import Array, Column
 from workers.common.errors import DataError
 from workers.common.machine import memory_limit
 from workers.native import kernels
+from workers.schema.objects import objects_in
 from workers.schema.schema import FieldSpec
 
 # For records start to stop of a chunk, given the width that the step has on all ranks, if any.
@@ -19,6 +20,8 @@ Slicer: TypeAlias = Callable[[int, int, int | None], Any]
 
 
 def slicer(spec: FieldSpec, column: Column, chunk: Chunk, allocate: Allocate, is_small: bool) -> Slicer:
+    if spec.dtype is object:
+        return lambda start, stop, _: objects_in(column, start, stop)
     if spec.is_string:
         return _string_slicer(spec, column)
     if spec.varies:

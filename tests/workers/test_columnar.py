@@ -12,48 +12,7 @@ from hypothesis import strategies as st
 
 from loader import ConfigError, DataError, Dataset, Field, Loader
 from tests.internals import paths_of
-
-
-def write_arrow(new, **options):
-    def write(table, path):
-        with new(str(path), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
-            writer.write_table(table, max_chunksize=3)
-
-    return write
-
-
-WRITE = {
-    "parquet": lambda table, path: pq.write_table(table, path, row_group_size=3, write_page_checksum=True),
-    "file": write_arrow(pa.ipc.new_file, compression="lz4"),
-    "stream": write_arrow(pa.ipc.new_stream),
-}
-
-
-@pytest.fixture(params=WRITE)
-def written(request, tmp_path):
-    """A dataset with a file for each dict of columns."""
-
-    def write(*tables, **options):
-        for number, columns in enumerate(tables):
-            WRITE[request.param](pa.table(columns), tmp_path / str(number))
-        return Dataset([tmp_path / str(number) for number in range(len(tables))], **options)
-
-    write.kind = request.param
-    return write
-
-
-def plain(value):
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
-def values(data, name):
-    return [plain(record[name]) for record in data]
-
-
-def only_batch(data):
-    (batch,) = Loader(data, len(data), workers=0)
-    return batch
-
+from tests.tables import WRITE, only_batch, plain, values, written_tables  # noqa: F401
 
 LEAVES = [
     (pa.int16(), st.integers(-(2**15), 2**15 - 1)),
@@ -232,11 +191,10 @@ def test_mistakes_in_fields_are_explained(written):
         written({"zip": ["01234567"]}, fields={"zip": Field(dtype="int64")})[0]
 
 
-def test_a_union_is_refused_unless_it_is_left_out(tmp_path):
-    union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1]), pa.array(["a"])])
-    WRITE["stream"](pa.table({"u": union, "id": [7]}), tmp_path / "t")
-    with pytest.raises(DataError, match="field 'u': is a union"):
-        Dataset(tmp_path / "t")[0]
+def test_a_union_is_an_object(tmp_path):
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
+    WRITE["stream"](pa.table({"u": union, "id": [7, 8]}), tmp_path / "t")
+    assert only_batch(Dataset(tmp_path / "t"))["u"] == [1, "b"]
     assert Dataset(tmp_path / "t", fields=["id"])[0] == {"id": 7}
 
 

@@ -149,3 +149,17 @@ def test_json_that_is_not_in_lines_is_explained(written):
 def test_any_text_can_be_read_by_lines(written):
     data = written("one\r\n\r\ntwo", format="jsonl/raw", fields={"text": Field("data", dtype=str)})
     assert list(data) == [{"text": "one"}, {"text": "two"}]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_raw_line_loses_only_its_ending(written, ending, compress):
+    rows = ["\t2\t3", "1\t2\t", "\t\t", "  indented ", "{", " "]
+    data = written(compress(("\ufeff" + ending.join(rows)).encode()), format="jsonl/raw")
+    assert [record["data"].decode() for record in data] == rows
+
+
+def test_a_files_index_as_json_does_not_serve_for_its_raw_lines(written, tmp_path):
+    assert list(written(' {"a": 1} \n')) == [{"a": 1}]
+    assert list(Dataset(tmp_path / "t", format="jsonl/raw")) == [{"data": b' {"a": 1} '}]
+    assert list(Dataset(tmp_path / "t")) == [{"a": 1}]

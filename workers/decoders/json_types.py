@@ -1,152 +1,131 @@
-"""Works out the types in some JSON objects, and says how another object departs from them.
+"""Works out the types in a sample of JSON objects. json_values.py says how a type is written."""
 
-A type is Arrow's name for a value's, a list of the items' type, or a dict of the members'.
-"""
-
-import json
-import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from workers.common.limits import Limits
+from workers.decoders.json_values import (
+    INTEGERS,
+    KINDS,
+    OBJECT,
+    MisfitError,
+    dotted,
+    is_float,
+    is_hollow,
+    is_whole,
+    value_at,
+)
+from workers.schema.common_types import asked_as, by_source
 from workers.schema.conform import STEP_LENGTHS
-from workers.schema.field import Field
+from workers.schema.field import Field, is_padded
+from workers.schema.schema import JsonTypes
 
-_KINDS = {
-    bool: "true or false",
-    int: "a number",
-    float: "a number",
-    str: "text",
-    list: "a list",
-    dict: "an object",
-}
-_KIND_OF_TYPE = {"bool": _KINDS[bool], "large_string": _KINDS[str]}
+_ANY = Field()
 
 
-def parse_object(text: bytes, limits: Limits) -> dict[str, Any]:
-    """Raises a ValueError that says what is wrong, and what to do."""
-    too_deep = ValueError(f"is nested too deeply, {limits.exceeded('nesting')}")
-    try:
-        value = json.loads(text.decode(), object_pairs_hook=_with_distinct_keys)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"is not UTF-8 at its byte {error.start}. Save the file as UTF-8.") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"is not valid JSON at its column {error.colno}: {error.msg}. Write one whole object, with "
-            "double quotes and no comma after it."
-        ) from None
-    except RecursionError:
-        raise too_deep from None
-    if not isinstance(value, dict):
-        kind = _KINDS.get(type(value), "null")
-        raise ValueError(f"is {kind}, not a JSON object. Put it in one, under a key.")
-    level = list(value.values())
-    for _ in range(limits.nesting + 1):
-        nested = [each for each in level if isinstance(each, list | dict)]
-        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
-    if level:
-        raise too_deep
-    return value
+def types_of(objects: list[dict[str, Any]], fields: list[Field], limits: Limits) -> JsonTypes:
+    """Of the values that `fields` name; or with no fields, of all."""
+    members = _type_of([*objects, {}], _ANY, "")
+    if not fields:
+        leaves = list(_leaves(members, None))
+        shared = {name for name, count in Counter(name for name, _ in leaves).items() if count > 1}
+        columns = {name: _column(objects, name, [_ANY]) if name in shared else kind for name, kind in leaves}
+        return JsonTypes(columns, members, tuple(columns), limits)
+    seen, sources = dict.fromkeys(_names(objects, None)), by_source(fields)
+    seen |= {name: None for name in sources if "[" in name and not is_hollow(_values(objects, name))}
+    for name in [name for name in sources if name.endswith(STEP_LENGTHS) and name not in seen]:
+        del sources[name]
+        sources.setdefault(name.removesuffix(STEP_LENGTHS), [Field(shape=(None,))])
+    columns = {name: _column(objects, name, each) for name, each in sources.items()}
+    return JsonTypes(columns, members, tuple(seen), limits)
 
 
-def types_of(objects: list[dict[str, Any]], fields: dict[str, Field]) -> dict[str, Any]:
-    """Of the keys that `fields` need, by source; or with no fields, of all. The commonest kind wins."""
-    types: dict[str, Any] = _type_of([*objects, {}], None, fields) or {}
-    found = set(_names(types, None))
-    for source, field in fields.items():
-        if source not in found and not source.endswith(STEP_LENGTHS):
-            types[source] = _declared(field, len(field.shape or ()))
-    return types
+def innermost(kind: Any) -> tuple[Any, int]:
+    """The type within any lists, and how many those are."""
+    lists = 0
+    while isinstance(kind, list):
+        kind, lists = kind[0], lists + 1
+    return kind, lists
 
 
-def names_in(objects: list[dict[str, Any]]) -> list[str]:
-    return _names(types_of(objects, {}), None)
+def in_lists(kind: Any, lists: int) -> Any:
+    return [in_lists(kind, lists - 1)] if lists > 0 else kind
 
 
-def departure(value: Any, expected: Any, name: str | None, is_strict: bool) -> tuple[str, str] | None:
-    """The dotted name of a member that doesn't fit, and the problem. `is_strict` refuses other keys."""
-    if value is None:
-        return None
-    kind = _KIND_OF_TYPE.get(expected, _KINDS[int]) if isinstance(expected, str) else _KINDS[type(expected)]
-    if _KINDS[type(value)] != kind:
-        advice = "Write this record again, or leave the field out of fields=."
-        return str(name), f"holds {_KINDS[type(value)]}, but the schema has {kind}. {advice}"
-    if isinstance(value, list):
-        return next(filter(None, (departure(item, expected[0], name, is_strict) for item in value)), None)
-    if isinstance(value, dict):
-        for key, member in value.items():
-            if key in expected and (found := departure(member, expected[key], _dotted(name, key), is_strict)):
-                return found
-            if key not in expected and is_strict:
-                return _dotted(name, key), (
-                    "was not in the sample that the schema came from. List what to read in fields=, and give "
-                    "this one, if you want it, a Field with a dtype and a default."
-                )
-    elif expected in ("int64", "uint64") and not _fits(value, expected):
-        fitting = Field(name, dtype="uint64" if _fits(value, "uint64") else "float64")
-        return str(name), f"has {value!r:.40}, which is no {expected}. {fitting} would fit."
-    elif expected == "float64" and isinstance(value, int) and abs(value) > 2**53:
-        advice = "Write all its numbers whole, or none."
-        return str(name), f"has {value!r:.40}, which float64 would change. {advice}"
-    elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
-        return str(name), "has an escape for half a character. Write the text again."
-    return None
+def _column(objects: list[dict[str, Any]], name: str, fields: list[Field]) -> Any:
+    field, values = fields[0], _values(objects, name)
+    if field.dtype is object:
+        return OBJECT
+    if "." in name and (field.shape == () or any(not isinstance(value, list | None) for value in values)):
+        values = [value for value in values if not is_hollow(value)]  # as `as_type` reads them
+    kind = _type_of(values, field, asked_as([each.dtype for each in fields]))
+    leaf = innermost(kind)[0]
+    return OBJECT if isinstance(leaf, dict) or leaf == OBJECT else kind
 
 
-def _with_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
-        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"has the key {key!r:.60} twice. Keep one.")
+def _values(objects: list[dict[str, Any]], name: str) -> list[Any]:
+    values = []
+    for each in objects:
+        with suppress(MisfitError):  # it raises when it is read in earnest
+            values.append(value_at(each, name))
+    return values
+
+
+def _type_of(values: list[Any], field: Field, asked: str, lists: int = 0) -> Any:
+    """Values of several kinds are objects, unless the field says otherwise. Then the commonest kind wins."""
+    kinds = Counter(KINDS[type(value)] for value in values if value is not None)
+    if not kinds:
+        unseen = "bool" if str(field.dtype) == "bool" else asked or "large_string"
+        return in_lists(unseen, len(field.shape or ()) - lists)
+    is_free = field.dtype is None and not field.shape and not is_padded(field)
+    if len(kinds) > 1 and is_free:
+        return OBJECT
+    kind = kinds.most_common(1)[0][0]
+    values = [value for value in values if KINDS.get(type(value)) == kind]
+    if kind == KINDS[list]:
+        return [_type_of([item for value in values for item in value], field, asked, lists + 1)]
+    if kind == KINDS[dict]:
+        return {key: _type_of(each, _ANY, "") for key, each in _members(values).items()}
+    if kind == KINDS[int]:
+        return _number_type(values, asked, is_free)
+    return "bool" if kind == KINDS[bool] else "large_string"
+
+
+def _number_type(numbers: list[Any], asked: str, is_free: bool) -> str:
+    whole = [int(number) for number in numbers if is_whole(number)]
+    if asked == "float64" or (asked and 2 * len(whole) >= len(numbers)):
+        return asked
+    if any(isinstance(number, float) for number in numbers) and all(map(is_float, numbers)):
+        return "float64"
+    for name, span in INTEGERS.items() if len(whole) == len(numbers) else ():
+        if min(whole) in span and max(whole) in span:
+            return name
+    return OBJECT if is_free else "int64" if len(whole) == len(numbers) else "float64"
+
+
+def _members(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    members: dict[str, list[Any]] = {}
+    for each in objects:
+        for key, member in each.items():
+            members.setdefault(key.encode(errors="replace").decode(), []).append(member)
     return members
 
 
-def _fits(value: Any, integer_type: str) -> bool:
-    return isinstance(value, int) and np.iinfo(integer_type).min <= value <= np.iinfo(integer_type).max
-
-
-def _dotted(name: str | None, key: str) -> str:
-    return key if name is None else f"{name}.{key}"
-
-
-def _type_of(values: list[Any], name: str | None, fields: dict[str, Field], lists: int = 0) -> Any:
-    """None if no field needs it."""
-    kinds = Counter(_KINDS[type(value)] for value in values if value is not None)
-    kind = kinds.most_common(1)[0][0] if kinds else None
-    values = [value for value in values if _KINDS.get(type(value)) == kind]
-    if kind == _KINDS[list]:
-        items = _type_of([item for value in values for item in value], name, fields, lists + 1)
-        return items and [items]
-    if kind == _KINDS[dict]:
-        members: dict[str, list[Any]] = {}
-        for value in values:
-            for key, member in value.items():
-                members.setdefault(key.encode(errors="replace").decode(), []).append(member)
-        types = {key: _type_of(each, _dotted(name, key), fields, lists) for key, each in members.items()}
-        return {key: each for key, each in types.items() if each is not None} or (None if fields else {})
-    field = fields.get(str(name)) or (Field() if not fields or f"{name}{STEP_LENGTHS}" in fields else None)
-    if field is None or kind is None:
-        return field and _declared(field, len(field.shape or ()) - lists)
-    if kind != _KINDS[int]:
-        return "bool" if kind == _KINDS[bool] else "large_string"
-    if any(isinstance(value, float) for value in values) or _declared(field, 0) == "float64":
-        return "float64"
-    return "uint64" if max(values) >= 2**63 or _declared(field, 0) == "uint64" else "int64"
-
-
-def _declared(field: Field, lists: int) -> Any:
-    """For a value that the sample doesn't show."""
-    if lists > 0:
-        return [_declared(field, lists - 1)]
-    if not isinstance(field.dtype, np.dtype):
-        return "large_string"
-    if str(field.dtype) in ("bool", "uint64"):
-        return str(field.dtype)
-    return "int64" if "int" in str(field.dtype) else "float64"
-
-
-def _names(kind: Any, name: str | None) -> list[str]:
+def _leaves(kind: Any, name: str | None, lists: int = 0) -> Iterator[tuple[str, Any]]:
+    kind, more = innermost(kind)
     if isinstance(kind, dict):
-        return [each for key, member in kind.items() for each in _names(member, _dotted(name, key))]
-    return _names(kind[0], name) if isinstance(kind, list) else [str(name)]
+        for key, member in kind.items():
+            yield from _leaves(member, dotted(name, key), lists + more)
+    else:
+        yield str(name), OBJECT if kind == OBJECT else in_lists(kind, lists + more)
+
+
+def _names(values: list[Any], name: str | None) -> Iterator[str]:
+    """Of all that any of the values holds, at every depth."""
+    for key, members in _members([value for value in values if isinstance(value, dict)]).items():
+        yield dotted(name, key)
+        yield from _names(members, dotted(name, key))
+    if items := [item for value in values if isinstance(value, list) for item in value]:
+        yield from _names([item for item in items if isinstance(item, dict | list)], name)

@@ -8,7 +8,7 @@ from workers.decoders.plain import is_image
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
-from workers.formats.json_lines import BLANKS, JSON_LINES
+from workers.formats.json_lines import BLANKS, JSON_LINES, RAW_LINES
 from workers.formats.lmdb import LMDB
 from workers.formats.onnx import ONNX, ONNX_SEQUENCE
 from workers.formats.parquet import PARQUET
@@ -27,12 +27,13 @@ CONTAINERS: dict[str, Container] = {
     container.name: container
     for container in (
         *(TFRECORD, INSIGHTFACE, RECORDIO, WEBDATASET, LMDB, PARQUET, ARROW, NPY, SINGA_BINFILE),
-        *(MNIST, SINGA, JSON_LINES, ONNX_SEQUENCE, ONNX, IMAGE_FOLDER, FILE_FOLDER),
+        *(MNIST, SINGA, JSON_LINES, RAW_LINES, ONNX_SEQUENCE, ONNX, IMAGE_FOLDER, FILE_FOLDER),
     )
 }
 
 _LOOKALIKES = {
     rb"PK\x03\x04": "a zip or .npz archive. Unpack it",
+    rb"FEA1": "Feather 1, which is not Arrow's format. Write it again as Feather 2",
     rb"version https://git-lfs": "a Git LFS pointer in place of the data. Run `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, as a failed download leaves. Download it again",
     BLANKS + rb"\[": "a JSON array. Write each record as an object on its own line, as `jq -c '.[]'` does",
@@ -70,6 +71,8 @@ def recognised(content: Content, only: Container | None = None) -> Container | N
 
 def may_be_read_as(container: str, file: OpenFile, opening: Opening) -> bool:
     """Whether an index that was made for this container serves."""
+    if container == RAW_LINES.name:
+        return opening.container == container
     if opening.container or container != RECORDIO.name:
         return opening.container in (None, container)
     return not INSIGHTFACE.recognises(Content(file, "", opening.limits))
@@ -96,7 +99,7 @@ def parse_format(name: object) -> tuple[str | None, str | None]:
     if separator and payload not in PAYLOADS:
         choices = [f"{container}/{known}" for known in PAYLOADS]
         raise ConfigError(f"There is no format {name!r}. {suggest(name, choices)}")
-    return container, payload or None
+    return RAW_LINES.name if name == RAW_LINES.name else container, payload or None
 
 
 def check_takes_payloads(container: str) -> None:

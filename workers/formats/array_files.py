@@ -5,7 +5,7 @@ import math
 import struct
 import sys
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from workers.decoders.npy import NPY_MAGIC, ArrayHeader, npy_header, npy_header_
 from workers.io.content import Content
 from workers.orders.layout import cut_evenly
 from workers.protocol.catalog import Index
+from workers.readers.blocks import Block, Rows, Wanted
 from workers.readers.scanning import too_large
-from workers.readers.tables import Block, Rows, TableContainer
+from workers.readers.tables import TableContainer
 from workers.schema.take import Part, RowBytes, constant, row_bytes_of
+from workers.schema.units import Unit
 
 _Parse: TypeAlias = Callable[[bytes], ArrayHeader]
 
@@ -69,7 +71,7 @@ def _index(parse: _Parse, content: Content) -> Index:
     return Index(np.zeros(0, np.int64), cut_evenly(count, row_bytes), blob, is_random, row_bytes)
 
 
-def _load(parse: _Parse, content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+def _load(parse: _Parse, content: Content, index: Index, records: range, wanted: Wanted) -> Rows:
     header = parse(index.blob.tobytes())
     dtype, row_bytes = header.dtype, _row_bytes(header)
     start, stop = (header.size + row * row_bytes for row in (records.start, records.stop))
@@ -87,7 +89,8 @@ def _load(parse: _Parse, content: Content, index: Index, records: range, wanted:
             problem = "has text that isn't Unicode, so it is damaged. Save it again."
             raise DataError(problem, path=content.path, field=name)
     parts = {name: _part(column) for name, column in columns.items()}
-    return Rows([Block(records.start, parts)], list(parts), list(parts))
+    units = {name: part.unit for name, part in parts.items() if part.unit}
+    return Rows([Block(records.start, parts)], list(parts), list(parts), units)
 
 
 def _row_bytes(header: ArrayHeader) -> int:
@@ -117,14 +120,22 @@ def _part(rows: Array) -> Part:
         offsets = offsets_of(sizes.reshape(len(rows), per_row).sum(axis=1))
         values = RowBytes(np.frombuffer(b"".join(strings), np.uint8), offsets=offsets)
         return Part(str if rows.dtype.kind == "U" else bytes, values, dims, row_bytes_of(sizes, per_row))
-    dtype = np.dtype("i8").newbyteorder(rows.dtype.byteorder) if rows.dtype.kind in "Mm" else rows.dtype
+    unit = _unit_of(rows.dtype)
+    dtype = np.dtype("i8").newbyteorder(rows.dtype.byteorder) if unit else rows.dtype
     width = per_row * dtype.itemsize
     if len(rows) > 1 and width and rows[:1].flags.c_contiguous and not rows.flags.c_contiguous:
         # A field of a structured array is picked out of each row as it is read.
         first = rows[:1].reshape(-1).view(np.uint8)
         data = np.lib.stride_tricks.as_strided(first, ((len(rows) - 1) * rows.strides[0] + width,), (1,))
-        return Part(dtype, RowBytes(data, width, rows.strides[0]), dims)
-    return Part(dtype, row_bytes_of(np.ascontiguousarray(rows), per_row), dims)
+        return Part(dtype, RowBytes(data, width, rows.strides[0]), dims, unit=unit)
+    return Part(dtype, row_bytes_of(np.ascontiguousarray(rows), per_row), dims, unit=unit)
+
+
+def _unit_of(dtype: np.dtype[Any]) -> Unit | None:
+    if dtype.kind not in "Mm":
+        return None
+    name, count = np.datetime_data(dtype)
+    return Unit("dates" if dtype.kind == "M" else "durations", name if count == 1 else f"{count}{name}")
 
 
 def _container(name: str, recognises: Callable[[Content], bool], parse: _Parse) -> TableContainer:

@@ -10,16 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from workers.columns.column import Numbers, offsets_of
-from workers.decoders.arrow_columns import Leaves
+from workers.common.errors import DataError
+from workers.decoders.arrow_leaves import Leaves
 from workers.io.content import Content
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
 from workers.readers.arrow_tables import SeekableContent, reporting_damage, rows_of
-from workers.readers.tables import Rows, TableContainer
+from workers.readers.blocks import Rows, Wanted
+from workers.readers.tables import TableContainer
 
 _MAGIC, _CONTINUATION = b"ARROW1", b"\xff" * 4
 _SCHEMA, _DICTIONARY, _BATCH = 1, 2, 3
 _NOT_A_BATCH = -1
+_LAST_VERSION = 4  # Schema.fbs's V5
 _READ_AHEAD_BYTES = 4 << 20
 _FEWEST_BYTES_PICKED = 1 << 20  # in a batch, for its columns to be worth a request each
 
@@ -86,15 +89,16 @@ class _Headers:
             starts = [*footer.structs(2, 3)[:, 0].tolist(), *footer.structs(3, 3)[:, 0].tolist()]
             yield from map(self._message, starts)
             return
-        start = 0
-        while start < self._size and self._read(start, 8) != _CONTINUATION + bytes(4):
+        start, end = 0, _marker(self._content.head) + bytes(4)
+        while start < self._size and self._read(start, len(end)) != end:
             yield (message := self._message(start))
             start += message.size
         if self._size - start > 8:
-            raise ValueError("more follows the end of its stream; keep each stream in a file of its own")
+            problem = "has more after the end of its Arrow stream. Keep each stream in a file of its own."
+            raise DataError(problem, path=self._content.path)
 
     def _message(self, start: int) -> _Message:
-        at = start + (8 if self._read(start, 4) == _CONTINUATION else 4)  # the marker came with Arrow 0.15
+        at = start + len(_marker(self._read(start, 4))) + 4
         length = int.from_bytes(self._read(at - 4, 4), "little")
         message, body = _Table(self._read(at, length)), at + length
         kind, size = message.number(1, "<B"), message.number(3, "<q")
@@ -113,8 +117,9 @@ class _Headers:
         return _Message(start, body + size - start, rows if kind == _BATCH else _NOT_A_BATCH, decoded)
 
     def _read(self, start: int, size: int) -> bytes:
-        if not 0 <= start <= self._size - size or size > self._content.limits.record_size:
+        if not 0 <= start <= self._size - size:
             raise ValueError(f"the message at byte {max(start, 0):,} runs past the end")
+        self._content.check_decompressed(size)
         if not self._start <= start <= self._start + len(self._buffer) - size:
             ahead = _READ_AHEAD_BYTES if self._content.file.is_remote else 0
             self._start, self._buffer = start, self._content.read(start, start + max(size, ahead)).tobytes()
@@ -125,11 +130,21 @@ def _is_file(content: Content) -> bool:
     return content.head.startswith(_MAGIC)
 
 
+def _marker(message: bytes) -> bytes:
+    """What comes before a message's length, which was nothing until Arrow 0.15."""
+    return _CONTINUATION if message.startswith(_CONTINUATION) else b""
+
+
 def _recognises(content: Content) -> bool:
-    if not content.head.startswith(_CONTINUATION):
-        return _is_file(content)
+    if _is_file(content):
+        return True
+    head, at = content.head, len(_marker(content.head)) + 4
+    length = int.from_bytes(head[at - 4 : at], "little")
     try:
-        return _Table(content.head[8:]).number(1, "<B") == _SCHEMA
+        message = _Table(head[at : at + length])
+        # With no marker to go by, more of it has to fit.
+        is_likely = at == 8 or (length % 4 == 0 and 0 <= message.number(0, "<h") <= _LAST_VERSION)
+        return is_likely and message.number(1, "<B") == _SCHEMA and message.has(2)
     except ValueError:
         return False
 
@@ -143,7 +158,7 @@ def _index(content: Content) -> Index:
     return Index(messages[:, :3].reshape(-1).copy(), shards, is_random=False)
 
 
-def _load(content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+def _load(content: Content, index: Index, records: range, wanted: Wanted) -> Rows:
     import pyarrow as pa
 
     messages = index.numbers.reshape(-1, 3)
@@ -161,13 +176,20 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
             source, opener = pa.py_buffer(stream), pa.ipc.open_stream
         else:
             source, opener = SeekableContent(content), pa.ipc.open_file
-        leaves = Leaves(opener(source).schema, wanted, content.limits, content.path)
+        leaves = Leaves(
+            opener(source).schema, dict(wanted.names), wanted.with_defaults, content.limits, content.path
+        )
         are_large = messages[chosen, 1].min(initial=2**62) >= _FEWEST_BYTES_PICKED
-        if isinstance(source, SeekableContent) and not (leaves.leaves_some_out and are_large):
+        # pyarrow 19 can't pick columns from a file whose messages have no marker.
+        can_pick = not isinstance(source, SeekableContent) or bool(_marker(content.head[8:].lstrip(b"\0")))
+        if isinstance(source, SeekableContent) and not (can_pick and leaves.leaves_some_out and are_large):
             source.fetch(messages[chosen, 0], messages[chosen, 1])
-        options = pa.ipc.IpcReadOptions(included_fields=leaves.columns or [0], use_threads=False)
+        picked = leaves.columns or [0]
+        options = pa.ipc.IpcReadOptions(included_fields=picked if can_pick else None, use_threads=False)
         reader = opener(source, options=options)
         batches = list(map(reader.get_batch, numbers) if isinstance(source, SeekableContent) else reader)
+        if not can_pick:
+            batches = [batch.select(leaves.columns) for batch in batches]
         for batch in batches:
             batch.validate(full=True)  # pyarrow's kernels trust offsets
         if [batch.num_rows for batch in batches] != messages[chosen, 2].tolist():

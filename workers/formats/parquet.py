@@ -1,5 +1,7 @@
 """Parquet. A shard is one or more row groups, of which only the wanted columns are fetched."""
 
+import functools
+import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,14 +12,17 @@ from cachetools import LRUCache, cached
 
 from workers.columns.column import offsets_of
 from workers.common.errors import DataError
-from workers.decoders.arrow_columns import Leaves
+from workers.decoders.arrow_leaves import Leaves
+from workers.formats.parquet_int96 import unwrapped
+from workers.formats.parquet_sizes import expansion_bounds
 from workers.io.content import Content
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
 from workers.readers.arrow_tables import SeekableContent, reporting_damage, rows_of
-from workers.readers.tables import Rows, TableContainer
+from workers.readers.blocks import Rows, Wanted
+from workers.readers.tables import TableContainer
 
-_MAGIC = b"PAR1"
+_MAGIC, _ENCRYPTED = b"PAR1", b"PARE"
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # and 8 for the rest, as for a string's offset
 # Strings come in small batches, since only decoding shows how far a dictionary expands. Batches of numbers
 # would only have to be joined again.
@@ -27,7 +32,7 @@ _FOOTER_CACHE_BYTES = 32 << 20
 
 
 def _recognises(content: Content) -> bool:
-    return content.head.startswith(_MAGIC)
+    return content.head.startswith((_MAGIC, _ENCRYPTED))
 
 
 def _index(content: Content) -> Index:
@@ -35,9 +40,12 @@ def _index(content: Content) -> Index:
     size = content.size
     ending = content.whole()[-8:].tobytes() if content.compression else content.file.tail[-8:]
     length = int.from_bytes(ending[:4], "little") + 8
-    if ending[4:] != _MAGIC or length > min(size - len(_MAGIC), content.limits.record_size):
+    if ending[4:] == _ENCRYPTED:
+        raise DataError("is encrypted Parquet, which isn't read. Write it decrypted.", path=content.path)
+    if ending[4:] != _MAGIC or length > size - len(_MAGIC):
         problem = "lacks the footer that ends a Parquet file, so it is cut off or was never closed"
         raise DataError(f"{problem}. Write it again.", path=content.path)
+    content.check_decompressed(length)
     footer = content.read(size - length, size).copy()
     with reporting_damage(content, "Parquet"):
         metadata = _metadata(footer.tobytes())
@@ -80,7 +88,7 @@ def _decoded_size(group: Any) -> int:
     return int(max(size, group.num_rows))
 
 
-def _load(content: Content, index: Index, records: range, wanted: frozenset[str]) -> Rows:
+def _load(content: Content, index: Index, records: range, wanted: Wanted) -> Rows:
     import pyarrow.parquet as pq
 
     with reporting_damage(content, "Parquet", records):
@@ -88,14 +96,14 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
         first = int(np.searchsorted(index.numbers, records.start, side="right")) - 1
         groups = list(range(first, int(np.searchsorted(index.numbers, records.stop)))) if records else []
         is_whole = not groups or records.stop == index.numbers[groups[-1] + 1]
-        parquet = pq.ParquetFile(
-            file,
-            metadata=metadata,
-            pre_buffer=False,
-            buffer_size=0 if is_whole else _GLIMPSE_BYTES,
-            page_checksum_verification=True,
-        )
-        leaves = Leaves(parquet.schema_arrow, wanted, content.limits, content.path)
+
+        def opened(**options: Any) -> Any:
+            options |= {"buffer_size": 0 if is_whole else _GLIMPSE_BYTES, "page_checksum_verification": True}
+            return pq.ParquetFile(file, metadata=metadata, pre_buffer=False, **options)
+
+        parquet = opened()
+        names, with_defaults = dict(wanted.names), wanted.with_defaults
+        leaves = Leaves(parquet.schema_arrow, names, with_defaults, content.limits, content.path)
         columns = [metadata.schema.column(number).path for number in leaves.numbers]
         chunks = [metadata.row_group(group).column(number) for group in groups for number in leaves.numbers]
         if is_whole:
@@ -105,11 +113,22 @@ def _load(content: Content, index: Index, records: range, wanted: frozenset[str]
         size = max(sum(chunk.total_uncompressed_size for chunk in chunks), 1)
         may_expand = any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in chunks)
         most = min(len(records) * _BATCH_BYTES // size, _BATCH_ROWS) if may_expand else _NUMBERS_BATCH_ROWS
-        rows = max(min(len(records), most), 1)
-        batches: Iterator[Any] = iter(())
-        if groups and columns:
-            batches = parquet.iter_batches(rows, groups, columns, use_threads=False)
-            batches = _first_rows(batches, len(records))
+        bounds = expansion_bounds(opened, metadata, groups, leaves.numbers, len(records), is_whole, content)
+        rows = max(min(len(records), most, bounds.batch_rows), 1)
+
+        def read(**options: Any) -> Iterator[Any]:
+            if bounds.dictionaries:
+                options["read_dictionary"] = bounds.dictionaries
+            reader = opened(**options) if options else parquet
+            # Some releases can't make a batch of a nested column from two groups' dictionaries.
+            runs = [[group] for group in groups] if bounds.dictionaries else [groups]
+            batches = (reader.iter_batches(rows, run, columns, use_threads=False) for run in runs)
+            return _first_rows(itertools.chain.from_iterable(batches), len(records))
+
+        batches: Iterator[Any] = read() if groups and columns else iter(())
+        if any(chunk.physical_type == "INT96" for chunk in chunks):
+            unwrap = functools.partial(unwrapped, content, metadata.created_by or "")
+            batches = map(unwrap, batches, read(coerce_int96_timestamp_unit="us"))
         schema = parquet.read_row_groups([], columns, use_threads=False).schema
         return rows_of(batches, schema, records.start, leaves, content)
 

@@ -49,10 +49,6 @@ void LineScanner::scan(Bytes piece, std::vector<int64_t>& starts, std::vector<in
   scanned_ += static_cast<int64_t>(piece.size);
 }
 
-Bytes first_line(Bytes text) {
-  size_t size = line_length(text);
-  while (size && is_blank(text.data[size - 1])) --size;
-  return {text.data, size};
-}
+Bytes first_line(Bytes text) { return {text.data, line_length(text)}; }
 
 }  // namespace shardloader

@@ -19,7 +19,7 @@ class LineScanner {
   bool is_in_record_ = false, follows_return_ = false;
 };
 
-// Without its ending and trailing blanks.
+// Without its ending.
 Bytes first_line(Bytes text);
 
 }  // namespace shardloader

@@ -10,6 +10,7 @@ from workers.ops.base import Context, Op
 from workers.protocol.messages import Result
 from workers.readers.base import Reader
 from workers.readers.shard_cache import Pin
+from workers.schema.schema import FieldSpec
 
 
 class Leaf(Op):
@@ -23,7 +24,18 @@ class Leaf(Op):
         """Unlike the fingerprint, it changes with any write to the records."""
 
     def cache_terms(self) -> object:
-        return self.count > 0 and self.contents_key(), self.schema.payload_name
+        terms = self.count > 0 and self.contents_key(), self.schema.payload_name
+        revised = [(spec.name, spec.unit) for spec in self.schema.fields if self._is_revised(spec)]
+        return (*terms, revised) if revised else terms
+
+    def _is_revised(self, spec: FieldSpec) -> bool:
+        """Whether b43a76d may have misread it, so that what was cached from it can't be trusted."""
+        name = self.schema.payload_name
+        if name in ("json", "members") and "." in spec.source:
+            return True
+        may_be_rounded = spec.has_given_dtype or "float" in str(spec.stored)
+        is_number = name in ("json", "parquet", "arrow", "npy") and not spec.is_string and not spec.shape
+        return spec.unit is not None or (is_number and may_be_rounded)
 
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
         return self.reader(context).pin(self.schema, records, upcoming)

@@ -1,12 +1,13 @@
 """Arrays in memory as records: a row of each."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Column, Numbers, offsets_of
+from workers.columns.column import Column, Numbers, offsets_of, ranges
 from workers.common.errors import DataError, RowError
 from workers.native import kernels
 from workers.readers.base import Reader
@@ -21,7 +22,7 @@ class StoredArray:
     """One array as plain bytes, which Ray shares without a copy whatever the type.
 
     shape: of a row, with None for an axis that varies; `shapes` then has each row's.
-    offsets: where each string starts, or each row if they vary.
+    offsets: where each string or pickled object starts, or each row of numbers if they vary.
     """
 
     item_type: ItemType
@@ -38,13 +39,21 @@ class StoredArray:
         dims = Column(shapes.reshape(-1), np.arange(len(rows) + 1) * len(self.shape))
         per_row = math.prod(size or 0 for size in self.shape)
         if not isinstance(self.item_type, np.dtype):
-            strings = rows[:, None] * per_row + np.arange(per_row)
-            values, sizes = self._copy(strings.reshape(-1), 0, allocate)
-            column = Column(values, np.arange(len(rows) + 1) * per_row, offsets_of(sizes))
+            counts = shapes.prod(axis=1)
+            firsts = rows * per_row if self.shapes is None else self._first_strings[rows]
+            values, sizes = self._copy(ranges(firsts, counts), 0, allocate)
+            column = Column(values, offsets_of(counts), offsets_of(sizes))
+            if self.item_type is object:
+                return Stored(_without_empty(column), is_object=True)
             return Stored(column, dims, is_text=self.item_type is str)
         width = self.item_type.itemsize
         values, sizes = self._copy(rows, per_row * width, allocate)
         return Stored(Column(values.view(self.item_type), offsets_of(sizes // width)), dims)
+
+    @functools.cached_property
+    def _first_strings(self) -> Numbers:
+        assert self.shapes is not None
+        return offsets_of(self.shapes.prod(axis=1))
 
     def _copy(self, items: Numbers, size: int, allocate: Allocate) -> tuple[Memory, Numbers]:
         if self.offsets is None:
@@ -54,6 +63,13 @@ class StoredArray:
         out = allocate(int(sizes.sum()))
         kernels.gather([self.values], np.zeros_like(items), starts, sizes, out)
         return out, sizes
+
+
+def _without_empty(objects: Column) -> Column:
+    """A missing object is stored as an empty string."""
+    assert objects.string_offsets is not None
+    valid = np.diff(objects.string_offsets) > 0
+    return Column(objects.values, offsets_of(valid), np.unique(objects.string_offsets), valid=valid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +102,6 @@ class ArrayTable(Reader):
         """The shape is known from all the rows, so no sample need tell it."""
         array = self.arrays[str(field.source)]
         is_reinterpreted = isinstance(field.dtype, np.dtype) and not isinstance(array.item_type, np.dtype)
-        if field.shape is not None or is_reinterpreted:
+        if field.shape is not None or is_reinterpreted or array.item_type is object:
             return field
         return replace(field, shape=with_padded_axes(array.shape, field))

@@ -2,18 +2,29 @@
 
 import bisect
 import io
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from workers.columns.column import Numbers
+import numpy as np
+
+from workers.columns.column import Numbers, first_true
 from workers.common.errors import DataError, LoaderError
-from workers.decoders.arrow_columns import Leaves
+from workers.decoders.arrow_leaves import Leaves
+from workers.decoders.arrow_sizes import bytes_between, may_expand
 from workers.io.content import Content
-from workers.readers.tables import Block, Rows
+from workers.readers.blocks import Block, Rows
 
 # Small batches are joined, but not up to the 2 GiB that one of Arrow's arrays can hold.
 _BLOCK_BYTES = 64 << 20
+
+# pyarrow raises these as plain errors.
+_PAST_A_LIMIT = re.compile(
+    "Exceeded size limit|offset overflow|List index overflow|recursion depth|too deeply nested"
+)
+_UNSUPPORTED = re.compile("(?i)not (yet )?(supported|implemented)|not built|no decryption|encrypted")
 
 
 class SeekableContent(io.RawIOBase):
@@ -54,6 +65,7 @@ class SeekableContent(io.RawIOBase):
 
 @contextmanager
 def reporting_damage(content: Content, container: str, rows: range | None = None) -> Iterator[None]:
+    """A sound file that pyarrow can't read is reported as that."""
     import pyarrow as pa
 
     try:
@@ -62,35 +74,57 @@ def reporting_damage(content: Content, container: str, rows: range | None = None
         raise
     except (pa.ArrowException, OSError, ValueError, IndexError, OverflowError, TypeError, KeyError) as error:
         where = f" in records {rows.start:,} to {rows.stop - 1:,}" if rows else ""
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise DataError(
-            f"can't be read as {container}{where}, so it is cut off or damaged: {cause}. Copy or write it "
-            "again.",
-            path=content.path,
-        ) from None
+        cause, library = str(error).strip().partition("\n")[0].rstrip("."), f"pyarrow {pa.__version__}"
+        if isinstance(error, pa.ArrowCapacityError) or _PAST_A_LIMIT.search(cause):
+            problem = (
+                f"since it is past a limit of {library}: {cause}. Write smaller groups, or fewer columns"
+            )
+        elif isinstance(error, pa.ArrowNotImplementedError) or _UNSUPPORTED.search(cause):
+            problem = f"since it uses something that {library} lacks: {cause}. Write it without that"
+        else:
+            problem = f"so it is cut off or damaged: {cause}. Copy or write it again"
+        raise DataError(f"can't be read as {container}{where}, {problem}.", path=content.path) from None
 
 
 def rows_of(batches: Iterable[Any], schema: Any, first: int, leaves: Leaves, content: Content) -> Rows:
-    """`schema` is the batches', and `first` is the row of the file that they start at."""
+    """`schema` serves if there are no batches, and `first` is the row of the file that they start at."""
     import pyarrow as pa
 
-    blocks: list[Block] = []
-    waiting: list[Any] = []
-    size = total = 0
-
-    def close_block() -> None:
-        nonlocal first, size
-        table = pa.Table.from_batches(waiting, schema)
+    due, blocks = _measured(batches, first, content), list[Block]()
+    while due or not blocks:
+        group: list[Any] = []
+        size = 0.0
+        while due and (not group or (size + due[0][1] <= _BLOCK_BYTES and due[0][0].schema == schema)):
+            batch, nbytes = due.popleft()
+            group.append(batch)
+            size, schema = size + nbytes, batch.schema
+        table = pa.Table.from_batches(group, schema)
         blocks.append(Block(first, leaves.parts(table)))
-        first, size = first + table.num_rows, 0
-        waiting.clear()
+        first += table.num_rows
+    return Rows(blocks, leaves.names, leaves.defaults, leaves.units)
 
+
+def _measured(batches: Iterable[Any], first: int, content: Content) -> deque[tuple[Any, float]]:
+    """Each with its size once decoded. All are held to the limits before any is decoded."""
+    measured: deque[tuple[Any, float]] = deque()
+    total, expands = 0.0, None
     for batch in batches:
-        nbytes = batch.get_total_buffer_size()
-        if waiting and size + nbytes > _BLOCK_BYTES:
-            close_block()
-        waiting.append(batch)
-        size, total = size + nbytes, total + nbytes
-        content.check_decompressed(total)
-    close_block()
-    return Rows(blocks, leaves.names, leaves.defaults)
+        size = batch.get_total_buffer_size()
+        if expands := may_expand(batch.schema) if expands is None else expands:
+            size = max(size, bytes_between(batch, np.array([0, batch.num_rows]))[0])
+        content.check_decompressed(int(total := total + size))
+        if size > content.limits.record_size:
+            _check_rows(batch, first, content)
+        measured.append((batch, size))
+        first += batch.num_rows
+    return measured
+
+
+def _check_rows(batch: Any, first: int, content: Content) -> None:
+    sizes = bytes_between(batch, np.arange(batch.num_rows + 1))
+    if (row := first_true(sizes > content.limits.record_size)) is not None:
+        # It is the error of the whole shard, so it must not pass for one record's and be skipped.
+        problem = (
+            f"record {first + row} has {int(sizes[row]):,} bytes, {content.limits.exceeded('record_size')}"
+        )
+        raise DataError(problem, path=content.path)

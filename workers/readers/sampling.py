@@ -15,6 +15,7 @@ from workers.decoders.plain import RAW
 from workers.decoders.tensor import is_tensor
 from workers.native import kernels
 from workers.readers.files import CatalogFiles
+from workers.schema.common_types import check_read_alike
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType
 from workers.schema.infer import check_sources, infer_schema, with_step_lengths
@@ -62,6 +63,7 @@ class Sample:
 
 def describe(sample: Sample, selection: Selection, guess: Callable[[list[bytes]], list[str]]) -> Schema:
     catalog = sample.files.catalog
+    check_read_alike((selection.fields or {}).values())
     wanted = [str(field.source) for field in (selection.fields or {}).values()]
     payload = selection.payload or _detect_payload(sample, guess, wanted)
     if isinstance(payload, str) and payload in REFINERS:

@@ -13,6 +13,7 @@ from workers.native import kernels
 from workers.schema.casts import convert
 from workers.schema.field import Field, Shape
 from workers.schema.schema import FieldSpec
+from workers.schema.units import Unit
 
 # In place of a size: a row with no list to measure at that level, and one whose lists there differ.
 UNKNOWN, JAGGED = -1, -2
@@ -35,6 +36,9 @@ class Stored:
     steps: Column | None = None
     gaps: Column | None = None
     has_lists: bool = False  # whose lengths `dims` are, rather than shapes that were stated
+    is_object: bool = False  # so `column` is from `objects_column`
+    free_axes: frozenset[int] = frozenset()  # which may vary, whatever a sample shows
+    unit: Unit | None = None
 
 
 class MissingValueError(RowError):
@@ -87,6 +91,8 @@ def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
 
 
 def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
+    if stored.is_object != (spec.dtype is object):
+        raise TypeError(f"{spec.name!r} would confuse stored bytes with pickled objects")
     column = convert(stored.column, spec.dtype, allocate)
     has_plain_shape = not (spec.varies or spec.uses_stored_shape or spec.step_size)
     is_plain = has_plain_shape and stored.gaps is None and spec.default is None
@@ -101,7 +107,7 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     if spec.step_size is not None and stored.steps is not None:
         _check_steps(stored.steps, spec)
     if spec.uses_stored_shape and stored.dims is not None:
-        shapes = _stated_shapes(stored.dims, present, spec)
+        shapes = _stated_shapes(stored.dims, present, spec, stored.has_lists)
     else:
         shapes = _counted_shapes(column.counts, present, spec)
     column = replace(column, shapes=shapes, valid=None if spec.default is None else present)
@@ -162,11 +168,15 @@ def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers
     return shapes
 
 
-def _stated_shapes(dims: Column, present: Flags, spec: FieldSpec) -> Numbers | None:
+def _stated_shapes(dims: Column, present: Flags, spec: FieldSpec, has_lists: bool) -> Numbers | None:
     rank = len(spec.shape)
-    if (row := first_true(present & (dims.counts != rank))) is not None:
-        raise _other_shape(dims, row, spec)
     shapes = np.full((len(dims), rank), UNKNOWN, np.int64)
+    for odd in np.flatnonzero(present & (dims.counts != rank)).tolist():
+        # An empty list doesn't show how deep its items would be, so its writer may have guessed.
+        if not (has_lists and dims.numbers(odd)[:1].tolist() == [0]):
+            raise _other_shape(dims, odd, spec)
+        shapes[odd, 0] = 0
+    present = present & (dims.counts == rank)
     shapes[present] = dims.values[np.repeat(present, dims.counts)].reshape(shapes[present].shape)
     expected = np.array([UNKNOWN if size is None else size for size in spec.shape], np.int64)
     is_other = (shapes != expected) & (expected != UNKNOWN) & (shapes != UNKNOWN)
@@ -199,12 +209,12 @@ def _missing(row: int, spec: FieldSpec) -> MissingValueError:
 
 
 def _example_default(spec: FieldSpec) -> object:
-    return b"" if spec.dtype is bytes else "" if spec.dtype is str else 0
+    return b"" if spec.dtype is bytes else "" if spec.is_string else 0
 
 
 def _field(spec: FieldSpec, shape: Shape, default: object = None) -> Field:
-    dtype = None if spec.dtype is spec.stored or str(spec.dtype) == str(spec.stored) else spec.dtype
-    return Field(spec.source, dtype=dtype, shape=shape, default=default)
+    dtype = None if str(spec.dtype) == str(spec.stored) and spec.dtype is not object else spec.dtype
+    return Field(spec.source, dtype=dtype, shape=shape, default=default, unit=spec.field.unit)
 
 
 def within_limits(column: Column, spec: FieldSpec, allocate: Allocate) -> Column:

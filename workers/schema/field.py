@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workers.common.arguments import explains_misspelling, is_integer
+from workers.common.arguments import check_choice, explains_misspelling, is_integer
 from workers.common.dtypes import is_number_type, parse_dtype
 from workers.common.errors import ConfigError
 from workers.schema import padding
+from workers.schema.units import UnitName
 
-ItemType: TypeAlias = np.dtype[Any] | type[bytes] | type[str]
+ItemType: TypeAlias = np.dtype[Any] | type[bytes] | type[str] | type[object]
 Shape: TypeAlias = tuple[int | None, ...]
 
 # NumPy 1 allows 32 axes, and a batch adds one.
@@ -29,7 +30,8 @@ class Field:
 
     source: its name in the records. By default, the name that the field is given.
     dtype: numbers are cast to it, and a cast that would change an integer raises. Bytes are
-        reinterpreted as it, little-endian unless it says otherwise; `str` decodes them as UTF-8.
+        reinterpreted as it, little-endian unless it says otherwise; `str` decodes them as UTF-8. `object`
+        gives the whole value as Python has it, such as a list of dicts.
     shape: of one record's value. `()` is a scalar, and None is an axis that varies, which each batch
         pads to its longest. With such an axis, an absent value reads as empty.
     default: stands in for a missing value; `Batch.valid` says where it did.
@@ -39,6 +41,7 @@ class Field:
     pad_multiple: pads to the longest, rounded up to a multiple of this.
     max_length: a row that is longer than this, or than `pad_to`, is an error.
     truncate: cuts such a row instead. True or "right" keeps its start, and "left" its end.
+    unit: what a time, date or duration is counted in: "D", "s", "ms", "us" or "ns". By default, its column's.
 
     The three lengths apply to every varying axis, or to some if given as a dict, such as `{0: 100}`.
 
@@ -56,6 +59,7 @@ class Field:
     pad_multiple: Any = None
     max_length: Any = None
     truncate: bool | padding.Side = False
+    unit: UnitName | None = None
 
     @explains_misspelling
     def __init__(
@@ -71,7 +75,10 @@ class Field:
         pad_multiple: padding.PerAxis | None = None,
         max_length: padding.PerAxis | None = None,
         truncate: bool | padding.Side = False,
+        unit: UnitName | None = None,
     ) -> None:
+        if unit is not None:
+            check_choice("unit", unit, UnitName)
         if not isinstance(source, str | None):
             raise ConfigError(f"A Field's source is {source!r}. Give the name that it has in the records.")
         if not isinstance(pad, numbers.Real | None):
@@ -80,13 +87,14 @@ class Field:
             source=source,
             dtype=_item_type(dtype),
             shape=_shape(shape),
-            default=_frozen(default),
+            default=default if _item_type(dtype) is object else _frozen(default),
             pad=pad,
             pad_side=padding.side("pad_side", pad_side),
             pad_to=padding.per_axis("pad_to", pad_to, may_be_several=True),
             pad_multiple=padding.per_axis("pad_multiple", pad_multiple),
             max_length=padding.per_axis("max_length", max_length),
             truncate=truncate if isinstance(truncate, bool) else padding.side("truncate", truncate),
+            unit=unit,
         )
         if truncate and self.pad_to is None and self.max_length is None:
             raise ConfigError("truncate needs a length to cut to. Give max_length or pad_to as well.")
@@ -100,7 +108,8 @@ class Field:
     def _key(self) -> tuple[object, ...]:
         padded = self.pad_side, repr(length_options(self)), self.truncate
         # The dtype goes by name, because to NumPy float64 equals None.
-        return self.source, str(self.dtype), self.shape, self.default, self.pad, padded
+        default = repr(self.default) if isinstance(self.default, list | dict | set) else self.default
+        return self.source, str(self.dtype), self.shape, default, self.pad, padded, self.unit
 
     def __repr__(self) -> str:
         arguments = []
@@ -116,6 +125,10 @@ def length_options(field: Field) -> dict[str, Any]:
     """Those that it was given."""
     options = {"pad_to": field.pad_to, "pad_multiple": field.pad_multiple, "max_length": field.max_length}
     return {name: value for name, value in options.items() if value is not None}
+
+
+def is_padded(field: Field) -> bool:
+    return field.pad is not None or bool(length_options(field))
 
 
 def with_padded_axes(shape: Shape, field: Field) -> Shape:
@@ -148,11 +161,13 @@ def _item_type(dtype: DTypeLike | None) -> ItemType | None:
         parsed = parse_dtype(dtype)
         if parsed.kind in "SU" and parsed.itemsize == 0:
             return bytes if parsed.kind == "S" else str
+        if parsed.kind == "O":
+            return object
         if is_number_type(parsed):
             return parsed
     raise ConfigError(
         f"A Field's dtype is {dtype!r}. Give a type of number, such as 'uint8', 'int32', 'float32' or "
-        "'bfloat16'; or bytes or str."
+        "'bfloat16'; or bytes, str or object."
     )
 
 

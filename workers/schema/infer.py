@@ -1,6 +1,7 @@
 """Settles each field's type and shape from what the user said and a sample of the records."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,9 +12,20 @@ from workers.columns.column import Array, Column, Numbers, strings_column, value
 from workers.common.errors import ConfigError, closest, suggest
 from workers.schema.casts import cast_into
 from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
-from workers.schema.field import MAX_RANK, Field, ItemType, Shape, length_options, type_name, with_padded_axes
+from workers.schema.field import (
+    MAX_RANK,
+    Field,
+    ItemType,
+    Shape,
+    is_padded,
+    length_options,
+    type_name,
+    with_padded_axes,
+)
+from workers.schema.objects import objects_column
 from workers.schema.padding import axis_rules
 from workers.schema.schema import FieldSpec, Payload, Schema
+from workers.schema.units import common_unit
 
 SAMPLE_RECORDS, _FEWEST_RECORDS, _SAMPLE_BYTES = 1024, 8, 32 << 20
 
@@ -71,9 +83,11 @@ def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: 
 
 
 def _is_misspelling(name: str, other: str) -> bool:
-    """Names in one group, as under image/, are alike only if the rest of them is."""
-    while "/" in name and "/" in other and name.partition("/")[0] == other.partition("/")[0]:
-        name, other = name.partition("/")[2], other.partition("/")[2]
+    """Names in one group, as under image/ or meta., are alike only if the rest of them is."""
+    if name.startswith(f"{other}."):
+        return False
+    while (group := re.match("[^/.]*[/.]", name)) and other.startswith(group[0]):
+        name, other = name.removeprefix(group[0]), other.removeprefix(group[0])
     return closest(name, [other], cutoff=0.8) is not None
 
 
@@ -85,12 +99,37 @@ def infer_schema(
         assert field.source is not None
         stored = sample[field.source]
         try:
-            spec = _infer_field(name, field, stored)
+            is_object = stored.is_object or field.dtype is object
+            spec = (_infer_object if is_object else _infer_field)(name, field, stored)
         except ConfigError as error:
             raise ConfigError(f"Field {name!r}: {error}") from None
         specs.append(spec)
         row_bytes += _row_bytes(spec, stored.column)
     return Schema(tuple(specs), row_bytes, payload, takes_all)
+
+
+def _infer_object(name: str, field: Field, stored: Stored) -> FieldSpec:
+    assert field.source is not None
+    if not stored.is_object:
+        raise ConfigError(
+            "dtype=object is for the keys of JSON, the columns of Parquet and Arrow, and arrays of dicts. "
+            "Leave out dtype. Stored bytes are never unpickled."
+        )
+    has_other_type = field.dtype is not None and field.dtype is not object
+    if has_other_type or field.shape or field.unit or is_padded(field):
+        raise ConfigError(
+            "it holds Python objects, which come whole. Give it no more than a default, or name a value "
+            f"within it, as in {field.source + '.KEY'!r}."
+        )
+    default = field.default if field.dtype is object else _with_lists(field.default)
+    field = replace(field, dtype=object, shape=(), default=default)
+    row = None if default is None else replace(objects_column([default]), valid=np.zeros(1, bool))
+    return FieldSpec(name, field, str(field.source), object, object, (), row)
+
+
+def _with_lists(default: Any) -> Any:
+    """A Field with no dtype keeps its default's lists as tuples."""
+    return list(map(_with_lists, default)) if isinstance(default, tuple) else default
 
 
 def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
@@ -105,6 +144,9 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         advice = "Leave out dtype, or give 'uint8' for its UTF-8 bytes."
         raise ConfigError(f"it holds text, not {dtype}. {advice}")
 
+    if field.unit and not isinstance(stored_type, np.dtype):
+        raise ConfigError("it holds text or bytes, which are never read as times. Leave out unit.")
+
     # Shapes count strings, and say nothing of the numbers that their bytes are read as.
     if stored_type is bytes and isinstance(dtype, np.dtype):
         stored = replace(stored, dims=None)
@@ -116,8 +158,13 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         shape, step_size = _shape_of_steps(shape, stored.steps) if is_counted else (shape or (None,), None)
     elif shape is None and _is_jagged(stored):
         shape = (None,)
+    elif shape is None and stated is not None:
+        shape = tuple(None if axis in stored.free_axes else size for axis, size in enumerate(stated))
     elif shape is None:
-        shape = stated if stated is not None else _common_count(column, dtype)
+        shape = _common_count(column, dtype)
+        # A default is broadcast to a fixed shape, and stands in for an empty list only there.
+        if shape and not isinstance(dtype, np.dtype) and field.default is None:
+            shape = (None,)
     if field.shape is None:
         shape = with_padded_axes(shape, field)
     has_stated_rank = len(stated or ()) == len(shape) > 0
@@ -132,6 +179,9 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         empty_if_absent=None in (field.shape or ()),
         uses_stored_shape=has_stated_shape and shape != (None,),  # which takes any shape, flattened
         step_size=step_size,
+        unit=stored.unit or common_unit((), field.unit),
+        has_given_dtype=field.dtype is not None,
+        has_given_unit=field.unit is not None,
     )
     _check_shape(spec)
     _check_padding(spec)
@@ -163,6 +213,8 @@ def _common_stated_shape(stored: Stored) -> Shape | None:
     if dims is None or len(dims) == 0:
         return None
     ranks = dims.counts[valid] if valid is not None and valid.any() else dims.counts
+    if stored.has_lists and stored.column.offsets[-1]:
+        ranks = dims.counts[stored.column.counts > 0]
     rank = int(np.bincount(ranks).argmax())
     if not 0 < rank <= MAX_RANK:
         return None

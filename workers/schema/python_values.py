@@ -7,13 +7,16 @@ import numpy as np
 
 from workers.columns.column import Array, Column
 from workers.common.dtypes import is_number_type
+from workers.schema.objects import objects_in
 from workers.schema.schema import FieldSpec
 
 
 def value_of(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
-    """An array of its own, a NumPy scalar, bytes, text, or lists."""
+    """An array of its own, a NumPy scalar, bytes, text, lists, or any object."""
     if column is None:
         return None
+    if spec.dtype is object:
+        return objects_in(column, row, row + 1)[0]
     shape: Any = spec.shape if column.shapes is None else column.shapes[row]
     if column.gaps is not None:
         found = column.strings(0, 1, spec.dtype is str) if spec.is_string else column.values.tolist()

@@ -10,8 +10,8 @@ from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Numbers, even_column
 from workers.native import kernels
 from workers.schema.conform import Stored
-from workers.schema.field import ItemType
-from workers.schema.take import Part, RowBytes
+from workers.schema.take import Part, RowBytes, Target
+from workers.schema.units import Unit
 
 _FEWEST_COLUMNS, _WIDEST_COLUMN = 4, 64
 
@@ -20,6 +20,7 @@ class Place(NamedTuple):
     offset: int
     width: int
     dtype: np.dtype[Any]
+    unit: Unit | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ def row_major(parts: dict[str, Part]) -> tuple[dict[str, Part], RowMajor | None]
     kernels.interleave([column.data for column in columns], count, data := fresh(count * stride))
     parts, places, offset = dict(parts), {}, 0
     for name, column in zip(names, columns, strict=True):
-        places[name] = Place(offset, column.width, np.dtype(parts[name].item_type))
+        places[name] = Place(offset, column.width, np.dtype(parts[name].item_type), parts[name].unit)
         parts[name] = replace(parts[name], values=RowBytes(data[offset:], column.width, stride))
         offset += column.width
     return parts, RowMajor(data, stride, places)
@@ -50,7 +51,7 @@ def take_together(
     tables: Sequence[RowMajor | None],
     sources: Numbers,
     rows: Numbers,
-    types: Mapping[str, ItemType],
+    targets: Mapping[str, Target],
     allocate: Allocate,
 ) -> dict[str, Stored]:
     """Those of the columns that every table has in the same place, and in the type that is wanted."""
@@ -60,7 +61,7 @@ def take_together(
     places = {
         name: place
         for name, place in first.places.items()
-        if isinstance(wanted := types.get(name), np.dtype) and wanted == place.dtype
+        if name in targets and targets[name][:2] == (place.dtype, place.unit)
     }
     outs = [allocate(len(rows) * place.width) for place in places.values()]
     offsets, widths = [place.offset for place in places.values()], [place.width for place in places.values()]
@@ -68,5 +69,5 @@ def take_together(
     kernels.take_rows(data, first.stride, sources, rows, offsets, widths, outs)
     return {
         name: Stored(even_column(out.view(dtype), width // dtype.itemsize), has_lists=True)
-        for (name, (_, width, dtype)), out in zip(places.items(), outs, strict=True)
+        for (name, (_, width, dtype, _)), out in zip(places.items(), outs, strict=True)
     }

@@ -12,6 +12,7 @@ from workers.common.errors import ConfigError, suggest
 from workers.common.limits import Limits
 from workers.schema.field import Field, ItemType, Shape, length_options, type_name
 from workers.schema.padding import AxisRule, axis_rules
+from workers.schema.units import Unit
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,14 @@ class SequenceNames:
 
 @dataclass(frozen=True)
 class JsonTypes:
-    """The types of the keys to read, as json_types.py has them, and all the dotted names in the sample."""
+    """What a sample of JSON objects shows, in the types of json_types.py.
 
+    columns: the type of each dotted name to read.
+    members: how the objects are expected to hold those, by key.
+    seen: the dotted names in the sample.
+    """
+
+    columns: dict[str, Any]
     members: dict[str, Any]
     seen: tuple[str, ...]
     limits: Limits
@@ -78,6 +85,9 @@ class FieldSpec:
     empty_if_absent: bool = False
     uses_stored_shape: bool = False
     step_size: int | None = None  # the items that each step of a feature list must have
+    unit: Unit | None = None
+    has_given_dtype: bool = False  # by the user, rather than by a sample
+    has_given_unit: bool = False
 
     @property
     def varies(self) -> bool:
@@ -94,7 +104,8 @@ class FieldSpec:
 
     @property
     def is_string(self) -> bool:
-        return self.dtype is bytes or self.dtype is str
+        """Whether its column holds byte strings, as that of objects does too. A batch has it as a list."""
+        return not isinstance(self.dtype, np.dtype)
 
     @property
     def delivered_type(self) -> ItemType:
@@ -176,6 +187,11 @@ def _common_spec(ours: FieldSpec, theirs: FieldSpec) -> FieldSpec:
         raise ConfigError(
             f"{ours.name!r} is {types[0]} in one and {types[1]} in the other. Give both one dtype."
         )
+    if ours.unit and theirs.unit and ours.unit.name != theirs.unit.name:
+        raise ConfigError(
+            f"{ours.name!r} has {ours.unit} in one and {theirs.unit} in the other. Give both one unit, as in "
+            f"Field(unit={min(ours.unit, theirs.unit, key=lambda unit: unit.size).name!r})."
+        )
     pairs = list(zip(ours.shape, theirs.shape, strict=False))
     if len(ours.shape) != len(theirs.shape) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
         raise ConfigError(
@@ -189,4 +205,5 @@ def _common_spec(ours: FieldSpec, theirs: FieldSpec) -> FieldSpec:
         )
     shape = tuple(None if None in pair else pair[0] for pair in pairs)
     default = theirs.default if ours.default is None else ours.default
-    return replace(ours, shape=shape, field=replace(ours.field, shape=shape), default=default)
+    field, unit = replace(ours.field, shape=shape), ours.unit or theirs.unit
+    return replace(ours, shape=shape, field=field, default=default, unit=unit)

@@ -1,18 +1,19 @@
 """Columns in a form from which rows can be picked across many shards at once, with no Python per row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Array, Column, Numbers, even_column, gather, offsets_of
+from workers.columns.column import Array, Column, Numbers, even_column, first_true, gather, offsets_of
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.casts import cast_into
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, type_name
+from workers.schema.units import Unit, recounted
 
 
 class RowBytes(NamedTuple):
@@ -42,7 +43,11 @@ _ALL_VALID = constant(np.ones(1, bool))
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One column of some rows. The other fields are as in `Stored`. With no type, it has no values."""
+    """One column of some rows. The other fields are as in `Stored`. With no type, it has no values.
+
+    is_all_null: it has rows but no value, so its type may be only its writer's guess.
+    problems: why some rows, by number, can't be read.
+    """
 
     item_type: ItemType | None
     values: RowBytes
@@ -50,13 +55,17 @@ class Part:
     string_sizes: RowBytes = NOTHING
     valid: RowBytes = _ALL_VALID
     gaps: RowBytes = NOTHING
+    free_axes: frozenset[int] = frozenset()
+    unit: Unit | None = None
+    is_all_null: bool = False
+    problems: Mapping[int, str] | None = None
 
     @property
     def is_dense(self) -> bool:
         """Whether it is just numbers, as many in every row, one row after another."""
         is_even = self.values.offsets is None and self.values.stride == self.values.width > 0
         has_no_nulls = self.valid is _ALL_VALID and self.gaps is NOTHING
-        return isinstance(self.item_type, np.dtype) and is_even and has_no_nulls
+        return isinstance(self.item_type, np.dtype) and is_even and has_no_nulls and not self.problems
 
     @property
     def nbytes(self) -> int:
@@ -64,18 +73,25 @@ class Part:
         return sum(part.nbytes for each in fields for part in (each.data, each.offsets) if part is not None)
 
 
-ABSENT = Part(None, NOTHING, valid=constant(np.zeros(1, bool)))
+ABSENT = Part(None, NOTHING, valid=constant(np.zeros(1, bool)), is_all_null=True)
 
 
-def common_type(parts: Sequence[Part], field: Field) -> ItemType:
-    """The type to read them all as. Where none has values, it is the one that suits the field."""
-    types = list(dict.fromkeys(part.item_type for part in parts if part.item_type is not None))
-    if not types:
-        return field.dtype.newbyteorder("=") if isinstance(field.dtype, np.dtype) else field.dtype or str
-    numbers = [each for each in types if isinstance(each, np.dtype)]
-    if isinstance(types[0], np.dtype):
-        return np.result_type(*numbers).newbyteorder("=")
-    return bytes if any(each is bytes for each in types) else str
+class Target(NamedTuple):
+    """What parts are read as. The flags say whether the user chose it, rather than a sample."""
+
+    item_type: ItemType
+    unit: Unit | None = None
+    has_given_type: bool = False
+    has_given_unit: bool = False
+
+
+def strings_part(column: Column, item_type: ItemType) -> Part:
+    assert column.string_offsets is not None
+    values = RowBytes(column.values, offsets=column.string_offsets[column.offsets])
+    sizes = row_bytes_of(np.diff(column.string_offsets), column.offsets)
+    valid = _ALL_VALID if column.valid is None else row_bytes_of(column.valid, 1)
+    is_all_null = len(column) > 0 and not column.offsets[-1]
+    return Part(item_type, values, string_sizes=sizes, valid=valid, is_all_null=is_all_null)
 
 
 def take(
@@ -83,41 +99,62 @@ def take(
     parts: Sequence[Part],
     sources: Numbers,
     rows: Numbers,
-    item_type: ItemType,
+    target: Target,
     allocate: Allocate,
     with_dims: bool = True,
 ) -> Stored:
-    """Row `rows[i]` of `parts[sources[i]]` for each i, as `item_type`."""
+    """Row `rows[i]` of `parts[sources[i]]` for each i."""
 
     def numbers(buffers: list[RowBytes], dtype: Any = np.int64) -> Column:
         values, sizes = _picked(buffers, sources, rows, fresh)
         return Column(values.view(dtype), offsets_of(sizes // np.dtype(dtype).itemsize))
 
-    if not with_dims and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
+    item_type = target.item_type
+    is_plain = not with_dims and all(part.unit == target.unit for part in parts)
+    if is_plain and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
         return Stored(dense, has_lists=True)
-    kinds = list(dict.fromkeys(_kind(part.item_type) for part in parts if part.item_type is not None))
+    _raise_problems(name, parts, sources, rows)
+    kinds = list(dict.fromkeys(_kind(part, target) for part in parts if part.item_type is not None))
     # A part with no type has no values, so it may go with any kind.
-    kind_numbers = [0 if part.item_type is None else kinds.index(_kind(part.item_type)) for part in parts]
+    kind_numbers = [0 if part.item_type is None else kinds.index(_kind(part, target)) for part in parts]
     columns = []
-    for number, kind in enumerate(kinds or [_kind(item_type)]):
+    for number, kind in enumerate(kinds or [_kind(Part(item_type, NOTHING), target)]):
         own = [part if each == number else ABSENT for part, each in zip(parts, kind_numbers, strict=True)]
         buffers = [part.values for part in own]
         values, sizes = _picked(buffers, sources, rows, allocate if len(kinds) == 1 else fresh)
-        if isinstance(kind, np.dtype):
-            column = Column(values.view(kind), offsets_of(sizes // kind.itemsize))
+        if isinstance(kind.layout, np.dtype):
+            column = Column(values.view(kind.layout), offsets_of(sizes // kind.layout.itemsize))
         else:
             strings = numbers([part.string_sizes for part in own])
             column = Column(values, strings.offsets, offsets_of(strings.values))
-        columns.append(_as_type(name, column, item_type))
+        columns.append(_as_target(name, column, kind, target))
     column = columns[0]
     if len(columns) > 1:
         column = gather(columns, np.array(kind_numbers)[sources] * len(rows) + np.arange(len(rows)), allocate)
     if any(part.valid is not _ALL_VALID for part in parts):
         column = replace(column, valid=numbers([part.valid for part in parts], bool).values)
-    dims = numbers([part.dims for part in parts]) if with_dims else None
     has_gaps = any(part.gaps is not NOTHING for part in parts)
-    gaps = numbers([part.gaps for part in parts]) if has_gaps else None
-    return Stored(column, dims, is_text=item_type is str, gaps=gaps, has_lists=True)
+    return Stored(
+        column,
+        dims=numbers([part.dims for part in parts]) if with_dims else None,
+        is_text=item_type is str,
+        gaps=numbers([part.gaps for part in parts]) if has_gaps else None,
+        has_lists=True,
+        is_object=item_type is object,
+        free_axes=frozenset().union(*(part.free_axes for part in _telling(parts))),
+        unit=target.unit,
+    )
+
+
+def _telling(parts: Sequence[Part]) -> Sequence[Part]:
+    return [part for part in parts if not part.is_all_null] or parts
+
+
+def _raise_problems(name: str, parts: Sequence[Part], sources: Numbers, rows: Numbers) -> None:
+    if any(part.problems for part in parts):
+        for place, (source, row) in enumerate(zip(sources.tolist(), rows.tolist(), strict=True)):
+            if problem := (parts[source].problems or {}).get(row):
+                raise RowError(place, problem, name)
 
 
 def _dense(
@@ -133,9 +170,20 @@ def _dense(
     return even_column(out.view(item_type), width // item_type.itemsize)
 
 
-def _kind(item_type: ItemType) -> ItemType:
+class _Kind(NamedTuple):
+    """Parts of one kind are read together."""
+
+    layout: ItemType
+    unit: Unit | None
+    is_ignored: bool  # since it has no values, and isn't of the target's type
+
+
+def _kind(part: Part, target: Target) -> _Kind:
     """Text and bytes are laid out alike."""
-    return item_type if isinstance(item_type, np.dtype) else bytes
+    assert part.item_type is not None
+    layout, wanted = (bytes if each is str else each for each in (part.item_type, target.item_type))
+    is_other = str(layout) != str(wanted) or part.unit != target.unit
+    return _Kind(layout, part.unit, part.is_all_null and is_other)
 
 
 def _picked(
@@ -156,25 +204,37 @@ def _picked(
     return out, sizes
 
 
-def _as_type(name: str, column: Column, item_type: ItemType) -> Column:
+def _as_target(name: str, column: Column, kind: _Kind, target: Target) -> Column:
     """Files may differ in a column's type, so long as no value is changed by it."""
-    has_numbers, wants_numbers = column.string_offsets is None, isinstance(item_type, np.dtype)
-    if has_numbers != wants_numbers:
-        if column.offsets[-1]:
-            found = str(column.values.dtype) if has_numbers else "text or bytes"
-            problem = f"holds {found}, but other files have {type_name(item_type)}"
-            advice = "Leave it out of fields=, or write this file again."
-            raise RowError(column.row_of(0), f"{problem}. {advice}", name)
-        values = np.zeros(0, item_type if wants_numbers else np.uint8)
-        return Column(values, column.offsets, None if wants_numbers else np.zeros(1, np.int64))
-    if not isinstance(item_type, np.dtype) or column.values.dtype == item_type:
+    item_type, count = target.item_type, int(column.offsets[-1])
+    if kind.is_ignored or not count:
+        if isinstance(item_type, np.dtype):
+            return Column(np.zeros(count, item_type), column.offsets)
+        return Column(np.zeros(0, np.uint8), column.offsets, np.zeros(count + 1, np.int64))
+    found, wanted = (_family(each) for each in (kind.layout, item_type))
+    if found != wanted:
+        found = str(kind.layout) if found == "numbers" else found
+        problem = f"holds {found}, but other files have {type_name(item_type)}"
+        advice = f"{Field(name, dtype=object)} takes any type. Or write this file again."
+        raise RowError(column.row_of(0), f"{problem}. {advice}", name)
+    if not isinstance(item_type, np.dtype):
         return column
-    values = np.empty(len(column.values), item_type)
-    if (changed := cast_into(values, column.values)) is not None:
-        raise RowError(
-            column.row_of(changed),
-            f"{column.values[changed]} does not fit in {item_type}, which is its type in the files sampled "
-            "for the schema. Write the files with one type for it.",
-            name,
-        )
+    column = recounted(name, column, kind.unit, target.unit, target.has_given_unit)
+    if column.values.dtype == item_type:
+        return column
+    before, values = column.values, np.empty(count, item_type)
+    changed = cast_into(values, before)
+    if changed is None and before.dtype.kind in "fc" and not target.has_given_type:
+        changed = first_true((values != before) & ~np.isnan(before))
+    if changed is not None:
+        cause = "" if target.has_given_type else ", which is its type in the files sampled for the schema"
+        advice = f"Give its Field dtype={before.dtype.name!r}, or another type that holds all files' values."
+        problem = f"{before[changed]} does not fit in {item_type}{cause}. {advice}"
+        raise RowError(column.row_of(changed), problem, name)
     return replace(column, values=values)
+
+
+def _family(item_type: ItemType) -> str:
+    if isinstance(item_type, np.dtype):
+        return "numbers"
+    return "nested values" if item_type is object else "text or bytes"
