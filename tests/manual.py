@@ -109,6 +109,11 @@ def _formats():
     record = {"image/raw": bytes(3072), "tokens": [1, 2], "image/class/label": 3}
     for path in ("train-0", "data/train-0"):
         _write(path, [record])
+    chat = {"messages": [{"role": "user", "content": "Hello"}], "meta": {"lang": "en"}}
+    Path("chats.jsonl").write_text(json.dumps(chat))
+    Path("table.tsv").write_text("\t2\t3\n")
+    os.mkdir("events")
+    pq.write_table(pa.table({"time": pa.array([1], pa.timestamp("ms")), "id": [1]}), "events/0.parquet")
     return {"photo_pb2": type("module", (), module)}
 
 

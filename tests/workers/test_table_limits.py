@@ -20,7 +20,7 @@ ROW = 20_000
         [[1]] * 4 + [[1] * (ROW // 8)],
         [{"b": [b""]}] * 4 + [{"b": [b"x" * (ROW // 10)] * 10}],
         pa.array(["a"] * 4 + ["x" * ROW]).dictionary_encode(),
-        pa.array(["a"] * 4 + ["x" * ROW], pa.string_view()),
+        pa.array(["a"] * 4 + ["x" * ROW], pa.large_string()),
     ],
     ids=range(5),
 )
@@ -47,8 +47,11 @@ def test_small_files_that_expand_are_refused_before_they_do(tmp_path):
     fixed = pa.table({"a": pa.chunked_array([pa.array([LARGE[:500_000]] * 10, pa.binary(500_000))] * 80)})
     pq.write_table(fixed, tmp_path / "fixed", **options)
     views = pa.ListViewArray.from_arrays([0] * 400, [1] * 400, pa.array([LARGE]))
+    texts = pa.array([LARGE], pa.string_view())
+    slots = pa.py_buffer(texts.buffers()[1].to_pybytes()[:16] * 400)
+    texts = pa.Array.from_buffers(texts.type, 400, [None, slots, texts.buffers()[2]])
     runs = pa.RunEndEncodedArray.from_arrays([400], [LARGE])
-    for name, column in {"dictionary": repeated, "views": views, "runs": runs}.items():
+    for name, column in {"dictionary": repeated, "views": views, "texts": texts, "runs": runs}.items():
         with pa.ipc.new_stream(str(tmp_path / name), pa.schema([("a", column.type)])) as writer:
             writer.write(pa.table({"a": column}))
     assert (tmp_path / "flat").stat().st_size < 400

@@ -114,11 +114,15 @@ def take(
     if is_plain and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
         return Stored(dense, has_lists=True)
     _raise_problems(name, parts, sources, rows)
-    kinds = list(dict.fromkeys(_kind(part, target) for part in parts if part.item_type is not None))
+    found = [(part.item_type, part.unit, part.is_all_null) for part in parts]
+    kind_of = {
+        each: _kind(each[0], *each[1:], target) for each in dict.fromkeys(found) if each[0] is not None
+    }
+    kinds = list(dict.fromkeys(kind_of.values())) or [_Kind(_layout(item_type), target.unit, False)]
     # A part with no type has no values, so it may go with any kind.
-    kind_numbers = [0 if part.item_type is None else kinds.index(_kind(part, target)) for part in parts]
+    kind_numbers = [0 if each[0] is None else kinds.index(kind_of[each]) for each in found]
     columns = []
-    for number, kind in enumerate(kinds or [_kind(Part(item_type, NOTHING), target)]):
+    for number, kind in enumerate(kinds):
         own = [part if each == number else ABSENT for part, each in zip(parts, kind_numbers, strict=True)]
         buffers = [part.values for part in own]
         values, sizes = _picked(buffers, sources, rows, allocate if len(kinds) == 1 else fresh)
@@ -178,12 +182,14 @@ class _Kind(NamedTuple):
     is_ignored: bool  # since it has no values, and isn't of the target's type
 
 
-def _kind(part: Part, target: Target) -> _Kind:
+def _kind(item_type: ItemType, unit: Unit | None, is_all_null: bool, target: Target) -> _Kind:
+    layout = _layout(item_type)
+    return _Kind(layout, unit, is_all_null and (layout, unit) != (_layout(target.item_type), target.unit))
+
+
+def _layout(item_type: ItemType) -> ItemType:
     """Text and bytes are laid out alike."""
-    assert part.item_type is not None
-    layout, wanted = (bytes if each is str else each for each in (part.item_type, target.item_type))
-    is_other = str(layout) != str(wanted) or part.unit != target.unit
-    return _Kind(layout, part.unit, part.is_all_null and is_other)
+    return bytes if item_type is str else item_type
 
 
 def _picked(
