@@ -82,7 +82,7 @@ class Dataset:
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
         """Records that are the rows of arrays in memory: a dict or table of them, or one, named `data`.
 
-        Each is an array or tensor of numbers, or a list of text, of bytes, or of arrays whose shapes vary.
+        Each is an array or tensor of numbers, or a list of text, bytes, dicts, or arrays whose shapes vary.
         Contiguous arrays aren't copied, so leave them unchanged. For a loader's workers they are put in
         Ray's shared memory, once.
         """

@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loader import ConfigError, DataError, Dataset, Field, Loader
+from loader.dataset import from_tree, tree_of
+from loader.datasets.resolve import resolve
 from workers.native import kernels
 
 LINES = ['{"id": 1, "text": "café \\r\\n", "tags": ["a"]}', '{"tags": [], "text": "2024-01-02", "id": 2}']
@@ -163,3 +166,9 @@ def test_a_files_index_as_json_does_not_serve_for_its_raw_lines(written, tmp_pat
     assert list(written(' {"a": 1} \n')) == [{"a": 1}]
     assert list(Dataset(tmp_path / "t", format="jsonl/raw")) == [{"data": b' {"a": 1} '}]
     assert list(Dataset(tmp_path / "t")) == [{"a": 1}]
+
+
+def test_raw_lines_from_an_earlier_releases_pickle_keep_their_blanks_too(written):
+    tree = tree_of(written("\t2\n", format="jsonl/raw"))
+    data = from_tree(replace(tree, opening=replace(tree.opening, container="jsonl")))
+    assert (list(data), resolve(tree_of(data)).format) == ([{"data": b"\t2"}], "jsonl/raw")

@@ -137,3 +137,11 @@ def test_no_number_is_rounded_to_fit_a_stated_type(tmp_path):
         assert first_batch(data, on_error="skip").mask.tolist() == [True, True, True, False, True]
     data = with_one_odd(tmp_path / "t", {"id": 1e300}, {"id": 2**60})
     assert first_batch(data)["id"][2:4].tolist() == [1e300, 2**60]
+
+
+def test_a_key_is_read_from_a_json_member_that_the_sample_missed(tmp_path):
+    members = [(f"{n}.txt", b"") for n in range(9000)]
+    members.insert(4, ("3.json", b'{"meta": {"rank": 7}}'))
+    (tmp_path / "t").write_bytes(tar_bytes(members))
+    batch = first_batch(Dataset(tmp_path / "t", fields={"json.meta.rank": RANK}))
+    assert batch["json.meta.rank"].tolist() == [-1, -1, -1, 7, -1]

@@ -5,6 +5,7 @@ They stay bytes unless a Field asks for what their extension says they hold.
 
 import codecs
 import io
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +29,7 @@ from workers.schema.field import Field, ItemType
 from workers.schema.schema import Members
 
 _KEY = "__key__"
+_JSON_KEY = r"((?:[^;]*?\.)?json(?:\.gz)?)\.(?!gz$)[^;]+"
 _DECIMALS = ("cls", "cls2", "index", "inx", "id")
 
 
@@ -47,6 +49,8 @@ def members(sample: Sampler, fields: list[Field], limits: Limits) -> Members:
     for field in fields:
         source = str(field.source)
         holders = [name for name in seen if _extension(name) == "json" and source.startswith(f"{name}.")]
+        if not holders and field.dtype is not bytes and (key := re.fullmatch(_JSON_KEY, source)):
+            holders = [key[1]]  # a member that the sample missed
         _check_alternatives(field, seen)
         if holders and source not in seen:
             within.setdefault(holders[0], []).append(replace(field, source=source[len(holders[0]) + 1 :]))

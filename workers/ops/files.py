@@ -48,6 +48,13 @@ class Files(Leaf):
         return False
 
     def counted(self, resolver: Resolver) -> Op:
+        if (self.opening.container, self.selection.payload) == ("jsonl", "raw"):  # from b43a76d's pickles
+            opening = replace(self.opening, container="jsonl/raw")
+            indexed = resolver.index(self.paths, opening)
+            if self.indexed and self.indexed.count != indexed.count:
+                problem = "was pickled when its lines of only blanks were no records"
+                raise DataError(f"{problem}. Make the Dataset again.", path=self.paths[0])
+            return replace(self, opening=opening, indexed=indexed)
         return replace(self, indexed=self.indexed or resolver.index(self.paths, self.opening))
 
     def described(self, resolver: Resolver) -> Op:
@@ -77,7 +84,7 @@ class Files(Leaf):
     def format(self) -> str:
         """As `format=` would name it."""
         container, name = self.catalog.container, self.schema.payload_name
-        return container + (f"/{name}" if isinstance(name, str) and name != container else "")
+        return container + (f"/{name}" if isinstance(name, str) and name not in container.split("/") else "")
 
     def for_workers(self, names: Names) -> Op:
         # The catalog has the paths too, and a worker shares that among its trees.

@@ -21,8 +21,8 @@ from workers.common.errors import LoaderError, WorkerError
 from workers.common.limits import Limits
 from workers.common.machine import return_free_memory
 from workers.common.version import require_version
-from workers.indexing.cache import copied
 from workers.functions.running import user_call_in
+from workers.indexing.cache import copied
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
 from workers.ops.files import files_in
