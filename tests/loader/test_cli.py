@@ -11,6 +11,7 @@ from tests.helpers import environment, run
 LOADER = [sys.executable, "-m", "loader"]
 
 
+@pytest.mark.ray
 def test_run_feeds_trainers_through_actors_and_checks_them(mixed_folder):
     options = "--trainers 3 --epochs 2 --batch-size 10 --shuffle --field id --field tokens --workers 2"
     output = run([*LOADER, "run", f"{mixed_folder}/*.tfrecord", *options.split()])
@@ -70,6 +71,7 @@ def test_the_check_notices_repeats_losses_and_unequal_steps(second_rank, steps, 
     assert [problem in found for found in tally.problems()] == ([True] if problem else [])
 
 
+@pytest.mark.ray
 def test_the_demo_learns_and_shows_roll_over_and_hard_reset():
     output = run([*LOADER, "demo"])
     rows = [line.split() for line in output.splitlines() if re.match(r" +\d", line)]

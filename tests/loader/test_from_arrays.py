@@ -98,7 +98,8 @@ def test_a_state_fits_the_same_arrays_and_no_others():
     batches = iter(first)
     next(batches)
     state = first.state_dict()
-    assert state["data"] == "a66340c4ac325cb15ae8ccad3cd42090"  # which saved states hold, so it never changes
+    fingerprint = state["data"].split()[0]
+    assert fingerprint == "a66340c4ac325cb15ae8ccad3cd42090"  # which saved states hold, so it never changes
     second = Loader(Dataset.from_arrays(np.arange(10)), 2, shuffle=True, workers=0)
     second.load_state_dict(state)
     assert digests(second) == digests(batches)

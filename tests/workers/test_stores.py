@@ -267,6 +267,7 @@ def test_urls_are_taken_apart(url, parts, shown):
 
 @needs_s3
 @needs_network_namespace
+@pytest.mark.ray
 def test_no_store_asks_a_metadata_service(tmp_path):
     """With keys and without, and with Arrow's own switch left unset."""
     script = """

@@ -14,9 +14,7 @@ from loader import ConfigError, DataError, Dataset
 from tests.helpers import eventually, frozen, is_gone, segments_mapped_by, start, supervised
 from tests.loader.service.conftest import WITH_FAULTS, Service, command, write_config
 
-pytestmark = pytest.mark.ray
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these look into /proc")
+pytestmark = [pytest.mark.ray, pytest.mark.skipif(sys.platform != "linux", reason="these look into /proc")]
 
 NAME = f"tests-{os.getpid()}"
 
