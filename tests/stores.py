@@ -1,5 +1,6 @@
 """Servers on loopback: SeaweedFS as S3, and a front that counts and spoils what passes through it."""
 
+import gzip
 import http.client
 import json
 import os
@@ -24,11 +25,14 @@ from tests.helpers import ROOT, eventually
 WEED = shutil.which("weed", path=f"{ROOT}/.peers/seaweedfs/bin{os.pathsep}{os.environ.get('PATH', '')}")
 KEY, SECRET = "AKIDTESTONLY", "very/secret+key"
 
+CHUNKED = {"Transfer-Encoding": "chunked", "Content-Length": None}
+_FAILURES = {"fail": 500, "throttle": 503}
+
 needs_s3 = pytest.mark.skipif(not WEED, reason="needs SeaweedFS's `weed` on the PATH")
 
 
 class Front(ThreadingHTTPServer):
-    """`answer` gives a status, headers and body for a request.
+    """`answer` gives a status, headers and body for a request. A header that is None is left out.
 
     `fault` names what to do to it, if anything.
     """
@@ -67,19 +71,20 @@ class _Handler(BaseHTTPRequestHandler):
             fault = front.fault(self)
         if fault in ("stall", "delay"):
             front.closing.wait(0.1 if fault == "delay" else 120)
-        status, headers, body = (503, {}, b"") if fault == "fail" else front.answer(self)
+        status, headers, body = (_FAILURES[fault], {}, b"") if fault in _FAILURES else front.answer(self)
         self.send_response_only(status)
         for name, value in ({"Content-Length": len(body)} | headers).items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if fault == "cut":
             body, self.close_connection = body[: len(body) // 2], True
-        if self.command == "GET":
+        if self.command != "HEAD":
             with front.counting:
                 front.sent[unquote(urlsplit(self.path).path)] += len(body)
             self.wfile.write(body)
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_GET
 
     def log_message(self, *arguments):
         pass
@@ -106,10 +111,16 @@ def _file(path, request, knows_ranges=True):
     return 206, headers | {"Content-Range": f"bytes {start}-{start + len(body) - 1}/{status.st_size}"}, body
 
 
+def in_chunks(body):
+    """For a reply with the headers CHUNKED."""
+    chunks = [body[start : start + 1000] for start in range(0, len(body), 1000)]
+    return b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
+
+
 def mock_gcs(folder):
     """As much of GCS's JSON API as reading needs, with two names to a page.
 
-    Its buckets are the subfolders.
+    Its buckets are the subfolders. An object called *.encoded is stored with Content-Encoding: gzip.
     """
 
     def described(bucket, path):
@@ -119,13 +130,18 @@ def mock_gcs(folder):
             "name": name,
             "size": str(status.st_size),
             "generation": str(status.st_mtime_ns),
-        }
+        } | ({"contentEncoding": "gzip"} if path.suffix == ".encoded" else {})
 
     def answer(request):
         url = urlsplit(request.path)
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         bucket, listing, name = re.fullmatch(r"/storage/v1/b/([^/]+)(/o)?/?(.*)", url.path).groups()
         path = folder / bucket / unquote(name)
+        if "generation" in query and query["generation"] != described(bucket, path)["generation"]:
+            return 404, {}, json.dumps({"error": {"code": 404}}).encode()
+        if query.get("alt") == "media" and path.suffix == ".encoded":
+            headers = {"X-GUploader-Response-Body-Transformations": "gunzipped", **CHUNKED}
+            return 200, headers, in_chunks(gzip.decompress(path.read_bytes()))
         if query.get("alt") == "media":
             return _file(path, request)
         if name:

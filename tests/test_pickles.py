@@ -17,11 +17,13 @@ from tests.kinds import WRITERS, write_kind
 from workers.io.stores.base import Url
 from workers.io.stores.filesystems import ArrowStore, FsspecStore
 from workers.io.stores.http import HttpStore
+from workers.io.stores.hub import HubStore
+from workers.io.stores.s3 import S3Store
 from workers.ops import OPS
 
 IMAGE_OPS = ("CenterCrop", "Normalize", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize")
 PUBLIC = {getattr(loader, name) for name in ("Dataset", "Field", "Image", *IMAGE_OPS)}
-MAY_BE_NAMED = PUBLIC | {pickles.rebuild, Url, ArrowStore, FsspecStore, HttpStore}
+MAY_BE_NAMED = PUBLIC | {pickles.rebuild, Url, ArrowStore, FsspecStore, HttpStore, HubStore, S3Store}
 STEPS = 3
 
 

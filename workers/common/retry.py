@@ -9,6 +9,7 @@ from typing import TypeVar
 Answer = TypeVar("Answer")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_FIRST_THROTTLED_PAUSE = 0.1
 
 
 def retry_seconds(timeout: float) -> float:
@@ -32,6 +33,12 @@ class Backoff:
         self._left, self._resumed_at = self._left - pause, now + pause
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         return pause
+
+
+def throttled_pause(count: int, timeout: float) -> float:
+    """After a store has said `count` times running that it is busy. These grow longer than other pauses."""
+    longest = min(_FIRST_THROTTLED_PAUSE * 2 ** min(count - 1, 30), retry_seconds(timeout))
+    return float(longest * random.SystemRandom().uniform(0.5, 1.0))
 
 
 def retrying(

@@ -13,8 +13,9 @@ from workers.common.threads import in_threads
 from workers.decoders.plain import is_image
 from workers.io import folders
 from workers.io.content import Content
-from workers.io.files import OpenFile, Stamp, open_file, unreadable
+from workers.io.files import REQUEST_BYTES, OpenFile, Stamp, open_file, unreadable
 from workers.io.stores.base import Url, version_of
+from workers.io.stores.retry import with_retries
 from workers.orders.layout import cut
 from workers.protocol.catalog import Catalog, Index
 from workers.readers.base import Reader
@@ -145,13 +146,9 @@ class _FolderReader(Reader):
         out, files = allocate(int(offsets[-1])), self._files.catalog.files
 
         def read(row: int) -> None:
-            number, name, size = listed[row]
+            number, name, _ = listed[row]
             try:
-                with open_file(folders.below(files[number].path, name)) as file:
-                    if file.stamp.size != size:
-                        problem = f"no longer has the {size:,} bytes that were listed. Leave files unchanged."
-                        raise DataError(problem, path=file.path)
-                    file.read_into(out[offsets[row] : offsets[row + 1]], 0)
+                _read_whole(folders.below(files[number].path, name), out[offsets[row] : offsets[row + 1]])
             except DataError as error:
                 raise FileError(row, error) from None
 
@@ -166,6 +163,28 @@ class _FolderReader(Reader):
         numbers, names = self._indexes[number].numbers, self._indexes[number].blob
         start = numbers[2 * within - 1] if within else 0
         return os.fsdecode(names[start : numbers[2 * within + 1]].tobytes()), int(numbers[2 * within])
+
+
+def _read_whole(path: str, out: Memory) -> None:
+    def check_size(size: int) -> None:
+        if size != len(out):
+            problem = f"no longer has the {len(out):,} bytes that were listed. Leave files unchanged."
+            raise DataError(problem, path=path)
+
+    def fetch(url: Url) -> bytes:
+        """In one request where the store can, since the requests are most of a small file's cost."""
+        remote = url.store.open(url.key, len(out))
+        check_size(remote.size)
+        if len(data := remote.read(0, len(out))) != len(out):
+            raise OSError("the store's answer was cut off")
+        return data
+
+    if isinstance(url := path, Url) and 0 < len(out) <= REQUEST_BYTES:
+        out[:] = np.frombuffer(with_retries(url, lambda: fetch(url), len(out)), np.uint8)
+        return
+    with open_file(path) as file:
+        check_size(file.stamp.size)
+        file.read_into(out, 0)
 
 
 def _size_of(path: str) -> int:

@@ -55,6 +55,10 @@ class Indexer:
                 return entry.index
             with _opened(expected.path, expected.container) as opened:
                 return self.find(expected, limits, opened)
+        # Sampled bytes can miss a change. A file on a disk has no version that all nodes agree on.
+        is_versioned = file.is_remote and expected.version and not isinstance(file, ClassFolder)
+        if is_versioned and file.stamp.version not in (0, expected.version):
+            raise _changed(expected)
         opening = _opening_of(expected, limits)
         entry = self._current(file, opening, with_body=True)
         if not entry or entry.summary != expected:

@@ -1,35 +1,58 @@
 """Stores that are pyarrow's or fsspec's filesystems."""
 
 import functools
+import io
 import os
 import pickle
 import re
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from workers.io.stores.base import Entry, Remote, version_of
+from workers.io.stores.errors import BusyError, DeniedError, LastingError, error_of, replaced
+from workers.io.stores.metadata import CLIENTS_LOCK, making_client
+from workers.io.stores.spool import spooled
+
+Value = TypeVar("Value")
 
 _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|sas|connection_string", re.IGNORECASE)
 _VERSION_MARKS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "updated")
-_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_OTHER_MARKS = ("blob_id", "sha", "md5", "created", "modificationtime")
 _DENIED = re.compile(
     r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|SIGNATURE_DOES_NOT|INVALID_ACCESS_KEY|status 40[13]"
+    r"|^Forbidden"
 )
-
-_creation_lock = threading.Lock()
+_EXPIRED = re.compile(r"ExpiredToken|EXPIRED_TOKEN|token has expired")
+_BUSY = re.compile(
+    r"SLOW_DOWN|SlowDown|reduce your request rate|THROTTLING|SERVICE_UNAVAILABLE|RESOURCE_EXHAUSTED"
+    r"|ServerBusy|(status|code):? (429|503)\b"
+)
 
 
 @contextmanager
-def _typed_errors() -> Iterator[None]:
-    """pyarrow raises a plain OSError when access is denied, and only its text says so."""
+def typed_errors() -> Iterator[None]:
+    """pyarrow raises a plain OSError whatever went wrong, and only its text says what did."""
     try:
         yield
+    except (FileNotFoundError, BusyError, LastingError):
+        raise
     except Exception as error:
-        if _DENIED.search(str(error)) and not isinstance(error, FileNotFoundError):
-            raise PermissionError(str(error)) from None
+        text, reply = str(error), getattr(error, "response", None)
+        # As requests and httpx have it, or else aiohttp, or gcsfs.
+        status = getattr(reply, "status_code", 0) or getattr(error, "status", 0) or getattr(error, "code", 0)
+        headers = getattr(reply, "headers", None) or getattr(error, "headers", None) or {}
+        if isinstance(status, int) and status >= 400:
+            raise error_of(status, headers, text) from None
+        if _EXPIRED.search(text):
+            raise DeniedError(
+                text, "Its token has expired. Make the filesystem again, with a new one."
+            ) from None
+        if _DENIED.search(text):
+            raise PermissionError(text) from None
+        if _BUSY.search(text):
+            raise BusyError(text) from None
         raise
 
 
@@ -44,23 +67,34 @@ class _Filesystem:
 
     @property
     def filesystem(self) -> Any:
-        with _creation_lock:
+        with CLIENTS_LOCK:
             return _cached_filesystem(self.recipe, self.may_ask_metadata, os.getpid())
 
 
 class ArrowStore(_Filesystem):
-    @_typed_errors()
-    def open(self, key: str) -> Remote:
-        file = self.filesystem.open_input_file(key)
-        version = _version_in(file.metadata()) or version_of(self.filesystem.get_file_info(key).mtime_ns)
-        return Remote(file.size(), version, _typed_errors()(lambda start, size: file.read_at(size, start)))
+    @typed_errors()
+    def open(self, key: str, ahead: int = 0) -> Remote:
+        file, details, state = self._opened(key)
+        if _is_encoded(details):
+            with self.filesystem.open_input_stream(key, compression=None) as stream:
+                return _unless_changed(spooled(stream.read, state[1]), state, lambda: self._opened(key)[2])
+        remote = Remote(*state, typed_errors()(lambda start, size: file.read_at(size, start)))
+        # The client for GCS asks for the generation that it opened.
+        return _checked(remote, lambda: self._opened(key)[2], is_pinned="generation" in details)
 
-    @_typed_errors()
+    @typed_errors()
+    def _opened(self, key: str) -> tuple[Any, Mapping[str, Any], tuple[int, int]]:
+        file = self.filesystem.open_input_file(key)
+        details = file.metadata()
+        version = _version_in(details) or version_of(self.filesystem.get_file_info(key).mtime_ns)
+        return file, details, (file.size(), version)
+
+    @typed_errors()
     def look(self, key: str) -> Entry | None:
         info = self.filesystem.get_file_info(key)
         return None if info.type.name == "NotFound" else Entry(key, info.size if info.is_file else None)
 
-    @_typed_errors()
+    @typed_errors()
     def entries(self, folder: str) -> list[Entry]:
         from pyarrow.fs import FileSelector
 
@@ -69,23 +103,33 @@ class ArrowStore(_Filesystem):
 
 
 class FsspecStore(_Filesystem):
-    @_typed_errors()
-    def open(self, key: str) -> Remote:
+    @typed_errors()
+    def open(self, key: str, ahead: int = 0) -> Remote:
         filesystem = self.filesystem
         info = self._info(key)
         if info["type"] == "directory":
             raise IsADirectoryError("it is a folder")
-        read = _typed_errors()(lambda start, size: filesystem.cat_file(key, start=start, end=start + size))
-        return Remote(info["size"], _version_in(info), read)
+        state = info["size"], _version_in(info)
 
-    @_typed_errors()
+        @typed_errors()
+        def present_state() -> tuple[int, int]:
+            info = self._info(key)
+            return info["size"], _version_in(info)
+
+        if info["size"] is None or _is_encoded(info):
+            whole = spooled(io.BytesIO(filesystem.cat_file(key)).read, state[1])
+            return _unless_changed(whole, state, present_state)
+        read = typed_errors()(lambda start, size: filesystem.cat_file(key, start=start, end=start + size))
+        return _checked(Remote(*state, read), present_state)
+
+    @typed_errors()
     def look(self, key: str) -> Entry | None:
         try:
             return _entry(self._info(key))._replace(key=key)
         except FileNotFoundError:
             return None
 
-    @_typed_errors()
+    @typed_errors()
     def entries(self, folder: str) -> list[Entry]:
         self.filesystem.invalidate_cache(folder)
         try:
@@ -115,15 +159,42 @@ def _entry(info: Mapping[str, Any]) -> Entry:
 
 
 def _version_in(details: Mapping[str, Any]) -> int:
-    marks = [str(value) for name, value in sorted(details.items()) if name.lower() in _VERSION_MARKS]
-    return version_of(*marks)
+    def marks(names: tuple[str, ...]) -> list[str]:
+        return [str(value) for name, value in sorted(details.items()) if name.lower() in names]
+
+    return version_of(*(marks(_VERSION_MARKS) or marks(_OTHER_MARKS)))
+
+
+def _is_encoded(details: Mapping[str, Any]) -> bool:
+    """GCS decompresses such an object as it sends it, but gives the stored size."""
+    codings = (value for name, value in details.items() if name.lower().replace("-", "") == "contentencoding")
+    return any("gzip" in str(coding).lower() for coding in codings)
+
+
+def _checked(remote: Remote, present_state: Callable[[], tuple[int, int]], is_pinned: bool = False) -> Remote:
+    """Few filesystems can ask for one version, so after a read the file must still be as it was opened."""
+    state = remote.size, remote.version
+
+    def read(start: int, size: int) -> bytes:
+        try:
+            data = remote.read(start, size)
+        except FileNotFoundError:  # perhaps only that version has gone
+            _unless_changed(None, state, present_state)
+            raise
+        return data if is_pinned else _unless_changed(data, state, present_state)
+
+    return remote._replace(read=read)
+
+
+def _unless_changed(
+    value: Value, state: tuple[int, int], present_state: Callable[[], tuple[int, int]]
+) -> Value:
+    if present_state() != state:
+        raise replaced()
+    return value
 
 
 @functools.lru_cache(maxsize=64)  # counted, since each keeps sockets open
 def _cached_filesystem(pickled: bytes, may_ask_metadata: bool, process: int) -> Any:
-    """The AWS library has no other switch for the metadata service, and reads it while a client is made."""
-    with ExitStack() as undo:
-        if not may_ask_metadata and _NO_METADATA not in os.environ:
-            os.environ[_NO_METADATA] = "true"
-            undo.callback(os.environ.pop, _NO_METADATA)
+    with making_client(may_ask_metadata):
         return pickle.loads(pickled)()

@@ -1,23 +1,21 @@
-"""Files on a web server, read by byte ranges."""
+"""Files on a web server."""
 
 import functools
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import unquote
 
 import requests
 
 from workers.common.errors import ConfigError
-from workers.io.stores.base import Entry, Remote, version_of
+from workers.io.stores.base import Entry, Remote
+from workers.io.stores.errors import error_of
+from workers.io.stores.ranges import Reply, open_by_ranges, stated_size
 
 _CONNECT_SECONDS, _SILENT_SECONDS = 5.0, 60.0
 _CONNECTIONS = 64
-_PIECE_BYTES = 1 << 20
-_ERRORS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
 
 
 @dataclass(frozen=True)
@@ -31,23 +29,12 @@ class HttpStore:
     def secrets(self) -> list[str]:
         return [self.user.partition(":")[2], self.query]
 
-    def open(self, key: str) -> Remote:
-        # Not HEAD, which a URL that was signed for GET refuses.
-        with self._get(key, 0, 1) as response:
-            headers = response.headers
-            if response.status_code == 206:
-                response.content  # noqa: B018 (so that the connection can be used again)
-            size = headers.get("Content-Range", "").rpartition("/")[2] or headers.get("Content-Length", "")
-            if response.status_code == 416:
-                size = "0"
-            elif not size.isdigit():
-                size = str(sum(map(len, response.raw.stream(_PIECE_BYTES, decode_content=False))))
-        version = version_of(headers.get("ETag"), headers.get("Last-Modified"))
-        return Remote(int(size), version, lambda start, size: self._read(key, start, size))
+    def open(self, key: str, ahead: int = 0) -> Remote:
+        return open_by_ranges(functools.partial(self._get, key), ahead)
 
     def look(self, key: str) -> Entry | None:
         try:
-            return Entry(key, None if key.endswith("/") else self.open(key).size)
+            return Entry(key, None if key.endswith("/") else stated_size(functools.partial(self._get, key)))
         except FileNotFoundError:
             return None
 
@@ -57,28 +44,28 @@ class HttpStore:
             "or a brace range such as part-{000..127}.tar."
         )
 
-    def _read(self, key: str, start: int, size: int) -> bytes:
-        with self._get(key, start, size) as response:
-            # A server that knows no ranges sends all of the file.
-            sent_from = re.match(r"bytes ([0-9]+)", response.headers.get("Content-Range", ""))
-            unwanted = start - (int(sent_from[1]) if sent_from else 0)
-            while unwanted > 0 and (piece := response.raw.read(min(unwanted, _PIECE_BYTES))):
-                unwanted -= len(piece)
-            return b"" if unwanted or response.status_code == 416 else bytes(response.raw.read(size))
-
     @contextmanager
-    def _get(self, key: str, start: int, size: int) -> Iterator[Any]:
+    def _get(self, key: str, span: str | None) -> Iterator[Reply]:
         name, _, password = self.user.partition(":")
-        with _session(os.getpid()).get(
-            f"{self.scheme}://{key}" + (f"?{self.query}" if self.query else ""),
-            headers={"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"},
-            auth=(unquote(name), unquote(password)) if self.user else None,
-            timeout=(_CONNECT_SECONDS, _SILENT_SECONDS),
-            stream=True,
-        ) as response:
-            if (status := response.status_code) not in (200, 206, 416):
-                raise _ERRORS.get(status, OSError)(f"the server answered with status {status}")
-            yield response
+        url = f"{self.scheme}://{key}" + (f"?{self.query}" if self.query else "")
+        with fetch(url, span, {}, (unquote(name), unquote(password)) if self.user else None) as response:
+            yield Reply(response.status_code, response.headers, response.raw.read)
+
+
+@contextmanager
+def fetch(
+    url: str, span: str | None, headers: Mapping[str, str], auth: tuple[str, str] | None = None
+) -> Iterator[requests.Response]:
+    with _session(os.getpid()).get(
+        url,
+        headers={**headers, "Accept-Encoding": "identity"} | ({"Range": span} if span else {}),
+        auth=auth,
+        timeout=(_CONNECT_SECONDS, _SILENT_SECONDS),
+        stream=True,
+    ) as response:
+        if (status := response.status_code) not in (200, 203, 206, 416):
+            raise error_of(status, response.headers, f"the server answered with status {status}")
+        yield response
 
 
 @functools.cache

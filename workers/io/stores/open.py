@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,20 +13,25 @@ from urllib.parse import parse_qsl, unquote
 from workers.common.errors import ConfigError, suggest
 from workers.io.stores.base import Store, Url
 from workers.io.stores.filesystems import ArrowStore, FsspecStore, secrets_in
+from workers.io.stores.metadata import INSTANCE_ADVICE, uses_instance
+from workers.io.stores.s3 import S3Store
 from workers.io.stores.urls import Parts, split_url, without_credentials
-
-_INSTANCE_VARIABLE = "SHARDLOADER_INSTANCE_CREDENTIALS"
-_INSTANCE_ADVICE = f"To use a cloud machine's own role, set {_INSTANCE_VARIABLE}=1."
 
 _S3_VARIABLES = {
     "access_key": ("AWS_ACCESS_KEY_ID",),
     "secret_key": ("AWS_SECRET_ACCESS_KEY",),
     "session_token": ("AWS_SESSION_TOKEN",),
+    "profile": ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"),
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
     "endpoint_override": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
 }
-_S3_FLAGS = ("anonymous", "force_virtual_addressing")
-_S3_OPTIONS = (*_S3_VARIABLES, *_S3_FLAGS, "scheme", "tls_ca_file_path")
+_S3_FLAGS = ("anonymous", "force_virtual_addressing", "requester_pays")
+_S3_OPTIONS = (
+    *(name for name in _S3_VARIABLES if name != "profile"),
+    *_S3_FLAGS,
+    "scheme",
+    "tls_ca_file_path",
+)
 _GCS_OPTIONS = ("anonymous", "endpoint_override", "scheme", "project_id")
 _GCS_DEFAULT_CREDENTIALS = "~/.config/gcloud/application_default_credentials.json"
 _CONNECT_SECONDS, _SILENT_SECONDS = 5, 10
@@ -55,6 +61,7 @@ def url_of(text: str) -> Url:
             f"files has a {parts.scheme}:// URL, which can't be opened: {cause}. Schemes other than s3, gs, "
             "http and https need fsspec, and its package for that store."
         ) from None
+    key = _with_slash_of(text, key)
     return Url(without_credentials(f"{parts.scheme}://{key}"), _given(filesystem), key)
 
 
@@ -68,13 +75,18 @@ def urls_in(filesystem: Any) -> Callable[[str], Url]:
         if isinstance(store, ArrowStore):
             key = parts.path if (parts := split_url(path)) else path
             return Url(f"{filesystem.type_name}://{key}", store, key)
-        key = filesystem._strip_protocol(path)
+        key = _with_slash_of(path, filesystem._strip_protocol(path))
         if split_url(key):  # fsspec's HTTP takes whole URLs
             return Url(without_credentials(key), store, key)
         protocol = filesystem.protocol
         return Url(f"{protocol if isinstance(protocol, str) else protocol[0]}://{key}", store, key)
 
     return url
+
+
+def _with_slash_of(path: str, key: str) -> str:
+    """fsspec drops a last slash, which makes a glob match only folders."""
+    return key + "/" if path.endswith("/") and re.search(r"[*?[]", key) and not key.endswith("/") else key
 
 
 def _given(filesystem: Any) -> Store:
@@ -84,6 +96,8 @@ def _given(filesystem: Any) -> Store:
             f"filesystem is a {type(filesystem).__name__}. Give one of pyarrow.fs or of fsspec, or leave it "
             "out."
         )
+    if getattr(filesystem, "protocol", None) == "hf":
+        return _hub(filesystem)
     try:
         pickled = pickle.dumps(functools.partial(_itself, filesystem))
     except Exception as error:
@@ -99,6 +113,17 @@ def _given(filesystem: Any) -> Store:
     return ArrowStore(pickled, secrets, may_ask_metadata=not (secrets or is_anonymous))
 
 
+def _hub(filesystem: Any) -> Store:
+    from workers.io.stores.hub import HubStore
+
+    # Its own pickle holds its listings, and not the endpoint that HF_ENDPOINT gave it.
+    options = filesystem.storage_options | {"endpoint": filesystem.endpoint}
+    kind: Callable[..., Any] = type(filesystem)
+    recipe = pickle.dumps(functools.partial(kind, **options))
+    advice = "Set HF_TOKEN on every node, to a token that may read it."
+    return HubStore(recipe, tuple(secrets_in(options)), False, advice)
+
+
 def _itself(filesystem: Any) -> Any:
     return filesystem
 
@@ -110,19 +135,18 @@ def _s3(parts: Parts) -> Store:
     has_own_keys = "access_key" in options or options.get("anonymous")
     for name, variables in _S3_VARIABLES.items():
         values = [value for variable in variables if (value := os.environ.get(variable, "").strip())]
-        if values and (name in ("region", "endpoint_override") or not has_own_keys):
+        if values and (name in ("profile", "region", "endpoint_override") or not has_own_keys):
             options.setdefault(name, values[0])
     if bool(options.get("access_key")) != bool(options.get("secret_key")):
         raise ConfigError(
             "files has an s3:// URL with only one of its two keys. Set both AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, or neither."
         )
-    make = functools.partial(_make_s3, parts.path.partition("/")[0], options)
-    advice = f"Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the keys in the URL. {_INSTANCE_ADVICE}"
-    return ArrowStore(pickle.dumps(make), tuple(secrets_in(options)), _uses_instance(), advice)
+    return S3Store(**options, may_ask_metadata=uses_instance())
 
 
 def _make_s3(bucket: str, options: dict[str, Any]) -> Any:
+    """The pickles of b43a76d and earlier name this."""
     from pyarrow import fs
 
     if "region" not in options:
@@ -139,8 +163,8 @@ def _gcs(parts: Parts) -> Store:
     default_key_file = os.path.expanduser(_GCS_DEFAULT_CREDENTIALS)
     key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or default_key_file
     # With no file of credentials, Google's library would ask the metadata service.
-    options.setdefault("anonymous", not (os.path.exists(key_file) or _uses_instance()))
-    advice = f"Set GOOGLE_APPLICATION_CREDENTIALS on every node. {_INSTANCE_ADVICE}"
+    options.setdefault("anonymous", not (os.path.exists(key_file) or uses_instance()))
+    advice = f"Set GOOGLE_APPLICATION_CREDENTIALS on every node. {INSTANCE_ADVICE}"
     return ArrowStore(pickle.dumps(functools.partial(_make_gcs, options)), (), False, advice)
 
 
@@ -158,7 +182,3 @@ def _options(parts: Parts, known: tuple[str, ...]) -> dict[str, Any]:
             raise ConfigError(f"files has a {parts.scheme}:// URL with an unknown option. {advice}")
         options[name] = value.lower() in ("1", "true") if name in _S3_FLAGS else value
     return options
-
-
-def _uses_instance() -> bool:
-    return os.environ.get(_INSTANCE_VARIABLE, "").strip().lower() in ("1", "true")
