@@ -9,14 +9,17 @@ from workers.common.errors import DataError
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import class_names
 from workers.formats.parquet import PARQUET
+from workers.indexing.catalogs import catalog_of
 from workers.io.files import current_stamp, open_file
 from workers.io.stores.base import Url
 from workers.ops.base import Context, Names, Op, Resolver
 from workers.ops.leaf import Leaf
+from workers.ops.partitions import check_not_partitions
 from workers.orders.layout import Layout
-from workers.protocol.catalog import Catalog, Opening
+from workers.protocol.catalog import Catalog, FileSummary, Opening
 from workers.readers.base import Reader
-from workers.schema.schema import Selection
+from workers.schema.field import Field
+from workers.schema.schema import Schema, Selection
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +54,14 @@ class Files(Leaf):
         return replace(self, indexed=self.indexed or resolver.index(self.paths, self.opening))
 
     def described(self, resolver: Resolver) -> Op:
+        def describe(files: tuple[FileSummary, ...], field: Field) -> Schema:
+            selection = replace(self.selection, fields={str(field.source): field})
+            return resolver.describe(
+                replace(self, indexed=catalog_of(files, self.opening), selection=selection)
+            )
+
+        if self.selection.fields and not formats.is_of_folders(self.catalog.container):
+            check_not_partitions(self.catalog.files, self.selection.fields, describe)
         return replace(self, schema=resolver.describe(self))
 
     @property
