@@ -1,17 +1,14 @@
 """Turns what a user names into a list of files, or of class folders."""
 
-import fnmatch
-import glob
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-from braceexpand import braceexpand
-
+from loader.datasets import braces, globs
+from loader.datasets.manifests import recorded_files
+from loader.datasets.tables import check_outside_tables
 from workers import formats
 from workers.common.errors import ConfigError, DataError, closest
 from workers.common.limits import Limits
@@ -21,7 +18,7 @@ from workers.formats.json_lines import JSON_LINES
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import open_file
-from workers.io.folders import Child
+from workers.io.folders import Child, Listings
 from workers.io.stores.base import Url
 from workers.io.stores.open import url_of, urls_in
 from workers.io.stores.urls import split_url, without_credentials
@@ -29,7 +26,6 @@ from workers.io.stores.urls import split_url, without_credentials
 Pattern: TypeAlias = str | os.PathLike[str]
 
 _WHOLE_FOLDERS = ("shard.dat", "data.mdb")  # to SINGA and LMDB, the folder means this file
-_WILDCARD = re.compile(r"[*?[]")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
 _FILES_PROBED = 8
 _LOOKS_AT_ONCE = 32
@@ -40,32 +36,32 @@ class _Named(NamedTuple):
 
     pattern: str
     matches: list[Child]
+    is_glob: bool
 
 
 def expand(files: Pattern | Iterable[Pattern]) -> tuple[str, ...]:
     """Absolute paths. A list keeps its order, and each pattern's matches are in natural order."""
-    return tuple(path for named in _resolve(files, None) for path in _listed(named, _files_of(named)))
+    listings = Listings()
+    return tuple(path for named in _resolve(files, None, listings) for path in _live_files(named, listings))
 
 
 def find_files(
     files: Pattern | Iterable[Pattern], filesystem: Any, container: str | None
 ) -> tuple[tuple[str, ...], str | None]:
     """As `expand`, with the container; but for a folder of images, its class folders."""
-    names = _resolve(files, filesystem)
-    # A listing may be long or remote, so the one that is probed goes on to be used.
-    listings = [itertools.tee(_files_of(named)) for named in names]
+    listings = Listings()
+    names = _resolve(files, filesystem, listings)
     if container is None and all(match.is_folder for named in names for match in named.matches):
-        probed = itertools.chain.from_iterable(probe for probe, _ in listings)
+        probed = (path for named in names for path in _files_of(named, listings))
         container = IMAGE_FOLDER.name if _are_images(list(itertools.islice(probed, _FILES_PROBED))) else None
     if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
         roots = [match for named in names for match in _listed(named, named.matches)]
         classes = (_class_folders(root, kind.only_images, len(roots) > 1) for root in roots)
         return tuple(itertools.chain.from_iterable(classes)), container
-    listed = (_listed(named, found) for named, (_, found) in zip(names, listings, strict=True))
-    return tuple(itertools.chain.from_iterable(listed)), container
+    return tuple(path for named in names for path in _live_files(named, listings)), container
 
 
-def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any) -> list[_Named]:
+def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any, listings: Listings) -> list[_Named]:
     is_list = isinstance(files, Iterable) and not isinstance(files, str | bytes)
     if isinstance(files, set | frozenset):
         raise ConfigError("files is a set, whose order differs between trainers. Give sorted(files).")
@@ -80,72 +76,55 @@ def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any) -> list[_Named
             raise ConfigError(f"files has {shown}. Give a path, folder, glob, brace range or URL.")
         text = os.fspath(pattern)
         if in_filesystem is None and text.lower().startswith("file://"):
-            text = unquote(text[len("file://") :].removeprefix("localhost"))
+            text = text[len("file://") :].removeprefix("localhost")
+            # Iceberg and Hudi put file:// before a path as it is, percent signs and all.
+            text = text if os.path.exists(text) and not os.path.exists(unquote(text)) else unquote(text)
         if in_filesystem or (split_url(text) and not os.path.exists(text)):
             url = (in_filesystem or url_of)(text)
-            parts += map(url.at, _brace_parts(url.key))
+            parts += map(url.at, braces.expand(url.key, len(parts)))
         else:
             text = os.path.expanduser(text)
-            parts += [text] if os.path.exists(text) else _brace_parts(text)
-    return in_threads(_matching, parts, _LOOKS_AT_ONCE if any(isinstance(p, Url) for p in parts) else 1)
+            parts += [text] if os.path.exists(text) else braces.expand(text, len(parts))
+    threads = _LOOKS_AT_ONCE if any(isinstance(part, Url) for part in parts) else 1
+    return in_threads(lambda part: _matching(part, listings), parts, threads)
 
 
-def _brace_parts(pattern: str) -> Iterable[str]:
-    try:
-        return braceexpand(pattern, escape=False)
-    except ValueError:  # unbalanced braces are part of a name
-        return [pattern]
-
-
-def _matching(part: str) -> _Named:
+def _matching(part: str, listings: Listings) -> _Named:
     if found := folders.look(part):
         if not (found.is_folder or isinstance(part, Url) or os.path.isfile(part)):
             raise DataError("is not a regular file. Save the records to a file first.", path=part)
-        return _Named(part, [found._replace(path=_absolute(found.path))])
-    if not _WILDCARD.search(part.key if isinstance(part, Url) else part):
+        return _Named(part, [found._replace(path=globs.absolute(found.path))], is_glob=False)
+    if not globs.has_wildcard(part):
         raise _no_such_file(part)
-    if isinstance(part, Url):
-        matches = list(_remote_matches(part))
-    else:
-        paths = map(_absolute, glob.glob(part, recursive=True))
-        matches = [Child(os.path.basename(path), path, os.path.isdir(path)) for path in paths]
-    data = filter(folders.is_data, matches)
-    return _Named(part, sorted(data, key=lambda child: folders.natural_key(child.path)))
+    return _Named(part, globs.matches(part, listings), is_glob=True)
 
 
-def _absolute(path: str) -> str:
-    # Not abspath, which would cancel ".." against a symbolic link.
-    return path if isinstance(path, Url) else str(Path(path).absolute())
-
-
-def _remote_matches(pattern: Url) -> Iterator[Child]:
-    steps = pattern.key.rstrip("/").split("/")
-    fixed = next(place for place, step in enumerate(steps) if _WILDCARD.search(step))
-
-    def below(folder: Child, rest: list[str]) -> Iterator[Child]:
-        if not rest:
-            yield folder
-        elif folder.is_folder:
-            if rest[0] == "**":
-                yield from below(folder, rest[1:])
-            for child in folders.children(folder.path):
-                if rest[0] == "**" or fnmatch.fnmatchcase(child.name, rest[0]):
-                    yield from below(child, rest[rest[0] != "**" :])
-
-    found = below(Child("", pattern.at("/".join(steps[:fixed])), True), steps[fixed:])
-    return (child for child in found if child.is_folder or not pattern.key.endswith("/"))
-
-
-def _files_of(named: _Named) -> Iterator[str]:
+def _files_of(named: _Named, listings: Listings) -> Iterator[str]:
     for match in named.matches:
-        yield from folders.walk(match.path, _WHOLE_FOLDERS) if match.is_folder else [match.path]
+        if match.is_folder:
+            yield from folders.walk(match.path, _WHOLE_FOLDERS, listings.children)
+        else:
+            yield match.path
+
+
+def _live_files(named: _Named, listings: Listings) -> list[str]:
+    """A file that is named outright is read, whatever its folder's records say."""
+    has_folders = any(match.is_folder for match in named.matches)
+    if not (has_folders or named.is_glob):
+        return [match.path for match in named.matches]
+    files = _listed(named, _files_of(named, listings))
+    groups: dict[str, list[str]] = {}
+    for path in files:
+        groups.setdefault(folders.parent(path), []).append(path)
+    check_outside_tables(groups, listings)
+    return recorded_files(named.pattern, files, groups, listings, are_whole=has_folders)
 
 
 def _listed(named: _Named, found: Iterable[Any]) -> list[Any]:
     """Each once, in natural order. Raises if there are none."""
     if distinct := list(dict.fromkeys(found)):
         return distinct if isinstance(distinct[0], Child) else sorted(distinct, key=folders.natural_key)
-    if _WILDCARD.search(named.pattern):
+    if named.is_glob:
         raise DataError(
             f"no data file matches{_whence(named.pattern)}. Check the pattern.", path=named.pattern
         )

@@ -1,9 +1,11 @@
 """Object storage: a real S3 server and a web server, behind a front that delays, cuts and fails reads."""
 
+import functools
 import itertools
 import json
 import logging
 import pickle
+import tarfile
 import traceback
 from urllib.parse import quote
 
@@ -16,11 +18,15 @@ from pyarrow import feather, fs
 
 from loader import ConfigError, DataError, Dataset, Loader, LoaderError
 from loader.cli import main
+from tests.fixtures.record import HERE
 from tests.helpers import digests, python_command, run
 from tests.kinds import TOTAL, WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.network import counting_way_out, needs_network_namespace
 from tests.stores import KEY, SECRET, Front, files_in, mock_gcs, needs_s3, relay_to, running_s3, s3_at, upload
 from tests.writers import JPEG, recordio_frame, write_frames
+from workers.io.files import open_file
+from workers.io.stores.base import Url
+from workers.io.stores.filesystems import ArrowStore
 from workers.io.stores.urls import split_url, without_credentials
 
 OPTIONS = {"shuffle": True, "shuffle_window": 100, "workers": 0}
@@ -102,6 +108,46 @@ def test_a_listing_of_several_pages_is_read_whole(s3, bucket, tmp_path):
     assert any("continuation-token" in request for request in bucket.requests)
 
 
+@needs_s3
+def test_an_image_costs_one_request_and_one_that_has_grown_is_named(s3, bucket, tmp_path):
+    (tmp_path / "cat").mkdir()
+    for number in range(20):
+        (tmp_path / "cat" / f"{number}.jpg").write_bytes(JPEG + b"%d" % number)
+    upload(s3, tmp_path, "images")
+    data = Dataset("s3://data/images")
+    assert data.schema
+    bucket.requests.clear()
+    assert [record["image"] for record in data] == [JPEG + b"%d" % number for number in range(20)]
+    assert sum(".jpg" in request for request in bucket.requests) == 20
+    (tmp_path / "cat" / "3.jpg").write_bytes(JPEG + b"longer")
+    upload(s3, tmp_path, "images")
+    with pytest.raises(DataError, match=r"3.jpg: no longer has the"):
+        list(Loader(data, 20, workers=0))
+
+
+@needs_s3
+def test_a_folders_own_records_count_on_s3_too(s3, bucket, tmp_path):
+    with tarfile.open(HERE / "folders.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    upload(s3, tmp_path, "kept")
+    for files in ("saved", "dict/train/*.arrow", "one-split"):
+        assert [record["x"] for record in Dataset(f"s3://data/kept/{files}")] == [1, 2, 3]
+    for files, said in {"dict": "splits", "delta/kind=c/*": "Delta Lake", "iceberg/data": "Iceberg"}.items():
+        with pytest.raises(DataError, match=said):
+            Dataset(f"s3://data/kept/{files}")
+
+
+@needs_s3
+def test_a_dataset_that_was_pickled_with_pyarrows_client_still_reads_s3(s3, tmp_path):
+    upload(s3, write_kind(tmp_path, "jsonl"), "pickled")
+    options = {"access_key": KEY, "secret_key": SECRET, "endpoint_override": f"http://{s3}"}
+    make = pickle.loads(b"cworkers.stores.choosing\n_make_s3\n.")
+    store = ArrowStore(pickle.dumps(functools.partial(make, "data", options)), (SECRET,), False)
+    with open_file(Url("s3://data/pickled/part-1.jsonl", store, "data/pickled/part-1.jsonl")) as file:
+        assert file.map().tobytes() == (tmp_path / "part-1.jsonl").read_bytes()
+
+
 def test_gcs_is_read_through_its_paged_listing(tmp_path):
     write_kind(tmp_path / "bucket" / "train", "parquet")
     with Front(mock_gcs(tmp_path)) as front:
@@ -144,14 +190,16 @@ def test_a_pattern_that_http_cannot_list_is_explained(web):
 def test_reads_that_are_delayed_cut_failed_or_stuck_change_nothing(served):
     front, files, folder = served
     data = Dataset(files)
-    faults = itertools.chain(["stall"], itertools.cycle(["cut", None, "fail", None, None, "delay", None]))
+    faults = itertools.chain(
+        ["stall"], itertools.cycle(["cut", None, "fail", None, "throttle", "delay", None])
+    )
     front.fault = lambda request: next(faults)
     with Loader(data, 16, **OPTIONS | {"workers": 2, "timeout": 40}) as loader:
         assert digests(loader) == digests(Loader(Dataset(folder), 16, **OPTIONS))
     assert len(front.requests) > 14
 
 
-@pytest.mark.parametrize(("fault", "workers"), [("fail", 2), ("cut", 0), ("stall", 2)])
+@pytest.mark.parametrize(("fault", "workers"), [("fail", 2), ("cut", 0), ("stall", 2), ("throttle", 2)])
 def test_a_lasting_fault_names_the_file_and_is_never_skipped(served, fault, workers):
     front, files, _ = served
     data = Dataset(files)
