@@ -67,7 +67,8 @@ def own_environment():
         *(
             name
             for name in os.environ
-            if name.upper().startswith(("AWS_", "GOOGLE_", "SHARDLOADER_")) or name.upper().endswith("_PROXY")
+            if name.upper().startswith(("AWS_", "GOOGLE_", "HF_", "SHARDLOADER_"))
+            or name.upper().endswith("_PROXY")
         ),
     ):
         os.environ.pop(name, None)

@@ -87,3 +87,8 @@ def test_only_one_module_uses_rays_private_names():
 
 def test_the_product_does_not_import_unittest():
     assert not importers_of("unittest")
+
+
+def test_only_one_module_warns_so_that_names_are_escaped():
+    users = {name for name, path in MODULES.items() if "warnings.warn(" in path.read_text()}
+    assert users == {"workers.common.terminal"}

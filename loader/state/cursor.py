@@ -1,12 +1,12 @@
 """Where a loader stands, and how loops, resets and restores move it. docs/epochs.md has the rules."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from loader.plans.planner import Planner, Position
 from workers.common.errors import StateError
+from workers.common.terminal import warn
 
 # Making the planner fixes the rank and may index the files, so it is asked for only when needed.
 GetPlanner: TypeAlias = Callable[[], Planner]
@@ -77,7 +77,7 @@ class Cursor:
     def leave_loop(self, loop: Loop) -> None:
         if loop is self._peek() and loop.follows_peek:
             loop.follows_peek = False
-            warnings.warn(
+            warn(
                 "next(iter(loader)) gave the same batch twice: a loop left after one batch is undone. To go "
                 "on through the data, keep one iterator: batches = loader.forever(), then next(batches).",
                 stacklevel=3,

@@ -1,10 +1,9 @@
 """Epochs as a framework runs them: it announces each, takes `len` steps, and never asks for one more."""
 
-import warnings
-
 from loader.plans.planner import Position
 from loader.state.cursor import Cursor, GetPlanner
 from workers.common.arguments import whole_number
+from workers.common.terminal import warn
 
 _RELOAD = "In Lightning, set reload_dataloaders_every_n_epochs=1 and return the same Loader each time."
 
@@ -82,4 +81,4 @@ class Sampler:
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned_of:
             self._warned_of.add(topic)
-            warnings.warn(message, stacklevel=4)
+            warn(message, stacklevel=4)

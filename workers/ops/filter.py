@@ -1,7 +1,6 @@
 """`Dataset.filter`: the records that a user's test accepts."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workers.columns.column import Numbers
+from workers.common.terminal import warn
 from workers.functions.code import Code
 from workers.ops.base import Resolver
 from workers.ops.map import Map
@@ -46,7 +46,7 @@ class Filter(Choice):
         )
         verdicts = resolver.scan(test.described(resolver), self.skips_bad)
         if len(bad := np.flatnonzero(verdicts < 0)):
-            warnings.warn(
+            warn(
                 f"filter left out {len(bad):,} records of {self.child} that it could not read or test. The "
                 f"first is data[{bad[0]}].",
                 stacklevel=2,

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError
+from workers.common.terminal import warn
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform, digest_of
 from workers.ops.repeats import Repeats, repeats_in
 from workers.orders.layout import Layout
@@ -90,7 +90,7 @@ class Choice(Subset):
         subset = Subset(children=self.children, records=np.ascontiguousarray(self.choose(resolver), "<i8"))
         before, after = self.child.mixture, subset.mixture
         if before and after and (lost := after.quotas.count(0) - before.quotas.count(0)):
-            warnings.warn(
+            warn(
                 f"{type(self).__name__.lower()} leaves no records of {lost:,} of the sources in the mix of "
                 f"{self.child}. The other sources share their weight.",
                 stacklevel=2,

@@ -9,6 +9,7 @@ import numpy as np
 from workers.columns.column import Array, Column, Numbers
 from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
+from workers.io.stores.errors import ThrottledError
 from workers.protocol.catalog import FileSummary
 from workers.protocol.status import Location, Usage
 
@@ -96,4 +97,6 @@ def is_unreadable(answer: object) -> bool:
     """Whether an error, a result or a list of results says that the system failed to read a file."""
     if isinstance(answer, list):
         return any(map(is_unreadable, answer))
-    return isinstance(answer.error if isinstance(answer, Result) else answer, UnreadableError)
+    error = answer.error if isinstance(answer, Result) else answer
+    # A store that is throttling has been tried for all the time there is.
+    return isinstance(error, UnreadableError) and not isinstance(error, ThrottledError)
