@@ -14,7 +14,7 @@ from rich.text import Text
 from loader import ConfigError, Dataset
 from loader.cli.output import escaped_output, unescaped
 from loader.config.datasets import read_dataset
-from workers.common.terminal import printable as printable
+from workers.common.terminal import printable
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")

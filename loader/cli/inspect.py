@@ -18,7 +18,6 @@ from loader.cli.common import (
     config_among,
     dataset_from,
     print_table,
-    printable,
     some,
 )
 from loader.config.datasets import beside
@@ -27,6 +26,7 @@ from loader.datasets.resolve import resolve
 from loader.executors.inline import InlineExecutor
 from workers.columns.column import Column, Numbers, offsets_of
 from workers.common.errors import UnreadableError
+from workers.common.terminal import printable
 from workers.io.stores.urls import without_credentials
 from workers.ops.files import files_in
 from workers.orders.layout import Layout

@@ -17,7 +17,6 @@ from loader.cli.common import (
     Workers,
     config_among,
     dataset_from,
-    printable,
     progress_bar,
     some,
 )
@@ -29,6 +28,7 @@ from loader.executors.inline import InlineExecutor
 from loader.plans.planner import Position
 from loader.session import Session
 from loader.settings import Settings
+from workers.common.terminal import printable
 from workers.indexing.catalogs import catalog_of
 from workers.ops import Concat, Files
 from workers.ops.base import Op

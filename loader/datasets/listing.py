@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from loader.datasets import braces, globs
-from loader.datasets.manifests import recorded_files
-from loader.datasets.tables import check_outside_tables
+from loader.datasets.logged_tables import check_outside_tables
+from loader.datasets.recorded_files import recorded_files
 from workers import formats
 from workers.common.errors import ConfigError, DataError, closest
 from workers.common.limits import Limits
