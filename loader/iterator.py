@@ -14,6 +14,7 @@ from loader.cluster.connect import CONNECTION
 from loader.cluster.spec import service_name
 from loader.dataset import Dataset, tree_of
 from loader.descriptions import DataDesc
+from loader.interop.ranks import Rank, rank_in
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
 from loader.prefetch.collate_packed import packed_specs
@@ -37,7 +38,9 @@ class Loader:
         can't be read at random; then about 1 GiB of them. The workers hold about two windows.
     batching: `Buckets`, `TokenBudget` or `Packed`, to form batches by the records' lengths.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
-        WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches.
+        WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches. rank="auto" also
+        asks JAX, torch XLA, MPI, Slurm and SageMaker.
+    group: a data-parallel process group of torch.distributed, to take the rank and world size from.
     workers: how many Ray actors or threads decode; by default one for each core at hand. 0 is inline.
     service: the name of a running service, whose workers to use: up to `workers` of them, or 32.
     job: a name that this job's ranks share; by default found from Ray Train, or MASTER_ADDR and
@@ -70,8 +73,9 @@ class Loader:
         last_batch: LastBatch = "pad",
         shuffle_window: int | None = None,
         batching: Batching | None = None,
-        rank: int | None = None,
+        rank: Rank = None,
         world_size: int | None = None,
+        group: Any = None,
         workers: int | None = None,
         service: str | None = None,
         job: str | None = None,
@@ -89,6 +93,10 @@ class Loader:
             raise ConfigError(f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files).")
         if not isinstance(name, str | None):
             raise ConfigError(f"name is {name!r}. Give text, or leave it out.")
+        if group is not None:
+            if rank not in (None, "auto") or world_size is not None:
+                raise ConfigError("group sets the rank and the world size. Leave out rank and world_size.")
+            rank, world_size = rank_in(group)
         settings = Settings(
             batch_size,
             shuffle,
@@ -225,9 +233,9 @@ class Loader:
     def split(self, n: int) -> list[Self]:
         """Loaders for ranks 0 to n - 1, each starting where this one stands, to hand to n trainers."""
         n = whole_number("n", n, least=1)
-        if self._settings.rank or self._settings.world_size not in (None, 1):
+        if self._settings.rank not in (None, 0, "auto") or self._settings.world_size not in (None, 1):
             raise ConfigError(
-                "This loader is already one of several. Split one made without rank and world_size."
+                "This loader is already one of several. Split one made without rank, world_size and group."
             )
         loaders = [type(self).__new__(type(self)) for _ in range(n)]
         for rank, part in enumerate(loaders):

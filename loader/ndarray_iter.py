@@ -8,6 +8,7 @@ from loader.batch import Batch
 from loader.dataset import Dataset, tree_of
 from loader.descriptions import DataBatch, DataDesc
 from loader.interop.arrays import as_numpy
+from loader.interop.ranks import Rank
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch, Position
 from loader.session import Session
@@ -45,7 +46,7 @@ class NDArrayIter:
         label_name: str = "softmax_label",
         *,
         seed: int = 0,
-        rank: int | None = None,
+        rank: Rank = None,
         world_size: int | None = None,
         workers: int | None = 0,
     ) -> None:

@@ -1,6 +1,7 @@
 """One loader's executor, planner and pipeline, each made when it is first needed."""
 
 import time
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -16,7 +17,8 @@ from loader.datasets.resolve import as_resolved, resolve
 from loader.executors.base import Executor
 from loader.executors.choose import choose_executor
 from loader.executors.inline import InlineExecutor
-from loader.interop.ranks import ProcessRank, find_job, find_rank, spans_job
+from loader.interop.launchers import ProcessRank
+from loader.interop.ranks import find_job, find_rank, spans_job, unused_rank
 from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
@@ -64,6 +66,7 @@ class Session:
         self._pipeline: Pipeline | None = None
         self._uncompared: RankSettings | None = None
         self._lengths_seconds = 0.0
+        self._has_warned_of_rank = False
         self._is_closed = False
 
     def executor(self) -> Executor:
@@ -73,7 +76,7 @@ class Session:
         settings, registration = self.settings, self._registration
         with suppress(ConfigError):  # which the loader's first use raises
             registration.world_size = find_rank(settings.rank, settings.world_size).world_size
-        registration.job = settings.job or find_job()
+        registration.job = settings.job or find_job(asks_launcher=settings.rank == "auto")
         if self._executor is None:
             self._executor = choose_executor(as_resolved(self._tree), settings, registration)
         return self._executor
@@ -155,7 +158,9 @@ class Session:
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
         settings, found, job = self.settings, self._process_rank, self._registration.job
-        may_compare = found and found.world_size > 1 and (settings.job or spans_job(found))
+        may_compare = (
+            found and found.world_size > 1 and (settings.job or settings.rank == "auto" or spans_job(found))
+        )
         if found and job and may_compare and not self._registration.settings:
             identity = self.identity()
             self._uncompared = RankSettings(
@@ -273,4 +278,12 @@ class Session:
                 "rank= and world_size=."
             )
         self._process_rank = found
+        if not self._has_warned_of_rank and (unused := unused_rank(found)):
+            self._has_warned_of_rank = True
+            warnings.warn(
+                f"This process is {unused}, but the loader is rank 0 of 1, so all {unused.world_size} "
+                "processes get the same batches. Give it rank='auto' to divide the records among them, or "
+                "world_size=1 if each is meant to read them all.",
+                stacklevel=4,
+            )
         return found

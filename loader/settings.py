@@ -10,6 +10,7 @@ import numpy as np
 from loader.batch import Output
 from loader.batching import Batching
 from loader.cluster.spec import service_name
+from loader.interop.ranks import Rank
 from loader.plans.planner import LastBatch
 from workers.common.arguments import byte_size, check_choice, is_integer, whole_number
 from workers.common.errors import ConfigError
@@ -38,7 +39,7 @@ class Settings:
     shuffle: bool
     seed: int
     last_batch: LastBatch
-    rank: int | None
+    rank: Rank
     world_size: int | None
     workers: int | None
     output: Output = "numpy"
@@ -59,7 +60,12 @@ class Settings:
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
         self.max_skipped = whole_number("max_skipped", self.max_skipped)
-        for name, least in (("rank", 0), ("world_size", 1), ("workers", 0), ("shuffle_window", 1)):
+        if isinstance(self.rank, str):
+            if self.rank != "auto":
+                raise ConfigError(f"rank is {self.rank!r}. Give a whole number from 0, or 'auto'.")
+        elif self.rank is not None:
+            self.rank = whole_number("rank", self.rank)
+        for name, least in (("world_size", 1), ("workers", 0), ("shuffle_window", 1)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
         for name, choices in _CHOICES.items():

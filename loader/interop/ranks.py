@@ -3,37 +3,39 @@
 import os
 import socket
 import sys
-from dataclasses import dataclass, field
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
 
+from loader.interop.launchers import (
+    ProcessRank,
+    from_launcher,
+    launched_on_this_host,
+    launchers_job,
+    variable,
+)
 from workers.common.errors import ConfigError
 
+Rank: TypeAlias = int | Literal["auto"] | None
 
-@dataclass(frozen=True)
-class ProcessRank:
-    rank: int
-    world_size: int
-    origin: str = field(compare=False)
-
-    def __str__(self) -> str:
-        return f"rank {self.rank} of {self.world_size} (from {self.origin})"
+_ALONE = ProcessRank(0, 1, "the default")
 
 
-def find_rank(rank: int | None, world_size: int | None) -> ProcessRank:
-    if rank is None:
+def find_rank(rank: Rank, world_size: int | None) -> ProcessRank:
+    if not isinstance(rank, int):
         _refuse_data_loader_workers()
     if world_size == 1 and rank is None:
         rank = 0
-    if rank is not None and world_size is not None:
+    if isinstance(rank, int) and world_size is not None:
         process_rank = ProcessRank(rank, world_size, "the arguments")
     else:
-        launched = _from_ray_train() or _from_torch() or _from_environment()
-        process_rank = launched or ProcessRank(0, 1, "the default")
+        from_outside = _from_any_launcher if rank == "auto" else _from_environment
+        process_rank = _from_ray_train() or _from_torch() or from_outside() or _ALONE
         if world_size not in (None, process_rank.world_size):
             raise ConfigError(
                 f"world_size is {world_size} but there is no rank to go with it: this process is "
-                f"{process_rank}. Give rank= too."
+                f"{process_rank}. Give rank= too, as a number."
             )
-        if rank is not None:
+        if isinstance(rank, int):
             process_rank = ProcessRank(rank, process_rank.world_size, f"rank= and {process_rank.origin}")
     if not 0 <= process_rank.rank < process_rank.world_size:
         raise ConfigError(
@@ -42,16 +44,48 @@ def find_rank(rank: int | None, world_size: int | None) -> ProcessRank:
     return process_rank
 
 
-def find_job() -> str | None:
+def unused_rank(found: ProcessRank) -> ProcessRank | None:
+    """What rank="auto" would have given, if that has several ranks and `found` is only the default."""
+    if found is _ALONE:
+        with suppress(ConfigError):
+            if (launched := from_launcher()) and launched.world_size > 1:
+                return launched
+    return None
+
+
+def is_one_of_several() -> bool:
+    """Whether any launcher or framework says so, whatever rank a loader was given."""
+    with suppress(ConfigError):
+        return (_from_torch() or _from_environment() or from_launcher() or _ALONE).world_size > 1
+    return False
+
+
+def rank_in(group: Any) -> tuple[int, int]:
+    """This process's rank in a process group of torch's, and the group's size."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available():
+        if isinstance(group, distributed.ProcessGroup):
+            return group.rank(), group.size()
+        if isinstance(group, int) and group == distributed.GroupMember.NON_GROUP_MEMBER:
+            raise ConfigError("group does not have this process in it. Give each process its own group.")
+    raise ConfigError(
+        f"group is {group!r:.80}. Give a process group of torch.distributed, such as mesh.get_group('dp'), "
+        "or give rank= and world_size=."
+    )
+
+
+def find_job(asks_launcher: bool = False) -> str | None:
     """A name that this process's launcher gave all its ranks, and no other job running now."""
     if _from_ray_train():
         ray = sys.modules["ray"]
         return f"{ray.train.get_context().get_experiment_name()}/{ray.get_runtime_context().get_job_id()}"
     host, port = (os.environ.get(name, "").strip() for name in ("MASTER_ADDR", "MASTER_PORT"))
-    if not host or port in ("", "0"):
-        return None
-    is_this_host = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
-    return f"{socket.gethostname() if is_this_host else host}:{port}"
+    if host and port not in ("", "0"):
+        is_this_host = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
+        return f"{socket.gethostname() if is_this_host else host}:{port}"
+    with suppress(ConfigError):
+        return launchers_job() if asks_launcher else None
+    return None
 
 
 def spans_job(process_rank: ProcessRank) -> bool:
@@ -78,7 +112,7 @@ def _from_ray_train() -> ProcessRank | None:
     try:
         context = train.get_context()
         rank, world_size = context.get_world_rank(), context.get_world_size()
-    except RuntimeError:  # not inside a training function
+    except (RuntimeError, DeprecationWarning):  # outside a training function, and in a trial of Ray Tune
         return None
     return None if rank is None or world_size is None else ProcessRank(rank, world_size, "Ray Train")
 
@@ -91,24 +125,26 @@ def _from_torch() -> ProcessRank | None:
 
 
 def _from_environment() -> ProcessRank | None:
-    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
+    rank, world_size = variable("RANK"), variable("WORLD_SIZE")
     if rank is None and world_size in (None, 1):
         return None
     if rank is None:
         raise ConfigError(
             f"WORLD_SIZE is {world_size} but RANK is not set. Set it, give rank= and world_size=, or "
-            "initialise torch.distributed before the loader's first use."
+            "initialise torch.distributed before the loader's first use. Under srun or mpirun, rank='auto' "
+            "works if they started that many processes."
         )
     return ProcessRank(rank, 1 if world_size is None else world_size, "RANK and WORLD_SIZE")
 
 
+def _from_any_launcher() -> ProcessRank | None:
+    if variable("RANK") is None:
+        # Job scripts often set WORLD_SIZE for all their processes, and leave the rank to the launcher.
+        launched = from_launcher(may_start_jax=True)
+        if launched and variable("WORLD_SIZE") in (None, 1, launched.world_size):
+            return launched
+    return _from_environment()
+
+
 def ranks_on_this_host() -> int:
-    return max(_variable("LOCAL_WORLD_SIZE") or 1, 1)
-
-
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name, "").strip()
-    try:
-        return int(text) if text else None
-    except ValueError:
-        raise ConfigError(f"{name} is {text!r} in the environment. Set it to a whole number.") from None
+    return max(variable("LOCAL_WORLD_SIZE") or launched_on_this_host(), 1)

@@ -52,13 +52,15 @@ def as_tensor(value: Any) -> Any:
 
 def _copy_on_side_stream(tensor: Any, device: Any) -> Any:
     """The copy runs beside the kernels already queued, and those queued from now on wait for it."""
-    current = torch.cuda.current_stream(device)
-    side = _side_stream(current.device)
-    with torch.cuda.stream(side):
-        # From a pinned copy, so that the batch's own memory may be reused at once.
-        copy = tensor.pin_memory().to(current.device, non_blocking=True)
-    current.wait_stream(side)
-    copy.record_stream(current)
+    # Pinning memory and switching streams would otherwise make a context on the current device too.
+    with torch.cuda.device(device):
+        current = torch.cuda.current_stream(device)
+        side = _side_stream(current.device)
+        with torch.cuda.stream(side):
+            # From a pinned copy, so that the batch's own memory may be reused at once.
+            copy = tensor.pin_memory().to(current.device, non_blocking=True)
+        current.wait_stream(side)
+        copy.record_stream(current)
     return copy
 
 
