@@ -15,7 +15,7 @@ from loader.cluster.spec import UNNAMED
 from loader.datasets.lengths import gather_lengths
 from loader.datasets.resolve import as_resolved, resolve
 from loader.executors.base import Executor
-from loader.executors.choose import choose_executor
+from loader.executors.choose import choose_executor, is_misjudged
 from loader.executors.inline import InlineExecutor
 from loader.interop.launchers import ProcessRank
 from loader.interop.ranks import find_job, find_rank, spans_job, unused_rank
@@ -48,16 +48,7 @@ class Session:
         self.settings = settings
         self._stats = Stats(settings.name)
         self._bottleneck = BottleneckFinder(self._stats, settings.executor)
-        self._registration = Registration(
-            settings.name,
-            NameManager.current,
-            str(tree),
-            settings.service or UNNAMED,
-            settings.workers or 0,
-            settings.timeout,
-            self._stats,
-            self._bottleneck,
-        )
+        self._registration = self._new_registration(NameManager.current)
         self._skips = Skips(settings.max_skipped)
         self._process_rank: ProcessRank | None = None
         self._executor: Executor | None = None
@@ -77,6 +68,11 @@ class Session:
         with suppress(ConfigError):  # which the loader's first use raises
             registration.world_size = find_rank(settings.rank, settings.world_size).world_size
         registration.job = settings.job or find_job(asks_launcher=settings.rank == "auto")
+        is_idle = self._pipeline is None
+        if self._executor and is_idle and is_misjudged(as_resolved(self._tree), settings, registration):
+            self._executor.close()
+            self._executor, self._registration = None, self._new_registration(registration.names)
+            return self.executor()
         if self._executor is None:
             self._executor = choose_executor(as_resolved(self._tree), settings, registration)
         return self._executor
@@ -233,6 +229,19 @@ class Session:
         executor, self._executor, self._pipeline = self._executor, None, None
         if executor:
             executor.close()
+
+    def _new_registration(self, names: NameManager) -> Registration:
+        settings = self.settings
+        return Registration(
+            settings.name,
+            names,
+            str(self._tree),
+            settings.service or UNNAMED,
+            settings.workers or 0,
+            settings.timeout,
+            self._stats,
+            self._bottleneck,
+        )
 
     def _start_pipeline(self) -> Pipeline:
         tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings

@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ from workers.protocol.status import Location
 
 _RENEWAL_SECONDS = 15.0
 _LEAST_SHARED_BYTES = 64 << 10
+_SILENT_SECONDS = 5.0
+_SENDING_SECONDS = 60.0
 
 
 class Cluster(Protocol):
@@ -31,7 +33,6 @@ class Cluster(Protocol):
     def check_connected(self) -> None: ...
     def actor(self, number: int) -> Any | None: ...
     def put(self, array: Any) -> Any: ...
-    def expect(self, reply: "Future[Any]", registration: Registration) -> None: ...
     def compare(self, registration: Registration, settings: RankSettings) -> None: ...
     def unregister(self, registration: Registration) -> None: ...
 
@@ -43,6 +44,7 @@ class Channel:
         self.cluster = cluster
         self.registration = registration
         self._called_at: dict[Any, float] = {}  # by actor
+        self._due: dict[Future[Any], Any] = {}  # with the actor that is to reply
 
     def share(self, tree: object) -> list[Any]:
         """References to its pickle and to each of its large arrays, which trees may have in common."""
@@ -60,10 +62,17 @@ class Channel:
         registration = self.registration
         caller = Caller(registration.job or str(self.cluster.where), registration.key)
         # Ray's own pickling takes several times as long, and would fail before versions are compared.
-        message = pickle.dumps((caller, registration.timeout, method, arguments), protocol=5)
+        parts = caller, registration.timeout, method, arguments, registration.surroundings
+        message = pickle.dumps(parts, protocol=5)
         self._called_at[actor] = time.monotonic()
         reply: Future[Any] = actor.call.remote(__version__, message, *shared).future()
         return reply
+
+    def expect(self, reply: "Future[Any]", actor: Any) -> None:
+        """Notes a reply that may be large, since such a one aborts a process that is shutting Ray down."""
+        due = self._due
+        due[reply] = actor
+        reply.add_done_callback(lambda done: due.pop(done, None))
 
     def renew(self) -> None:
         """Keeps the loader's trees open and its shards pinned in workers that it has not called lately."""
@@ -72,7 +81,11 @@ class Channel:
                 self.call(actor, "renew")
 
     def close(self) -> None:
-        for actor in self._called_at.copy() if self.cluster.is_connected else ():
-            self.call(actor, "close")
+        """A worker that hears this answers at once all that it has of the loader's. Those are waited for."""
+        actors = self._called_at.copy() if self.cluster.is_connected else {}
+        closings = {actor: self.call(actor, "close") for actor in actors}
         self._called_at.clear()
         self.cluster.unregister(self.registration)
+        due = {reply: closings[actor] for reply, actor in self._due.copy().items() if actor in closings}
+        heard = wait(set(due.values()), _SILENT_SECONDS).done  # the others are frozen or cut off
+        wait([reply for reply, closing in due.items() if closing in heard], _SENDING_SECONDS)

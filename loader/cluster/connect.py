@@ -4,6 +4,7 @@ import atexit
 import functools
 import importlib
 import os
+import pickle
 import sys
 import threading
 import time
@@ -20,11 +21,13 @@ from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED, RankGroup, default_local_workers
 from workers.common.errors import ConfigError, StateError, WorkerError
 from workers.common.threads import settle
+from workers.protocol.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from loader.cluster.heartbeat import ClusterClient
 
 _ATTACH_SECONDS = 25.0
+_LEAST_START_SECONDS = 60.0
 
 
 class _Connection:
@@ -35,7 +38,7 @@ class _Connection:
         self._clusters: dict[tuple[str, RankGroup | None], ClusterClient] = {}
         self.local_ray: LocalRay | None = None
         self._attaching: threading.Thread | None = None
-        self._is_forked = False
+        self._is_attached = self._is_forked = False
         # Ray must not be shut down under a thread that is calling it, so these are closed first.
         self.callers: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -58,6 +61,10 @@ class _Connection:
 
                 manager = ServiceClient(service) if is_served else InProcessClient(group)
                 self._clusters[key] = ClusterClient(manager)
+            if self.is_local:
+                here = Surroundings.here()
+                # A named service has the credentials and the cores that it was started with.
+                loader.surroundings = pickle.dumps(here if service == UNNAMED else Surroundings(here.folder))
         return self._clusters[key].register(loader)
 
     @property
@@ -70,7 +77,7 @@ class _Connection:
         with self._lock:
             local = self.local_ray = self.local_ray or LocalRay(loader.workers or default_local_workers())
         importlib.import_module("loader.cluster.heartbeat")
-        deadline = time.monotonic() + _ATTACH_SECONDS
+        deadline = time.monotonic() + max(loader.timeout, _LEAST_START_SECONDS)
         while is_wanted() and time.monotonic() < deadline and not local.has_answered(0.05):
             continue
 
@@ -106,15 +113,18 @@ class _Connection:
                     "cluster with `ray start --address=HEAD:6379`, and use that HEAD:6379 as the address."
                 )
             if address:
-                self._attach(address, is_local=False)
+                self._attach(address, _ATTACH_SECONDS, is_local=False)
             elif not uses_ray():
                 self._attach_locally(workers, folder, timeout)
+            self._is_attached = True
             # Registered after Ray's own hook, so that it runs first.
             atexit.unregister(self._at_exit)
             atexit.register(self._at_exit)
 
     def after_fork(self) -> None:
         self._is_forked = self._is_forked or uses_ray() or self.local_ray is not None
+        if (self._is_attached or self._attaching) and uses_ray():
+            ray_private.disown()
         self._lock = threading.RLock()
         self._clusters, self._attaching = {}, None
         self._leave_local()
@@ -132,19 +142,20 @@ class _Connection:
         self.local_ray = self.local_ray or LocalRay(workers, folder)
         try:
             importlib.import_module("loader.cluster.heartbeat")  # and so Ray, while the supervisor starts it
-            self._attach(self.local_ray.await_address(max(timeout, 60.0)), is_local=True)
+            seconds = max(timeout, _LEAST_START_SECONDS)
+            self._attach(self.local_ray.await_address(seconds), seconds, is_local=True)
         except WorkerError:
             self._leave_local()
             raise
 
-    def _attach(self, address: str, is_local: bool) -> None:
+    def _attach(self, address: str, seconds: float, is_local: bool) -> None:
         outcome: Future[None] = Future()
         attach = functools.partial(settle, outcome, ray_private.init_quietly, address, is_local)
         # Away from the main thread Ray leaves the SIGTERM handler alone, and Ctrl-C still works.
         self._attaching = threading.Thread(target=attach, name="shardloader-attach", daemon=True)
         self._attaching.start()
-        self._attaching.join(_ATTACH_SECONDS)
-        problem = outcome.exception() if outcome.done() else f"no answer in {_ATTACH_SECONDS:g} s"
+        self._attaching.join(seconds)
+        problem = outcome.exception() if outcome.done() else f"no answer in {seconds:g} s"
         if problem is not None:
             remedy = (
                 "If the token differs from a running service's, use the same. workers=0 runs without Ray."

@@ -5,7 +5,6 @@ import os
 import threading
 import time
 import weakref
-from concurrent.futures import Future, wait
 from dataclasses import asdict
 from typing import Any
 
@@ -24,7 +23,6 @@ _ANSWER_SECONDS = 5.0
 _REGISTER_SECONDS = 20.0
 _MOST_DOUBT_SECONDS = 10.0
 _PAUSE_SECONDS = 0.1
-_LAST_REPLY_SECONDS = 5.0
 _PROVISIONAL = "provisional"  # a list made from the workers' names, before the manager has started
 _MOST_SETTINGS = 64  # a job that makes new loaders for ever is checked on its first ones
 
@@ -43,7 +41,6 @@ class ClusterClient:
         self._ray_job = _current_ray_job()
         self._channels: weakref.WeakValueDictionary[str, Channel] = weakref.WeakValueDictionary()
         self._shared: dict[int, Any] = {}  # by the array's id
-        self._remote_replies: dict[Future[Any], str] = {}  # with the key of the loader that called
         self._known_settings: frozenset[RankSettings] = frozenset()
         self._reply = Reply(None, {}, False, 1.0)
         self._sending = threading.RLock()
@@ -70,12 +67,12 @@ class ClusterClient:
 
     def unregister(self, loader: Registration) -> None:
         self._channels.pop(loader.key, None)
-        self._await_quiet([reply for reply, key in self._remote_replies.copy().items() if key == loader.key])
+        self._await_heartbeat()
 
     def close(self) -> None:
         for channel in self._open_channels():
             channel.close()
-        self._await_quiet(list(self._remote_replies.copy()))
+        self._await_heartbeat()
 
     def compare(self, loader: Registration, settings: RankSettings) -> None:
         """Have the manager check these against the other ranks'. Any conflict is noted on the loader."""
@@ -105,12 +102,6 @@ class ClusterClient:
             weakref.finalize(array, self._shared.pop, id(array)).atexit = False
         return self._shared[id(array)]
 
-    def expect(self, reply: "Future[Any]", loader: Registration) -> None:
-        """Notes a reply from another node, since a large one aborts a process that is shutting Ray down."""
-        due = self._remote_replies
-        due[reply] = loader.key
-        reply.add_done_callback(lambda done: due.pop(done, None))
-
     @property
     def is_connected(self) -> bool:
         return _current_ray_job() == self._ray_job
@@ -120,16 +111,10 @@ class ClusterClient:
         if not self.is_connected:
             raise WorkerError("Ray was shut down under this loader. Make a new Loader, or close it first.")
 
-    def _await_quiet(self, replies: "list[Future[Any]]") -> None:
-        """Ray must not be shut down under a thread that is calling it, nor under these replies."""
-        if os.getpid() != self.where.pid:
-            return
-        if self._sending.acquire(timeout=1.0):
+    def _await_heartbeat(self) -> None:
+        """Ray must not be shut down under a thread that is calling it."""
+        if os.getpid() == self.where.pid and self._sending.acquire(timeout=1.0):
             self._sending.release()
-        if replies and self.is_connected:
-            wait(replies, _LAST_REPLY_SECONDS)
-        for reply in replies:  # those of a frozen worker aren't waited for twice
-            self._remote_replies.pop(reply, None)
 
     def _send_heartbeats(self) -> None:
         while True:

@@ -18,6 +18,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from loader.cluster.ray_private import LOCAL_ENVIRONMENT
+from loader.cluster.sharing import job_traits
 from workers.common.cache_dir import CACHE_VARIABLE, cache_folder
 from workers.common.errors import WorkerError
 from workers.common.retry import polling
@@ -51,12 +52,14 @@ class LocalRay:
     def await_address(self, timeout: float) -> str:
         if self._address is not None:
             return self._address
+        problem = "did not start"
         for _ in range(3):
             self._connection.settimeout(timeout)
             try:
                 with self._connection.makefile("rb") as lines:
                     line = lines.readline()
             except TimeoutError:
+                problem = f"did not start in {timeout:g} s. On a busy machine, raise timeout="
                 break
             except ConnectionError:
                 line = b""
@@ -68,7 +71,7 @@ class LocalRay:
         log = ""
         with suppress(OSError):
             log = (self.folder / LOG_NAME).read_text(errors="replace")[-2000:]
-        raise WorkerError(f"The local Ray did not start. workers=0 runs without it. Its log ends:\n{log}")
+        raise WorkerError(f"The local Ray {problem}. workers=0 runs without it. Its log ends:\n{log}")
 
     def is_attached(self) -> bool:
         """Whether the Ray that this process is connected to is this one."""
@@ -126,8 +129,7 @@ def runtime_folder() -> Path:
     traits = [os.getuid(), socket.gethostname(), sys.prefix, _PACKAGE_ROOT, __version__, cache_folder()]
     traits += map(os.environ.get, ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"))
     traits += _namespaces("net", "pid", "mnt")
-    with suppress(OSError):
-        traits.append(Path("/proc/self/cgroup").read_text())
+    traits += job_traits()
     key = hashlib.blake2b(repr(traits).encode(), digest_size=5).hexdigest()
     return temp_folder() / f"shardloader-{key}"
 

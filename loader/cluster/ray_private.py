@@ -1,12 +1,15 @@
 """Every use of Ray's private names and undocumented behaviour. Check each before allowing a newer Ray."""
 
+import atexit
+import ctypes
 import faulthandler
 import logging
 import os
 import pkgutil
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ LOCAL_ENVIRONMENT = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # it would kill workers for memory that trainers use
     "RAY_worker_niceness": "0",
+    "RAY_gcs_server_port_wait_time_s": "120",
     # Or replies pile up for a second, and each new one pays for page faults in fresh parts of the store.
     "RAY_free_objects_period_milliseconds": "0",
 }
@@ -47,14 +51,43 @@ def init_quietly(address: str, is_local: bool) -> None:
         os.environ["PYTHONBREAKPOINT"] = debugger
 
 
+def disown() -> None:
+    """In a forked child, whose exit would wait for Ray's threads, which it lacks, or end its parent's Ray."""
+    if worker := sys.modules.get("ray._private.worker"):
+        atexit.unregister(worker.shutdown)
+        if sys.excepthook is worker.custom_excepthook:
+            sys.excepthook = worker.normal_excepthook
+        # Their destructors would stop those threads too, so they are never freed.
+        for kept in (worker.global_worker, worker._global_node, sys.modules["ray._private.state"].state):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+        # Ray's C++ has exit handlers too. This one runs before them, once Python has finished, and is given
+        # the exit status.
+        c_library = ctypes.CDLL(None)
+        if hasattr(c_library, "on_exit"):
+            c_library.on_exit(c_library._exit, None)
+
+
 def start_head(folder: Path, **options: Any) -> str:
-    """Start a Ray that keeps its files in `folder` and sends nothing off the machine. Gives its address."""
+    """Start a Ray that keeps its files in `folder` and sends nothing off the machine. Gives its address.
+
+    Ray gives its raylet 30 s. Here it has as long as it is running.
+    """
     import ray
+
+    def await_node(*arguments: Any, **keywords: Any) -> Any:
+        while _has_child("raylet"):
+            with suppress(RuntimeError):  # it has not registered yet
+                return originals["get_node"](*arguments, **keywords)
+            time.sleep(0.05)
+        raise ChildProcessError("Ray's raylet ended while it was starting.")
 
     # The API server asks cloud metadata addresses where it runs, and no option stops it. Finding a TPU would
     # ask them too. The monitors only slow the start.
     unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
-    with _replaced("ray._private.node:Node", dict.fromkeys(unwanted, lambda *_, **__: None)):
+    with (
+        _replaced("ray._private.node:Node", dict.fromkeys(unwanted, lambda *_, **__: None)),
+        _replaced("ray._private.services", {"get_node": await_node}) as originals,
+    ):
         try:
             ray.init(address="local", resources={"TPU": 0}, _temp_dir=str(folder), **options)
         except (RuntimeError, TypeError) as error:
@@ -64,8 +97,18 @@ def start_head(folder: Path, **options: Any) -> str:
     return str(ray.get_runtime_context().gcs_address)
 
 
+def _has_child(name: str) -> bool:
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == name and child.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
+
+
 @contextmanager
-def _replaced(path: str, values: dict[str, Any]) -> Iterator[None]:
+def _replaced(path: str, values: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Set attributes of one of Ray's modules or classes for a while. If any is missing, nothing is run."""
     try:
         target = pkgutil.resolve_name(path)
@@ -76,7 +119,7 @@ def _replaced(path: str, values: dict[str, Any]) -> Iterator[None]:
         for name, value in values.items():
             undo.callback(setattr, target, name, originals[name])
             setattr(target, name, value)
-        yield
+        yield originals
 
 
 def _unsupported(cause: Exception) -> WorkerError:

@@ -28,6 +28,7 @@ class Registration:
     settings: RankSettings | None = None
     conflict: str = ""
     caches_shards: bool = False
+    surroundings: bytes = field(default=b"", repr=False)  # pickled, and only for local mode
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     _exporter: Exporter | None = None
 

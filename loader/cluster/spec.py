@@ -1,13 +1,17 @@
 """What a service is made from."""
 
 import math
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from loader.interop.launchers import launched_on_this_host
 from workers.common.arguments import whole_number
 from workers.common.errors import ConfigError
 from workers.common.machine import core_count
+from workers.common.threads import start
 
 UNNAMED = ""  # the service that a host's trainers share in local mode, which grows to what they ask for
 
@@ -57,4 +61,15 @@ MOST_DEFAULT_WORKERS = 32
 
 
 def default_local_workers() -> int:
-    return min(core_count(), MOST_DEFAULT_WORKERS)
+    """MPI and Slurm bind each rank to cores of its own, and the workers serve all of a host's ranks."""
+    cores, ranks = core_count(), launched_on_this_host()
+    if ranks > 1 and hasattr(os, "sched_setaffinity"):
+        cores = min(cores * ranks, start(_cores_if_unbound).result())
+    return min(cores, MOST_DEFAULT_WORKERS)
+
+
+def _cores_if_unbound() -> int:
+    """For a thread of its own. The system leaves out the cores that the job's cgroup doesn't have."""
+    with suppress(OSError):
+        os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+    return core_count()

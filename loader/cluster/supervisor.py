@@ -5,6 +5,7 @@ trainer can be the one to start it.
 """
 
 import ctypes
+import functools
 import json
 import os
 import secrets
@@ -31,6 +32,8 @@ from workers.common.version import __version__
 
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_STORE_BYTES = 2 << 30
+_MOST_STARTS = 3
+_ENDING = threading.Event()
 
 
 class Clients:
@@ -105,18 +108,36 @@ def _adopt_orphans() -> None:
 def _run_ray(folder: Path, workers: int, clients: Clients) -> None:
     try:
         announcement = _ensure_token()
-        announcement["address"] = start_head(
-            folder / "r",  # Ray opens its folder to all users, so it goes inside ours
-            num_cpus=max(workers, 1),
-            num_gpus=0,
-            object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
-            include_dashboard=False,
-            log_to_driver=False,
-        )
+        announcement["address"] = _start_with_retries(folder, workers)
         _start_unnamed_service(workers, clients, announcement)
     except Exception as error:
         clients.announce({"error": str(error) if isinstance(error, WorkerError) else traceback.format_exc()})
     threading.Event().wait()
+
+
+def _start_with_retries(folder: Path, workers: int) -> str:
+    """Ray's processes have time limits of their own, which a busy machine can exceed."""
+    import ray
+
+    start = functools.partial(
+        start_head,
+        folder / "r",  # Ray opens its folder to all users, so it goes inside ours
+        num_cpus=max(workers, 1),
+        num_gpus=0,
+        object_store_memory=max(min(_MOST_STORE_BYTES, memory_limit() // 8), 80 << 20),
+        include_dashboard=False,
+        log_to_driver=False,
+    )
+    for _ in range(_MOST_STARTS - 1):
+        try:
+            return start()
+        except Exception as error:
+            if isinstance(error, WorkerError) or _ENDING.is_set():
+                raise
+            traceback.print_exc()
+            _kill_children()
+            ray.shutdown()
+    return start()
 
 
 def _start_unnamed_service(workers: int, clients: Clients, announcement: dict[str, str]) -> None:
@@ -145,7 +166,7 @@ def _ensure_token() -> dict[str, str]:
     return {"token": os.environ["RAY_AUTH_TOKEN"]}
 
 
-def _end_everything(folder: Path) -> NoReturn:
+def _kill_children() -> None:
     # Ray holds nothing that needs saving, and its own shutdown takes seconds.
     deadline = time.monotonic() + 10
     while (processes := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
@@ -153,6 +174,11 @@ def _end_everything(folder: Path) -> NoReturn:
             with suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(processes, timeout=0.2)
+
+
+def _end_everything(folder: Path) -> NoReturn:
+    _ENDING.set()
+    _kill_children()
     # The lock goes last: once it has, a successor may be using the folder.
     _empty(folder, keep=(LOCK_NAME,))
     with suppress(OSError):

@@ -26,3 +26,11 @@ def choose_executor(tree: Op, settings: Settings, registration: Registration) ->
     if settings.service or not CONNECTION.would_start_ray or loads_much or tree.has_user_code:
         return ray
     return StartupExecutor(ThreadExecutor(None, settings.timeout), ray, registration)
+
+
+def is_misjudged(tree: Op, settings: Settings, registration: Registration) -> bool:
+    """Whether indexing has found cached shards that were not expected, and others may read them too."""
+    is_shared = settings.service is not None or registration.world_size > 1
+    if registration.caches_shards or not is_shared or settings.is_inline or settings.executor != "ray":
+        return False
+    return any(each.indexed and each.indexed.is_cached for each in files_in(tree))

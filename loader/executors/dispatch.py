@@ -116,8 +116,7 @@ class Dispatcher:
             arguments += (call.deaths >= _SUSPECT_DEATHS, call.capacity, loan.address)
         self.retries += bool(call.deaths or call.backoff or any(a.call is call for a in self._attempts))
         future = self.channel.call(worker.actor, call.method, *arguments)
-        if not self.handles.is_near(worker):
-            self.channel.cluster.expect(future, self._registration)
+        self.channel.expect(future, worker.actor)
         self._attempts.append(Attempt(call, worker, future, loan))
         future.add_done_callback(self._wake)
 
@@ -129,6 +128,8 @@ class Dispatcher:
         answer = attempt.future.result()
         if isinstance(answer, UnknownTreeError):
             worker.forget("")
+            if attempt.loan:  # the read may have been abandoned halfway, and be going on
+                self._transport.retire(attempt.loan)
         elif attempt.is_overtaken:
             worker.latency.lost(attempt.seconds, time.monotonic())
         elif call in self._calls:

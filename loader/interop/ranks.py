@@ -53,10 +53,17 @@ def unused_rank(found: ProcessRank) -> ProcessRank | None:
     return None
 
 
+def is_torch_rank() -> bool:
+    """Whether torch.distributed, or RANK and WORLD_SIZE, make this process one of several."""
+    with suppress(ConfigError):
+        return (_from_torch() or _from_environment() or _ALONE).world_size > 1
+    return False
+
+
 def is_one_of_several() -> bool:
     """Whether any launcher or framework says so, whatever rank a loader was given."""
     with suppress(ConfigError):
-        return (_from_torch() or _from_environment() or from_launcher() or _ALONE).world_size > 1
+        return is_torch_rank() or (from_launcher() or _ALONE).world_size > 1
     return False
 
 

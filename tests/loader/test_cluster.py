@@ -1,5 +1,6 @@
 """A cluster of two real nodes, each with one CPU."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -146,3 +147,23 @@ def test_a_cluster_that_cannot_be_used_is_explained(cluster, mixed_folder, varia
             print(error)
     """
     assert advice in run(python_command(script, mixed_folder), **cluster | variables)
+
+
+def test_ranks_share_workers_even_if_only_a_later_file_is_compressed(cluster, tmp_path):
+    script = f"""{PREAMBLE}
+        from tests.internals import worker_pids
+        loader = Loader(Dataset(sys.argv[1]), 7, rank=int(sys.argv[2]), world_size=2, workers=1)
+        print(json.dumps([digests(loader), worker_pids(loader)]), flush=True)
+        input()
+    """
+    folder = write_kind(tmp_path, "tfrecord", counts=[20, 30])
+    last = max(folder.iterdir())
+    last.write_bytes(gzip.compress(last.read_bytes()))
+    ranks = [start(python_command(script, folder, rank), **cluster) for rank in (0, 1)]
+    try:
+        seen, pids = zip(*(json.loads(rank.stdout.readline()) for rank in ranks), strict=True)
+    finally:
+        for rank in ranks:
+            rank.communicate("\n")
+    assert pids[0] == pids[1]
+    assert list(seen) == [digests(each) for each in Loader(Dataset(folder), 7, workers=0).split(2)]

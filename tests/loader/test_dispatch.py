@@ -109,7 +109,7 @@ class FakeActor:
 
     def _receive(self, version, message, *shared):
         cluster, reply = self.cluster, Future()
-        _, _, method, arguments = pickle.loads(message)
+        _, _, method, arguments, _ = pickle.loads(message)
         now = cluster.clock.now
         cluster.received.append(Received(self.number, now, method, arguments, shared, len(message), reply))
         if method == "open":
@@ -173,9 +173,6 @@ class FakeCluster:
     def put(self, array):
         self.stored.append(array)
         return len(self.stored)
-
-    def expect(self, reply, registration):
-        pass
 
     def compare(self, registration, settings):
         pass

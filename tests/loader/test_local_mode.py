@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import eventually, is_gone, python_command, run, start, supervised
+from tests.helpers import ROOT, eventually, is_gone, python_command, run, start, supervised
 from tests.network import counting_way_out, needs_network_namespace
 
 pytestmark = pytest.mark.ray
@@ -179,3 +179,67 @@ def test_it_listens_on_loopback_only_and_sends_nothing_out(mixed_folder, tmp_pat
     command = ["env", "-u", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "-u", "RAY_USAGE_STATS_ENABLED"]
     command += [*counting_way_out(), *python_command(script, mixed_folder)]
     assert json.loads(run(command, SHARDLOADER_CACHE_DIR=tmp_path)) == [12, ["127.0.0.1"], 0, True]
+
+
+@pytest.mark.parametrize(
+    ("raylet", "starts"),
+    [("sleep 2; exec {program}", 1), ("[ $(wc -l < {log}) -gt 1 ] && exec {program}", 2)],
+    ids=["slower than Ray allows", "failing once"],
+)
+def test_a_raylet_that_is_slow_or_fails_to_start_only_delays_training(
+    launch, mixed_folder, tmp_path, raylet, starts
+):
+    from ray._private.services import RAYLET_EXECUTABLE
+
+    log, stand_in = tmp_path / "starts", tmp_path / "raylet"
+    stand_in.write_text(f'#!/bin/sh\necho >> {log}\n{raylet.format(program=RAYLET_EXECUTABLE, log=log)} "$@"')
+    stand_in.chmod(0o755)
+    # For the wait for the raylet, Ray's 30 s pass in 0.3 s.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, time\n"
+        "from types import SimpleNamespace\n"
+        "if 'loader.cluster.supervisor' in ' '.join(sys.orig_argv):\n"
+        "    from ray._private import node, services\n"
+        f"    services.RAYLET_EXECUTABLE = {str(stand_in)!r}\n"
+        "    node.time = SimpleNamespace(**vars(time) | {'monotonic': lambda: 100 * time.monotonic()})\n"
+    )
+    trainer = launch(python_command(TRAINER, mixed_folder), PYTHONPATH=f"{tmp_path}:{ROOT}")
+    assert trainer.communicate("\n") == ("22160\n", "")
+    assert len(log.read_text()) == starts
+
+
+def test_one_jobs_indexing_does_not_hold_up_anothers(launch, mixed_folder, tmp_path):
+    script = """
+        import pathlib, sys, threading, time
+        from loader import Dataset, Loader
+        from tests.helpers import eventually
+        from tests.internals import await_workers, in_workers
+
+        folder, held = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2], "held")
+
+        def slow_down(actor):
+            summarise = actor._worker.indexer.summarise
+
+            def slowly(path, opening):
+                if path.endswith("4.tfrecord"):
+                    held.touch()
+                    while held.exists():
+                        time.sleep(0.01)
+                return summarise(path, opening)
+
+            actor._worker.indexer.summarise = slowly
+
+        def job(name):
+            return Loader(Dataset(folder / name, fields=["id"]).map(lambda r: r), 50, workers=1, job=name)
+
+        await_workers(first := job("1.tfrecord"))
+        in_workers(first, slow_down)
+        indexing = threading.Thread(target=lambda: print(len(job("4.tfrecord"))), daemon=True)
+        indexing.start()
+        eventually(held.exists)
+        print(len(list(job("3.tfrecord"))), indexing.is_alive(), flush=True)
+        held.unlink()
+        indexing.join()
+    """
+    output, errors = launch(python_command(script, mixed_folder, tmp_path)).communicate(timeout=120)
+    assert output == "2 True\n20\n", errors

@@ -6,8 +6,8 @@ import pytest
 
 from tests.helpers import eventually
 from workers.io.files import open_file
-from workers.protocol.messages import Caller
-from workers.runtime.scheduler import Scheduler, long_activity
+from workers.protocol.messages import Caller, UnknownTreeError
+from workers.runtime.scheduler import Scheduler
 
 
 def order_of(callers, first):
@@ -62,7 +62,41 @@ def test_a_blocked_call_shows_its_file_and_its_line():
     scheduler, released = Scheduler(), threading.Event()
     with ThreadPoolExecutor() as threads:
         threads.submit(scheduler.take, Caller("job", "loader"), "index", blocked)
-        activity = eventually(lambda: long_activity(scheduler))
+        activity = eventually(scheduler.long_activity)
         released.set()
     assert (activity.method, activity.path) == ("index", __file__) and "released.wait()" in activity.stack
-    eventually(lambda: long_activity(scheduler) is None)
+    eventually(lambda: scheduler.long_activity() is None)
+
+
+def test_indexing_holds_up_only_those_who_want_the_same_file():
+    scheduler, released, first = Scheduler(), threading.Event(), Caller("a", "a")
+    other = Caller("b", "b")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(scheduler.take_aside, first, "index", released.wait, ["large"])
+        try:
+            assert eventually(scheduler.long_activity).method == "index"
+            same = threads.submit(scheduler.take_aside, other, "index", released.is_set, ["large", "small"])
+            assert scheduler.take(other, "read", lambda: 1) == 1
+            assert scheduler.take_aside(other, "index", lambda: 2, ["small"]) == 2
+        finally:
+            released.set()
+    assert same.result()
+
+
+def test_a_loader_that_closes_is_answered_at_once_and_its_waiting_calls_never_run():
+    scheduler, released, ran = Scheduler(), threading.Event(), []
+    closing, other = Caller("job", "closing"), Caller("job", "other")
+    with ThreadPoolExecutor(4) as threads:
+        calls = [threads.submit(scheduler.take_aside, closing, "index", released.wait)]
+        try:
+            eventually(scheduler.long_activity)
+            calls.append(threads.submit(scheduler.take, closing, "read", released.wait))
+            eventually(lambda: scheduler.current)
+            calls.append(threads.submit(scheduler.take, closing, "read", lambda: ran.append(closing)))
+            threads.submit(scheduler.take, other, "read", lambda: ran.append(other))
+            eventually(lambda: scheduler.waiting == 2)
+            scheduler.abandon("closing")
+            assert [type(call.exception(30)) for call in calls] == [UnknownTreeError] * 3
+        finally:
+            released.set()
+    assert scheduler.take(other, "read", ran.copy) == [other]

@@ -8,7 +8,7 @@ import pickle
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -23,16 +23,18 @@ from workers.common.machine import return_free_memory
 from workers.common.version import require_version
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
+from workers.ops.base import Op
 from workers.ops.files import files_in
 from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Caller, Opened, Request, UnknownTreeError
 from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
 from workers.protocol.status import Location, Status, Usage
+from workers.protocol.surroundings import Switch
 from workers.protocol.transfer import SentResult
 from workers.runtime.isolate import read_isolated
 from workers.runtime.metrics import Exporter
-from workers.runtime.scheduler import Scheduler, long_activity
-from workers.runtime.worker import OpenTree, Worker
+from workers.runtime.scheduler import FETCH, Scheduler
+from workers.runtime.worker import OpenTree, Prepared, Worker
 
 # Workers reserve no CPUs unless a service says so, and so start even where trainers hold them all. Only
 # the executor retries a call, since only it knows that the lent shared buffer must not be used again.
@@ -50,6 +52,8 @@ _TIDY_SECONDS = 0.5
 # A loader calls well within this. One that was killed can't say that it has finished.
 _LOADER_SECONDS = 60.0
 
+_SURROUNDINGS = contextvars.ContextVar("surroundings", default=b"")  # those of the call in hand
+
 
 class Actor:
     """Ray's threads only wait here. The work is done in one thread, in the order that `Scheduler` chooses."""
@@ -61,6 +65,7 @@ class Actor:
         self._buffers = BorrowedBuffers()
         self._scratch = Recycler(Block, keep=4)
         self._scheduler = Scheduler()
+        self._switch = Switch()
         self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._usage = Usage()
         name = ray.get_runtime_context().get_actor_name() or str(self._where)
@@ -75,7 +80,8 @@ class Actor:
         """
         try:
             require_version(version)
-            caller, timeout, method, arguments = pickle.loads(message)
+            caller, timeout, method, arguments, surroundings = pickle.loads(message)
+            _SURROUNDINGS.set(surroundings)
             self._heard_at[caller.loader] = time.monotonic()
             with within(timeout):
                 return getattr(self, f"_{method}")(caller, *arguments, *shared)
@@ -94,17 +100,19 @@ class Actor:
             return error
         scheduler = self._scheduler
         self._exporter.export(asdict(self._usage) | {"calls": scheduler.finished})
-        activity = long_activity(scheduler)
+        activity = scheduler.long_activity()
         return Status(self._where, scheduler.finished, scheduler.waiting, activity, self._usage)
 
     def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:
         """Each tree comes as `sizes` of the `shared` arrays: its pickle, then its large buffers."""
 
-        def open_trees() -> Opened:
+        def unpickle() -> list[Op]:
             if first:
                 self._tree(caller, first - 1)
             parts = iter(shared)
-            ops = [pickle.loads(next(parts).data, buffers=list(islice(parts, size - 1))) for size in sizes]
+            return [pickle.loads(next(parts).data, buffers=list(islice(parts, size - 1))) for size in sizes]
+
+        def open_trees() -> Opened:  # which may look at every file
             catalogs = [] if may_scan else [files.catalog for op in ops for files in files_in(op)]
             unindexed = [file for catalog in catalogs for file in self._worker.unindexed(catalog)]
             if not unindexed:
@@ -112,7 +120,8 @@ class Actor:
                 self._trees[caller.loader] = trees | self._trees.get(caller.loader, {})
             return Opened(self._where, unindexed, catalogs[0].limits if catalogs else Limits())
 
-        opened: Opened = self._scheduled(caller, "open", open_trees)
+        ops = self._scheduled(caller, "open", unpickle)
+        opened: Opened = self._aside(caller, "open", open_trees, caller.loader)
         return opened
 
     def _renew(self, caller: Caller) -> None:
@@ -121,24 +130,27 @@ class Actor:
     def _close(self, caller: Caller) -> None:
         self._heard_at[caller.loader] = -math.inf
         self._trees.pop(caller.loader, None)
+        self._scheduler.abandon(caller.loader)
 
     def _index(self, caller: Caller, paths: list[str], opening: Opening) -> Any:
-        return self._scheduled(caller, "index", lambda: self._worker.indexer.summarise_all(paths, opening))
+        # A loader scans one file at a time, and ranks that ask for the same file find it scanned.
+        summarise = functools.partial(self._worker.indexer.summarise_all, paths, opening)
+        return self._aside(caller, "index", summarise, caller, *paths)
 
     def _export_indexes(self, caller: Caller, files: list[FileSummary], limits: Limits) -> Any:
-        find = self._worker.indexer.find
-        return self._scheduled(caller, "export_indexes", lambda: [find(file, limits) for file in files])
+        find, keys = self._worker.indexer.find, [caller, *(file.path for file in files)]
+        return self._aside(caller, "export_indexes", lambda: [find(file, limits) for file in files], *keys)
 
     def _adopt_indexes(self, caller: Caller, files: list[FileSummary], indexes: list[Index]) -> None:
         adopt = self._worker.indexer.adopt
-        self._scheduled(caller, "adopt_indexes", lambda: list(map(adopt, files, indexes)))
+        self._aside(caller, "adopt_indexes", lambda: list(map(adopt, files, indexes)), caller)
 
     def _describe(self, caller: Caller, tree: int) -> Any:
         (files,) = files_in(self._tree(caller, tree).op)
-        return self._scheduled(caller, "describe", lambda: self._worker.describe(files))
+        return self._aside(caller, "describe", lambda: self._worker.describe(files), files.catalog.key)
 
     def _pin(self, caller: Caller, tree: int, request: Request) -> None:
-        self._tree(caller, tree).prepare(request)
+        self._prepared(caller, self._tree(caller, tree), request)
 
     def _read(
         self,
@@ -152,9 +164,8 @@ class Actor:
         """A request that workers have died on is suspect, and is read in a child process."""
         # Ray sends a reply after a call returns, so its cost shows only at the same thread's next call.
         sending = max(time.thread_time() - getattr(self._returned, "at", math.inf), 0.0)
-        # Shards are fetched in Ray's thread, so that slow storage holds up no other caller.
         tree = self._tree(caller, number)
-        prepared = None if is_suspect else tree.prepare(request)
+        prepared = None if is_suspect else self._prepared(caller, tree, request)
 
         def read() -> SentResult:
             buffer = self._buffers.open(address) if address else None
@@ -170,8 +181,17 @@ class Actor:
 
         return self._scheduled(caller, "read", read)
 
+    def _prepared(self, caller: Caller, tree: OpenTree, request: Request) -> Prepared:
+        """Shards are fetched before the call's turn, so that slow storage holds up no other caller."""
+        prepare = functools.partial(tree.prepare, request)
+        prepared: Prepared = prepare() if request.upcoming is None else self._aside(caller, FETCH, prepare)
+        return prepared
+
     def _scheduled(self, caller: Caller, method: str, work: Callable[[], Any]) -> Any:
-        return self._scheduler.take(caller, method, functools.partial(contextvars.copy_context().run, work))
+        return self._scheduler.take(caller, method, _in_context(self._switch.enter, work))
+
+    def _aside(self, caller: Caller, method: str, work: Callable[[], Any], *keys: Hashable) -> Any:
+        return self._scheduler.take_aside(caller, method, _in_context(self._switch.use_cores, work), keys)
 
     def _tree(self, caller: Caller, number: int) -> OpenTree:
         if (tree := self._trees.get(caller.loader, {}).get(number)) is None:
@@ -185,8 +205,19 @@ class Actor:
             self._worker.drop_idle()
             since = time.monotonic() - _LOADER_SECONDS
             gone = [loader for loader, at in self._heard_at.copy().items() if at < since]
+            gone += self._trees.copy().keys() - self._heard_at.copy().keys()  # opened after it had closed
             for loader in gone:
-                del self._heard_at[loader]
+                self._heard_at.pop(loader, None)
                 self._trees.pop(loader, None)
             if gone:
                 return_free_memory()
+
+
+def _in_context(enter: Callable[[bytes], None], work: Callable[[], Any]) -> Callable[[], Any]:
+    """`work`, for another thread to do with the context variables and the surroundings of this call."""
+
+    def run() -> Any:
+        enter(_SURROUNDINGS.get())
+        return work()
+
+    return functools.partial(contextvars.copy_context().run, run)
