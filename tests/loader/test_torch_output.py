@@ -1,5 +1,7 @@
+import contextlib
 import itertools
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -97,3 +99,25 @@ def test_without_torch_the_error_says_how_to_get_it(mixed_folder):
             print(error)
     """
     assert "pip install torch" in run(python_command(script, mixed_folder))
+
+
+def test_a_copy_to_another_gpu_does_nothing_while_gpu_0_is_current(torch, mixed, monkeypatch):
+    """With a stand-in for CUDA, whose calls make a context on the current device."""
+    current, used = [0], set()
+
+    @contextlib.contextmanager
+    def device(chosen):
+        current.append(chosen.index)
+        yield
+        current.pop()
+
+    def use(*_, **__):
+        used.add(current[-1])
+        return mock.MagicMock()
+
+    monkeypatch.setattr(torch.cuda, "device", device)
+    for name in ("current_stream", "stream", "Stream"):
+        monkeypatch.setattr(torch.cuda, name, use)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", use)
+    next(iter(Loader(mixed, 4, workers=0))).to("cuda:1")
+    assert (used, current) == ({1}, [0])
