@@ -43,6 +43,8 @@ class Workers(NamedTuple):
 class Executor(ABC):
     """All give the same bytes. One starts nothing before it is used, and is for one thread at a time."""
 
+    prefetch_thread: threading.Thread | None = None  # the latest, which the next must wait for
+
     @property
     @abstractmethod
     def workers(self) -> Workers:

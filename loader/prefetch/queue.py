@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Generator
 
 from loader.cluster.connect import CONNECTION
-from loader.executors.base import StoppedError
+from loader.executors.base import Executor, StoppedError
 from loader.prefetch.collate import Delivery
-from workers.common.errors import StateError
+from workers.common.errors import StateError, WorkerError
 
 _MOST_READY = 32
 _BURST_SECONDS = 0.0005
@@ -19,11 +19,17 @@ _JOIN_SECONDS = 10.0
 class Prefetcher:
     """`next` gives each of `deliveries`. An error arrives in its place, after the batches before it.
 
-    Waits here need no deadline: the thread ends with an error at the executor's.
+    Waits here need no deadline: the thread ends with an error at the executor's. It first waits for the
+    thread that had the `executor` before it, and gives an error if that takes over `timeout` seconds.
     """
 
     def __init__(
-        self, deliveries: Generator[Delivery, None, None], stop: threading.Event, budget: int
+        self,
+        deliveries: Generator[Delivery, None, None],
+        stop: threading.Event,
+        budget: int,
+        executor: Executor | None = None,
+        timeout: float | None = None,
     ) -> None:
         self._stop = stop
         self._budget = budget
@@ -33,8 +39,11 @@ class Prefetcher:
         self._changed = threading.Condition()
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._fill, args=[deliveries], name="shardloader", daemon=True)
+        self._previous, self._timeout = executor.prefetch_thread if executor else None, timeout
         CONNECTION.callers.add(self)
         self._thread.start()
+        if executor:
+            executor.prefetch_thread = self._thread
 
     def __next__(self) -> Delivery:
         if os.getpid() != self._pid:
@@ -56,6 +65,7 @@ class Prefetcher:
         return delivery
 
     def close(self) -> None:
+        """Its wait is limited, since garbage collection may call it with a lock that the thread needs."""
         if os.getpid() != self._pid:
             return
         self._stop.set()
@@ -72,6 +82,7 @@ class Prefetcher:
     def _fill(self, deliveries: Generator[Delivery, None, None]) -> None:
         woken_at = 0.0
         try:
+            self._await_previous()
             for delivery in deliveries:
                 with self._changed:
                     if self._stop.is_set():
@@ -88,8 +99,24 @@ class Prefetcher:
         except StoppedError:
             pass
         except BaseException as error:
-            with self._changed:
-                self._error = error
-                self._changed.notify()
+            self._fail(error)
         finally:
             deliveries.close()
+
+    def _await_previous(self) -> None:
+        """To its end, even after the error, so that the next thread need wait only for this one."""
+        previous, self._previous = self._previous, None
+        if previous is None:
+            return
+        previous.join(self._timeout)
+        if previous.is_alive():
+            problem = f"Prefetching from the previous position has not stopped in {self._timeout:g} s."
+            self._fail(WorkerError(f"{problem} Try again, or raise timeout=."))
+            previous.join()
+        if self._stop.is_set() or self._error:
+            raise StoppedError
+
+    def _fail(self, error: BaseException) -> None:
+        with self._changed:
+            self._error = error
+            self._changed.notify()
