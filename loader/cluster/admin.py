@@ -1,16 +1,20 @@
 """Starting, inspecting, scaling and stopping a service, from a process attached to its Ray."""
 
+import pickle
 import time
+from dataclasses import replace
 from typing import Any
 
 import ray
 
 from loader.cluster import names
 from loader.cluster.client import ServiceClient, ask_with_retries, no_such_service, start_service
+from loader.cluster.connect import CONNECTION
 from loader.cluster.placement import NODE_LABEL, cpus_of, live_nodes
 from loader.cluster.protocol import failure_to_start
-from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, ServiceSpec
+from loader.cluster.spec import MOST_DEFAULT_WORKERS, ServiceSpec, is_named
 from workers.common.errors import ConfigError, WorkerError
+from workers.protocol.surroundings import Surroundings
 
 _ANSWER_SECONDS = 20.0
 _POLL_SECONDS = 0.2
@@ -18,12 +22,13 @@ _NODES_SHOWN = 10
 
 
 def running() -> list[str]:
-    return sorted(name for name in names.services() if name != UNNAMED)
+    return sorted(name for name in names.services() if is_named(name))
 
 
 def start(spec: ServiceSpec, default_count: int | None = None) -> None:
     """Start a service, or leave it be if it is running from the same config."""
-    start_service(spec)
+    surroundings = pickle.dumps(Surroundings.here()) if CONNECTION.is_local else b""
+    start_service(replace(spec, surroundings=surroundings))
     if _ask(spec.name, "spec") != spec:
         raise ConfigError(
             f"Service {spec.name!r} is already running, with other settings or files. Choose another name, "

@@ -12,7 +12,14 @@ from loader.cluster.manager import Manager, ServiceActor
 from loader.cluster.placement import GroupPlacement, TrainerPlacement
 from loader.cluster.protocol import UnansweredError
 from loader.cluster.ray_private import HEAD_RESOURCE
-from loader.cluster.spec import MOST_DEFAULT_WORKERS, UNNAMED, RankGroup, ServiceSpec, default_local_workers
+from loader.cluster.spec import (
+    MOST_DEFAULT_WORKERS,
+    UNNAMED,
+    RankGroup,
+    ServiceSpec,
+    default_local_workers,
+    is_named,
+)
 from workers.common.errors import ConfigError, LoaderError, suggest
 from workers.common.retry import polling
 from workers.common.version import __version__
@@ -51,7 +58,7 @@ def start_service(spec: ServiceSpec) -> Any:
 
 
 def no_such_service(name: str) -> ConfigError:
-    running = sorted(names.services().keys() - {UNNAMED})
+    running = sorted(filter(is_named, names.services()))
     if name in running:
         return ConfigError(
             f"Service {name!r} has workers, but its own actor was removed. `loader serve` starts it again."
@@ -65,7 +72,8 @@ def no_such_service(name: str) -> ConfigError:
 
 class ServiceClient:
     def __init__(self, service: str) -> None:
-        self.service = service
+        self.service = service if is_named(service) else UNNAMED
+        self._name = service
         self._actor: Any | None = None
         self._silence: float | None = None  # seconds waited since the manager last answered
 
@@ -92,7 +100,7 @@ class ServiceClient:
         return answer
 
     def worker(self, number: int) -> Any | None:
-        return names.find(names.actor_name(self.service, number))
+        return names.find(names.actor_name(self._name, number))
 
     def _restart_if_frozen(self, actor: Any, waited: float) -> None:
         """Nothing else watches the manager. It must answer between restarts, so a slow start can finish."""
@@ -103,11 +111,11 @@ class ServiceClient:
                 ray.kill(actor, no_restart=False)
 
     def _find(self) -> Any:
-        if actor := names.find(names.actor_name(self.service)):
+        if actor := names.find(names.actor_name(self._name)):
             return actor
         if self.service != UNNAMED:
             raise no_such_service(self.service)
-        return start_service(ServiceSpec(UNNAMED))
+        return start_service(ServiceSpec(self._name))
 
 
 class InProcessClient:

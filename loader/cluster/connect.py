@@ -59,7 +59,8 @@ class _Connection:
                 from loader.cluster.client import InProcessClient, ServiceClient
                 from loader.cluster.heartbeat import ClusterClient
 
-                manager = ServiceClient(service) if is_served else InProcessClient(group)
+                name = service or (self.local_ray.unnamed if self.local_ray else UNNAMED)
+                manager = ServiceClient(name) if is_served else InProcessClient(group)
                 self._clusters[key] = ClusterClient(manager)
             if self.is_local:
                 here = Surroundings.here()

@@ -18,13 +18,15 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from loader.cluster.ray_private import LOCAL_ENVIRONMENT
-from loader.cluster.sharing import job_traits
+from loader.cluster.sharing import cgroups, job_traits
+from loader.cluster.spec import JOB_PREFIX, UNNAMED
 from workers.common.cache_dir import CACHE_VARIABLE, cache_folder
 from workers.common.errors import WorkerError
 from workers.common.retry import polling
 from workers.common.version import __version__
 
 SOCKET_NAME, LOCK_NAME, LOG_NAME = "supervisor.sock", "supervisor.lock", "supervisor.log"
+SERVICE_MARK = "service-"  # and its name, for a file in the folder of its Ray
 
 _PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 # The fork makes the supervisor no trainer's child, so that it neither dies with one nor is left a zombie.
@@ -36,13 +38,18 @@ _LONGEST_TEMP_PATH = 12  # sockets lie 90 bytes deeper, and a socket's path has 
 class LocalRay:
     """Keeps local mode's Ray alive. Making one starts it if need be, and does not wait for it.
 
-    `workers` are started along with a new Ray. Given a `folder`, it joins the Ray there or fails.
+    `workers` are started along with a new Ray. Given a `folder`, it joins the Ray there or fails. With
+    neither, it is the Ray for services. `unnamed` is the name under which this job's own workers run.
     """
 
     def __init__(self, workers: int, folder: Path | None = None) -> None:
         self._workers = workers
         self._may_start = folder is None
-        self.folder = folder or runtime_folder()
+        # A process can join only one Ray, so while services run, it joins theirs in case it uses one later.
+        services = services_folder()
+        is_with_services = not workers or (any(services.glob(f"{SERVICE_MARK}*")) and is_supervised(services))
+        self.folder = folder or (services if is_with_services else runtime_folder())
+        self.unnamed = JOB_PREFIX + _digest(job_traits()) if folder or is_with_services else UNNAMED
         self._address: str | None = None
         self._connection = self._join()
 
@@ -125,13 +132,15 @@ class LocalRay:
 
 
 def runtime_folder() -> Path:
-    """One for all the processes that can share workers: same code, user, cache, container and job."""
+    """One for all the processes that can share workers."""
+    return temp_folder() / f"shardloader-{_digest([services_folder().name, *job_traits()])}"
+
+
+def services_folder() -> Path:
+    """One for all the processes that can share a Ray: same code, user, cache and container."""
     traits = [os.getuid(), socket.gethostname(), sys.prefix, _PACKAGE_ROOT, __version__, cache_folder()]
     traits += map(os.environ.get, ("HOME", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"))
-    traits += _namespaces("net", "pid", "mnt")
-    traits += job_traits()
-    key = hashlib.blake2b(repr(traits).encode(), digest_size=5).hexdigest()
-    return temp_folder() / f"shardloader-{key}"
+    return temp_folder() / f"shardloader-{_digest([*traits, *_namespaces('net', 'pid', 'mnt'), cgroups()])}"
 
 
 def temp_folder() -> Path:
@@ -152,6 +161,10 @@ def is_private(folder: Path) -> bool:
 def is_supervised(folder: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as connection:
         return connection.connect_ex(str(folder / SOCKET_NAME)) == 0
+
+
+def _digest(traits: list[object]) -> str:
+    return hashlib.blake2b(repr(traits).encode(), digest_size=5).hexdigest()
 
 
 def _namespaces(*kinds: str) -> list[str]:

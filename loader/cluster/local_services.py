@@ -6,18 +6,16 @@
 from contextlib import suppress
 from pathlib import Path
 
-from loader.cluster.local import is_private, is_supervised, network_identity, temp_folder
+from loader.cluster.local import SERVICE_MARK, is_private, is_supervised, network_identity, temp_folder
 from workers.common.errors import ConfigError, suggest
-
-_PREFIX = "service-"
 
 
 def mark(folder: Path, service: str) -> None:
-    (folder / f"{_PREFIX}{service}").write_text(network_identity())
+    (folder / f"{SERVICE_MARK}{service}").write_text(network_identity())
 
 
 def unmark(folder: Path, service: str) -> None:
-    (folder / f"{_PREFIX}{service}").unlink(missing_ok=True)
+    (folder / f"{SERVICE_MARK}{service}").unlink(missing_ok=True)
 
 
 def running() -> dict[str, Path]:
@@ -26,10 +24,10 @@ def running() -> dict[str, Path]:
     for parent in {temp_folder(), Path("/tmp")}:
         for folder in parent.glob("shardloader-*"):
             with suppress(OSError):  # another user's, or just removed
-                markers = folder.glob(f"{_PREFIX}*") if is_private(folder) else []
+                markers = folder.glob(f"{SERVICE_MARK}*") if is_private(folder) else []
                 for marker in markers:
                     if marker.read_text() == network_identity() and is_supervised(folder):
-                        found[marker.name.removeprefix(_PREFIX)] = folder
+                        found[marker.name.removeprefix(SERVICE_MARK)] = folder
     return found
 
 

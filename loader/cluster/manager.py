@@ -9,17 +9,20 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import ray
+
 from loader.cluster.monitor import Monitor, Watched
 from loader.cluster.placement import ServicePlacement
 from loader.cluster.protocol import Heartbeat, Reply, WorkerList
 from loader.cluster.rank_check import RankCheck
-from loader.cluster.spec import UNNAMED, ServiceSpec
+from loader.cluster.spec import JOB_PREFIX, ServiceSpec, is_named
 from workers.common.errors import ConfigError, LoaderError, suggest
 from workers.common.version import __version__, require_version
 from workers.io.stores.retry import DEFAULT_TIMEOUT
 from workers.protocol.status import Usage
 
 _TICK_SECONDS = 0.2
+_UNUSED_SECONDS = 30.0
 _UNREPORTED = ("rank_settings", "figures")
 
 
@@ -39,7 +42,7 @@ class Manager:
         self._list_workers()
 
     def heartbeat(self, heartbeat: Heartbeat) -> Reply:
-        if self._spec.name == UNNAMED and heartbeat.workers > len(self.monitor.workers):
+        if not is_named(self._spec.name) and heartbeat.workers > len(self.monitor.workers):
             self.scale(heartbeat.workers)
         trainer = self._rank_check.hear(heartbeat, time.monotonic())
         worker_list = None if heartbeat.revision == self._worker_list.revision else self._worker_list
@@ -112,6 +115,9 @@ class ServiceActor:
         self._manager.scale(placement.inherited())
         self._manager.tick()
         self._lock = threading.Lock()
+        self._called_at = time.monotonic()
+        # No supervisor ends a job's own service on a Ray that others share. A later call starts it again.
+        self._itself = ray.get_runtime_context().current_actor if spec.name.startswith(JOB_PREFIX) else None
         threading.Thread(target=self._watch, name="shardloader-watch", daemon=True).start()
 
     def call(self, version: str, message: bytes) -> Any:
@@ -120,6 +126,7 @@ class ServiceActor:
             require_version(version)
             method, arguments = pickle.loads(message)
             with self._lock:
+                self._called_at = time.monotonic()
                 return getattr(self._manager, method)(*arguments)
         except LoaderError as error:
             return error.with_traceback(None)
@@ -129,6 +136,9 @@ class ServiceActor:
             time.sleep(_TICK_SECONDS)
             try:
                 with self._lock:
+                    if self._itself and time.monotonic() > self._called_at + _UNUSED_SECONDS:
+                        self._manager.scale(0)
+                        ray.kill(self._itself)
                     self._manager.tick()
             except Exception:  # Ray's head may be busy or restarting; the next tick tries again
                 traceback.print_exc()

@@ -48,7 +48,7 @@ class ServicePlacement:
     def __init__(self, spec: ServiceSpec) -> None:
         self._service = spec.name
         self._class: Any = ray.remote(**OPTIONS)(Actor)
-        self._workers = spec.workers
+        self._workers, self._surroundings = spec.workers, spec.surroundings
 
     def inherited(self) -> int:
         """How many workers an earlier manager left."""
@@ -57,7 +57,7 @@ class ServicePlacement:
 
     def start(self, number: int) -> Any:
         lasting = names.lasting(names.actor_name(self._service, number))
-        return self._class.options(**lasting, **self._options(number)).remote()
+        return self._class.options(**lasting, **self._options(number)).remote(self._surroundings)
 
     def _options(self, number: int) -> dict[str, Any]:
         cpus, labels = self._workers.cpus, self._workers.labels or {}

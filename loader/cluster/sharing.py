@@ -1,7 +1,8 @@
 """Decides which of a host's processes share local mode's Ray.
 
 Workers take on each caller's surroundings, but what a module or a mapped class has read from those stays
-in the worker, and so do a store's credentials. So jobs whose surroundings differ get a Ray each.
+in the worker, and so do a store's credentials. So jobs whose surroundings differ get workers of their
+own, and a Ray of their own unless they may need to reach a service.
 """
 
 import os
@@ -28,13 +29,13 @@ def job_traits() -> list[object]:
     folder, environment, cores = Surroundings.here()
     variables, job = sorted((environment or {}).items()), find_job(asks_launcher=True)
     if job and is_torch_rank():  # certainly one training run, whatever else each rank has set
-        return [_cgroups(), job, folder, [each for each in variables if _CREDENTIAL.search(each[0])]]
+        return [job, folder, [each for each in variables if _CREDENTIAL.search(each[0])]]
     variables = [each for each in variables if not _PER_PROCESS.fullmatch(each[0])]
     own_cores = None if is_one_of_several() else sorted(cores or ())  # launchers bind each rank to its own
-    return [_cgroups(), job, folder, variables, os.environ.get("PYTHONPATH"), own_cores]
+    return [job, folder, variables, os.environ.get("PYTHONPATH"), own_cores]
 
 
-def _cgroups() -> str:
+def cgroups() -> str:
     """Slurm gives each task a cgroup of its own to count its usage, but limits and ends the whole step."""
     with suppress(OSError):
         return _SLURM_TASK.sub(r"\1", _CGROUPS.read_text())

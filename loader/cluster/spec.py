@@ -14,6 +14,11 @@ from workers.common.machine import core_count
 from workers.common.threads import start
 
 UNNAMED = ""  # the service that a host's trainers share in local mode, which grows to what they ask for
+JOB_PREFIX = "."  # with a digest, stands for that name on a Ray that several jobs share
+
+
+def is_named(service: str) -> bool:
+    return service != UNNAMED and not service.startswith(JOB_PREFIX)
 
 
 def service_name(option: str, name: object) -> str:
@@ -47,6 +52,7 @@ class ServiceSpec:
     name: str
     workers: WorkerSpec = field(default_factory=WorkerSpec)
     loaders: dict[str, bytes] = field(default_factory=dict)
+    surroundings: bytes = field(default=b"", compare=False, repr=False)  # in local mode, those of its starter
 
 
 class RankGroup(NamedTuple):

@@ -1,14 +1,16 @@
 """On local mode's Ray, a job's work runs with the job's own folder, environment and cores."""
 
 import os
+import sys
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from loader import Dataset, Loader
 from loader.cluster import sharing
 from loader.cluster.local import runtime_folder
-from tests.helpers import python_command, run
+from tests.helpers import eventually, python_command, run, start
 from tests.remote import Remote
 from workers.common.machine import core_count
 
@@ -28,7 +30,10 @@ class Report:
 
 os.chdir(folder)
 os.sched_setaffinity(0, [core])
-loader = Loader(Dataset.from_arrays([1, 2]).map(Report), 1, workers=1)
+
+def seen(**options):
+    with Loader(Dataset.from_arrays([1, 2]).map(Report), 1, workers=1, **options) as loader:
+        return eval(list(loader)[0]["seen"][0])
 """
 
 
@@ -41,7 +46,7 @@ def trainer(tmp_path):
         (tmp_path / name / "name").write_text(name)
         remote = stack.enter_context(Remote(SHARDLOADER_CACHE_DIR=tmp_path / "cache", **variables))
         remote.do(REPORTING, folder=tmp_path / name, core=core)
-        return lambda: remote.get("eval(list(loader)[0]['seen'][0])")
+        return lambda **options: remote.get("seen(**options)", options=options)
 
     with ExitStack() as stack:
         yield begin
@@ -64,6 +69,28 @@ def test_ranks_share_a_worker_that_takes_on_the_variables_and_cores_of_each(trai
     seen, pids = zip(*(rank() for rank in ranks * 2), strict=True)
     assert list(seen) == [("A", "a", "0", cores[:1]), ("A", "a", "1", cores[1:2])] * 2
     assert len(set(pids)) == 1
+
+
+@pytest.mark.ray
+def test_services_and_jobs_that_share_a_ray_keep_their_own_variables(trainer, tmp_path):
+    core, servers = min(os.sched_getaffinity(0)), []
+    try:
+        for name in ("one", "two"):
+            (config := tmp_path / f"{name}.yaml").write_text(f"{{name: {name}, workers: 1}}")
+            command = [sys.executable, "-m", "loader", "serve", config]
+            servers.append(start(command, SHARDLOADER_CACHE_DIR=tmp_path / "cache", STORE_KEY=name))
+            assert any("Ctrl-C" in line for line in servers[-1].stdout), servers[-1].stderr.read()
+        first, second = trainer("a", core, STORE_KEY="A"), trainer("b", core, STORE_KEY="B")
+        (seen, pid), (other, _) = first(), second()
+        assert (seen[:2], other[:2]) == (("A", "a"), ("B", "b"))
+        assert [first(service=name)[0][:2] for name in ("one", "two")] == [("one", "a"), ("two", "a")]
+
+        eventually(lambda: not psutil.pid_exists(pid), 100)  # since the job has closed its loader
+        assert first()[0] == seen
+    finally:
+        for server in servers:
+            server.terminate()
+            server.communicate()
 
 
 def test_a_later_loader_has_the_folder_and_variables_that_its_process_has_by_then(tmp_path, monkeypatch):

@@ -58,7 +58,8 @@ _SURROUNDINGS = contextvars.ContextVar("surroundings", default=b"")  # those of 
 class Actor:
     """Ray's threads only wait here. The work is done in one thread, in the order that `Scheduler` chooses."""
 
-    def __init__(self) -> None:
+    def __init__(self, surroundings: bytes = b"") -> None:
+        Switch().enter(surroundings)  # a local service's, since its Ray may have been started for another
         self._worker = Worker(Indexer())
         self._trees: dict[str, dict[int, OpenTree]] = {}  # by loader, then by number
         self._heard_at: dict[str, float] = {}

@@ -59,7 +59,8 @@ class Scheduler:
         self._arrived = threading.Condition()
         self._aside: list[Task] = []
         self._aside_changed = threading.Condition()
-        threading.Thread(target=self._serve, name="shardloader-work", daemon=True).start()
+        self.thread = threading.Thread(target=self._serve, name="shardloader-work", daemon=True)
+        self.thread.start()
 
     @property
     def waiting(self) -> int:
