@@ -14,9 +14,10 @@ from loader.cluster.spec import UNNAMED
 from loader.datasets.lengths import gather_lengths
 from loader.datasets.resolve import as_resolved, resolve
 from loader.executors.base import Executor
-from loader.executors.choose import choose_executor
+from loader.executors.choose import choose_executor, is_misjudged
 from loader.executors.inline import InlineExecutor
-from loader.interop.ranks import ProcessRank, find_job, find_rank, spans_job
+from loader.interop.launchers import ProcessRank
+from loader.interop.ranks import find_job, find_rank, spans_job, unused_rank
 from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
@@ -33,6 +34,7 @@ from loader.state import checkpoint
 from loader.state.data_digest import DataDigest, advice_for, data_digest
 from workers.common.errors import ConfigError, DataError, StateError
 from workers.common.machine import memory_limit
+from workers.common.terminal import warn
 from workers.ops.base import Op
 from workers.ops.map import Map
 from workers.orders.shuffle import default_window
@@ -47,16 +49,7 @@ class Session:
         self.settings = settings
         self._stats = Stats(settings.name)
         self._bottleneck = BottleneckFinder(self._stats, settings.executor)
-        self._registration = Registration(
-            settings.name,
-            NameManager.current,
-            str(tree),
-            settings.service or UNNAMED,
-            settings.workers or 0,
-            settings.timeout,
-            self._stats,
-            self._bottleneck,
-        )
+        self._registration = self._new_registration(NameManager.current)
         self._skips = Skips(settings.max_skipped)
         self._process_rank: ProcessRank | None = None
         self._executor: Executor | None = None
@@ -66,6 +59,7 @@ class Session:
         self._pipeline: Pipeline | None = None
         self._uncompared: RankSettings | None = None
         self._lengths_seconds = 0.0
+        self._has_warned_of_rank = False
         self._is_closed = False
 
     def executor(self) -> Executor:
@@ -75,7 +69,12 @@ class Session:
         settings, registration = self.settings, self._registration
         with suppress(ConfigError):  # which the loader's first use raises
             registration.world_size = find_rank(settings.rank, settings.world_size).world_size
-        registration.job = settings.job or find_job()
+        registration.job = settings.job or find_job(asks_launcher=settings.rank == "auto")
+        is_idle = self._pipeline is None
+        if self._executor and is_idle and is_misjudged(as_resolved(self._tree), settings, registration):
+            self._executor.close()
+            self._executor, self._registration = None, self._new_registration(registration.names)
+            return self.executor()
         if self._executor is None:
             self._executor = choose_executor(as_resolved(self._tree), settings, registration)
         return self._executor
@@ -159,7 +158,9 @@ class Session:
     def compare_ranks(self) -> None:
         """For a loop that has proved more than a peek, which one rank may take alone."""
         settings, found, job = self.settings, self._process_rank, self._registration.job
-        may_compare = found and found.world_size > 1 and (settings.job or spans_job(found))
+        may_compare = (
+            found and found.world_size > 1 and (settings.job or settings.rank == "auto" or spans_job(found))
+        )
         if found and job and may_compare and not self._registration.settings:
             identity = self.identity()
             is_windowed = settings.shuffle and identity.shuffle_window < identity.records
@@ -234,6 +235,19 @@ class Session:
         if executor:
             executor.close()
 
+    def _new_registration(self, names: NameManager) -> Registration:
+        settings = self.settings
+        return Registration(
+            settings.name,
+            names,
+            str(self._tree),
+            settings.service or UNNAMED,
+            settings.workers or 0,
+            settings.timeout,
+            self._stats,
+            self._bottleneck,
+        )
+
     def _start_pipeline(self) -> Pipeline:
         tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
         self._registration.rank = planner.rank
@@ -278,4 +292,12 @@ class Session:
                 "rank= and world_size=."
             )
         self._process_rank = found
+        if not self._has_warned_of_rank and (unused := unused_rank(found)):
+            self._has_warned_of_rank = True
+            warn(
+                f"This process is {unused}, but the loader is rank 0 of 1, so all {unused.world_size} "
+                "processes get the same batches. Give it rank='auto' to divide the records among them, or "
+                "world_size=1 if each is meant to read them all.",
+                stacklevel=4,
+            )
         return found

@@ -20,6 +20,19 @@ settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+USERS_PREFIXES = (
+    "AWS_",
+    "GOOGLE_",
+    "HF_",
+    "SHARDLOADER_",
+    "SLURM_",
+    "OMPI_",
+    "PMI",
+    "MV2_",
+    "MPI_LOCAL",
+    "SM_",
+)
+
 LONGEST_FILES = (
     "test_on_one_machine",
     "test_on_a_cluster",
@@ -67,8 +80,7 @@ def own_environment():
         *(
             name
             for name in os.environ
-            if name.upper().startswith(("AWS_", "GOOGLE_", "HF_", "SHARDLOADER_"))
-            or name.upper().endswith("_PROXY")
+            if name.upper().startswith(USERS_PREFIXES) or name.upper().endswith("_PROXY")
         ),
     ):
         os.environ.pop(name, None)

@@ -32,7 +32,8 @@ class StallDetector:
 
     def hear(self, status: Status) -> None:
         before, now = self.status.activity, status.activity
-        if not (before and now) or status.calls_finished != self.status.calls_finished or now.user_call:
+        has_finished_one = status.calls_finished != self.status.calls_finished
+        if not (before and now) or has_finished_one or now.method != before.method or now.user_call:
             self.still = self.in_call = 0.0
         elif now.cpu_seconds != before.cpu_seconds:
             self.still = 0.0

@@ -49,6 +49,7 @@ class Pipeline:
         self._executor = executor
         self._collator = collator
         self._stats = stats
+        self._timeout = settings.timeout
         self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
 
@@ -76,7 +77,9 @@ class Pipeline:
         self.sizer.workers = workers = self._executor.workers
         stop = threading.Event()
         deliveries = self._deliveries(position, stop)
-        return Prefetcher(deliveries, stop, self.sizer.chunk_bytes) if workers.size else deliveries
+        if not workers.size:
+            return deliveries
+        return Prefetcher(deliveries, stop, self.sizer.chunk_bytes, self._executor, self._timeout)
 
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[_Asked] = deque()

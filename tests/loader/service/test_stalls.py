@@ -27,8 +27,9 @@ def status(calls=0, method=None, cpu=0.0):
         lambda second: status(second // 25, "read"),
         lambda second: status(0, "index", cpu=second // 25 / 1000),
         lambda second: None if second % 25 else status(),
+        lambda second: status(0, "read" if second == 1000 else "index", cpu=second),
     ],
-    ids=["idle", "slow calls", "a long scan of slow storage", "slow to answer"],
+    ids=["idle", "slow calls", "a long scan of slow storage", "slow to answer", "a read beside a scan"],
 )
 def test_a_worker_that_gets_somewhere_is_left_alone(pulse_at):
     assert first_stall(pulse_at) is None
