@@ -54,7 +54,9 @@ def test_the_batches_and_the_state_are_the_same(release, name, where):
     loader = Loader(data, **options)
     assert digests(loader.forever(), STEPS_BEFORE) == facts["before"]
     state = loader.state_dict()
-    assert state | {"version": 3, "data": state["data"].split()[0]} == facts["state"]  # as version 3 has it
+    if facts["state"]["version"] == 3:
+        state |= {"version": 3, "data": state["data"].split()[0]}
+    assert state == facts["state"]
     resumed = Loader(data, **options)
     resumed.load_state_dict(facts["state"])
     assert digests(resumed.forever(), STEPS_AFTER) == facts["after"]

@@ -61,7 +61,7 @@ def fetches(web, folder):
 def shards_cached(loader):
     """By all its workers."""
     key = resolved(loader.dataset).catalog.key
-    return sum(in_workers(loader, lambda actor: len(actor._worker._shared[key]._shards._entries)))
+    return sum(in_workers(loader, lambda actor: len(actor._worker._shared[key]._current[1]._shards._entries)))
 
 
 @pytest.mark.parametrize("shuffle", [True, False])

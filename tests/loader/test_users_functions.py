@@ -147,15 +147,20 @@ def test_slow_code_costs_no_workers(numbered):
         assert loader.stats()["replaced"] == []
 
 
-@pytest.mark.parametrize("executor", ["threads", "ray"])
-def test_each_call_has_all_of_the_timeout(numbered, executor):
+@pytest.fixture(params=["threads", "ray"])
+def executor_at_hand(request, numbered):
+    """With its worker started, which a short timeout leaves no time for."""
+    values(numbered(4), "id", executor=request.param, workers=1)
+    return request.param
+
+
+def test_each_call_has_all_of_the_timeout(numbered, executor_at_hand):
     data = numbered(4).map(sleeping(1.5, *range(4)))
-    assert values(data, "id", executor=executor, workers=1, timeout=4) == [0, 1, 2, 3]
+    assert values(data, "id", executor=executor_at_hand, workers=1, timeout=4) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("executor", ["threads", "ray"])
-def test_a_call_that_outlasts_the_timeout_is_named(numbered, executor):
-    data = numbered(100).map(sleeping(7, 99))
+def test_a_call_that_outlasts_the_timeout_is_named(numbered, executor_at_hand):
+    data, executor = numbered(100).map(sleeping(7, 99)), executor_at_hand
     with pytest.raises(
         WorkerError, match=r"wait is still working on .*part-2, record 66.* timeout is 3. .*raise timeout="
     ):
