@@ -170,7 +170,7 @@ class Dataset:
         if names is not None and not _are_all(str, names):
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
         check_choice("on_error", on_error, OnError)
-        code, text = packed(Sieve(arguments.checked_function("filter", fn))), arguments.version_text(version)
+        code, text = packed(arguments.checked_function("filter", fn), Sieve), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
         op = ops.Filter(children=(self._op,), code=code, inputs=inputs, version=text, skips_bad=skips_bad)
         return self._of(op)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from workers.columns.column import Array
-from workers.common.arguments import is_integer
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
 from workers.decoders.arrow_objects import python_values
 from workers.decoders.arrow_types import is_list, joined
+from workers.schema.python_values import unrounded
 
 
 def as_numpy(value: Any) -> Array:
@@ -80,12 +80,4 @@ def columns_of(table: Any) -> dict[str, Any] | None:
 
 def _as_listed(items: Any, array: Array) -> Array:
     """Undoes what NumPy does to give a list one type: numbers made text, zero bytes cut, integers rounded."""
-    if array.dtype.kind in "SU":
-        return np.array(items, object)
-    if array.dtype == float and (abs(array) >= 2**53).any():
-        for item in np.array(items, object).flat:
-            if is_integer(item) and float(item) != int(item):
-                raise ConfigError(
-                    f"No one type holds {item} and the rest of its list. Give them one yourself."
-                )
-    return array
+    return np.array(items, object) if array.dtype.kind in "SU" else unrounded(items, array)

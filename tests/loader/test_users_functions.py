@@ -1,13 +1,14 @@
 """A function does the same with every executor, and is told of what it can't do there."""
 
 import random
+import threading
 import time
 import warnings
 
 import numpy as np
 import pytest
 
-from loader import Dataset, Image, Loader, RandomCrop, WorkerError
+from loader import DataError, Dataset, Field, Image, Loader, RandomCrop, WorkerError
 
 EXECUTORS = ["inline", "threads", "ray"]
 LABELS = [0] * 5 + [1] * 3 + [2] * 2
@@ -43,6 +44,30 @@ def test_snapshots_of_one_class_stay_apart_and_leave_the_users_alone(executor, m
     assert values(Dataset.concat(parts), "x", executor=executor) == [1, 2]
     monkeypatch.setitem(globals(), "WANTED", 3)
     assert Wanted()({}) == {"x": 3}
+
+
+@pytest.mark.parametrize("executor", ["inline", "threads"])
+def test_a_function_that_cannot_be_pickled_keeps_its_variables_too(executor):
+    data, parts, lock = Dataset.from_arrays({"label": LABELS}), [], threading.Lock()
+    for k in range(3):
+        parts.append(data.filter(lambda record: lock and record["label"] == k))  # noqa: B023
+    assert [values(part, "label", executor=executor) for part in parts] == [[0] * 5, [1] * 3, [2] * 2]
+
+
+@pytest.mark.parametrize(("ids", "dtype"), [([2**63 + 1, 5], "uint64"), ([2**53 + 1, 5.0], "int64")])
+def test_a_list_keeps_its_large_integers(ids, dtype):
+    data = Dataset.from_arrays([0])
+    for fields in (None, {"id": Field(dtype=dtype)}):
+        assert data.map(lambda record: {"id": ids}, fields=fields)[0]["id"].tolist() == ids
+    assert [int(record["data"]) for record in Dataset.from_arrays(ids)] == ids
+    with pytest.raises(DataError, match=f"No one type holds {ids[0]}"):
+        data.map(lambda record: {"id": [ids[0], 0.5]})[0]
+
+
+def test_numbers_in_lists_of_objects_of_one_length_come_as_an_array(tmp_path):
+    (path := tmp_path / "data").write_text('{"a": [{"x": 1}, {"x": 2}]}\n' * 9)
+    data = Dataset(path).map_batches(lambda rows: {"sum": rows["a.x"].sum(axis=1)})
+    assert values(data, "sum", workers=0) == [3] * 9
 
 
 def test_a_function_that_cannot_be_unpickled_still_runs_here():
@@ -103,6 +128,7 @@ def with_image(change):
         lambda image, rng: image * rng.uniform(0.8, 1.2) + rng.normal(size=image.shape),
         lambda image, rng: image.transpose(2, 0, 1) / 255,
         lambda image, rng: 255 - image.mean(axis=2),
+        lambda image, rng: np.where(np.pad(np.ones((6, 6)), (0, 6))[..., None], -9999.0, image),
     ],
 )
 def test_an_images_geometry_outlasts_a_map_that_moves_no_pixels(change):

@@ -80,3 +80,9 @@ def test_names_with_a_semicolon_are_still_read(written):
 def test_alternatives_that_cannot_be_read_are_refused(written, field, problem):
     with pytest.raises(ConfigError, match=problem):
         written({"0.cls": b"1", "0.txt": b"a", "0.json": b'{"caption": "b"}'}, x=field)[0]
+
+
+def test_a_missing_member_is_answered_with_alternatives(written):
+    data = written({"0.jpg": picture(40, "JPEG"), "1.png": picture(80, "PNG")}, image=Image("jpg"))
+    with pytest.raises(DataError, match="name both, as in 'jpg;png'"):
+        list(Loader(data, 2, workers=0))

@@ -2,7 +2,9 @@
 
 import pickle
 import re
+import struct
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -206,3 +208,15 @@ def test_an_image_from_before_fills_is_unchanged():
         == "Image(source='jpg', ops=(), mode='RGB', layout='HWC', dtype=dtype('uint8'), like=None)"
     )
     assert repr(Image("jpg", fill=1)).endswith("like=None, fill=(1,))")
+
+
+@pytest.mark.parametrize(("bits", "row", "stored"), [(2, b"\x60", [1, 2]), (4, b"\x37", [3, 7])])
+def test_a_grey_png_of_under_8_bits_keeps_its_numbers(bits, row, stored):
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 1, bits, 0, 0, 0, 0))
+    png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"\0" + row)) + chunk(b"IEND", b"")
+    assert batch_of([png], Image("data", mode="P"))["image"].ravel().tolist() == stored
+    brightness = [255 * number // (2**bits - 1) for number in stored]
+    assert batch_of([png], Image("data", mode="L"))["image"].ravel().tolist() == brightness

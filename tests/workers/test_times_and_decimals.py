@@ -193,3 +193,17 @@ def test_a_wider_type_that_the_sample_missed_is_not_narrowed(written, usual, odd
         1,
         odd,
     ]
+
+
+def test_a_unit_outlasts_a_map_that_leaves_its_field_unchanged(tmp_path):
+    for unit in ("ms", "us"):
+        pq.write_table(pa.table(column(DAY, pa.timestamp(unit))), tmp_path / unit)
+
+    def joined(change, **fields):
+        parts = (Dataset(tmp_path / unit, fields=fields or None) for unit in ("ms", "us"))
+        return [int(record["t"]) for record in Dataset.concat([part.map(change) for part in parts])]
+
+    with pytest.raises(ConfigError, match="Give both one unit"):
+        joined(lambda record: record | {"year": 2024})
+    assert joined(lambda record: record, t=Field(unit="s")) == [SECONDS] * 2
+    assert joined(lambda record: {"t": record["t"] > 0}) == [1, 1]

@@ -24,6 +24,8 @@ def _recognises(content: Content) -> bool:
 class _Tar(FramedContainer):
     """If its samples aren't runs of plain files, its index is of a `TarLayout`, which the blob holds."""
 
+    advice_on_missing = " If it has another extension here, name both, as in 'jpg;png'."
+
     def index(self, content: Content) -> Index:
         listing = kernels.TarListing()
         offsets = scan(content, listing.scan, self.name)

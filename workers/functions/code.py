@@ -13,7 +13,7 @@ import sysconfig
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import CodeType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,9 @@ class Code:
             return self.original
 
 
-def packed(function: Callable[..., Any]) -> Code:
+def packed(given: Callable[..., Any], wrap: Callable[[Any], Callable[..., Any]] = lambda fn: fn) -> Code:
     """It is pickled at once, so later changes to what it refers to don't change what it does."""
+    function = wrap(given)
     name = getattr(function, "__name__", type(function).__name__)
     folders = tuple(path for path in map(os.path.abspath, sys.path) if not is_installed(path))
     try:
@@ -75,9 +76,26 @@ def packed(function: Callable[..., Any]) -> Code:
         try:  # the workers may have those modules all the same
             pickled = _pickled(function, [])
         except Exception:
-            return Code(os.urandom(16).hex(), name, f"{error}", folders, function)
+            return Code(os.urandom(16).hex(), name, f"{error}", folders, wrap(_with_own_variables(given)))
     key = hashlib.blake2b(pickled, digest_size=16).hexdigest()
     return Code(key, name, np.frombuffer(pickled, np.uint8), folders, function)
+
+
+def _with_own_variables(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As near to a snapshot as can be had without pickling. It shares the objects that they hold."""
+    if not isinstance(function, FunctionType):
+        return function
+    cells = []
+    for cell in function.__closure__ or ():
+        try:
+            cells.append(CellType(cell.cell_contents))
+        except ValueError:  # a variable with no value yet
+            cells.append(cell)
+    copy = FunctionType(
+        function.__code__, dict(function.__globals__), None, function.__defaults__, tuple(cells)
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(copy, function)
 
 
 def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:

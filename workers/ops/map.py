@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from workers.columns.buffers import Allocate
 from workers.columns.column import Column, strings_column
 from workers.columns.random import Rows
@@ -59,8 +61,7 @@ class Map(Transform):
             raise ConfigError(f"From {self.code.name}, {bad_row.field!r} {bad_row.problem}") from None
         if self.may_mix_rows:
             probe.check_rows_apart(self.code.name)
-        schema = replace(schema, decoded=probe.lasting_extras(schema))
-        return replace(numbered, schema=schema, probed_shapes=probe.shapes_digest())
+        return replace(numbered, schema=probe.with_what_lasts(schema), probed_shapes=probe.shapes_digest())
 
     @property
     def may_mix_rows(self) -> bool:
@@ -171,7 +172,9 @@ def _value(column: Column | None, spec: FieldSpec, span: range) -> Any:
 def _values(column: Column | None, spec: FieldSpec, span: range) -> Any:
     """One array if the rows have one shape. Otherwise a list, since padding would depend on the others."""
     if column is None or spec.is_string or spec.varies:
-        return [value_of(column, spec, row) for row in span]
+        rows = [value_of(column, spec, row) for row in span]
+        is_even = spec.sampled_shape and all(np.shape(row) == spec.sampled_shape for row in rows)
+        return np.stack(rows) if is_even and not spec.is_string else rows
     shape: Any = spec.shape
     values = column.values[column.offsets[span.start] : column.offsets[span.stop]]
     return values.reshape(len(span), *shape).copy()

@@ -2,7 +2,8 @@
 
 import hashlib
 import pickle
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from workers.protocol.messages import Result
 from workers.schema.infer import golden_places
 from workers.schema.python_values import value_of
 from workers.schema.returned import Returned
-from workers.schema.schema import Extra, Schema
+from workers.schema.schema import Schema
 
 _RECORDS_PROBED, _SHARDS_PROBED = 32, 2
 _WHERE_TO_MIX = "Mix rows, as MixUp and CutMix do, in the training loop."
@@ -71,21 +72,30 @@ class Probe:
                 stacklevel=2,
             )
 
-    def lasting_extras(self, schema: Schema) -> dict[str, tuple[Extra, ...]]:
-        """The codecs' extra outputs that still describe what the function returns under the same names."""
+    def with_what_lasts(self, schema: Schema) -> Schema:
+        """With the units and the codecs' extra outputs that still describe the fields of the same names."""
         (child,) = self._op.children
-        decoded = child.schema.only([spec.name for spec in schema.fields]).decoded
-        if not (decoded and self._probed):
-            return dict(decoded)
-        given, lasting = self._resolver.read(child, np.array(list(self._probed))), {}
-        for name, extras in decoded.items():
+        kept = child.schema.only([spec.name for spec in schema.fields])
+        units = {spec.name: spec.unit for spec in kept.fields if spec.unit}
+        if not ((units or kept.decoded) and self._probed):
+            return replace(schema, decoded=kept.decoded)
+        given = self._resolver.read(child, np.array(list(self._probed)))
+
+        def pairs(name: str) -> list[tuple[Any, Any]]:
             after = [each.get(name, (None,))[0] for each in self.returned]
             rows = [row for row in range(given.rows) if row not in given.skipped and after[row] is not None]
-            pairs = [(value_of(given.columns[name], child.schema[name], row), after[row]) for row in rows]
-            verdicts = {outlasts: outlasts(pairs) for outlasts in {extra.outlasts for extra in extras}}
-            if kept := tuple(extra for extra in extras if verdicts[extra.outlasts]):
-                lasting[name] = kept
-        return lasting
+            return [(value_of(given.columns[name], child.schema[name], row), after[row]) for row in rows]
+
+        decoded = {}
+        for name, extras in kept.decoded.items():
+            verdicts = {outlasts: outlasts(pairs(name)) for outlasts in {extra.outlasts for extra in extras}}
+            if lasting := tuple(extra for extra in extras if verdicts[extra.outlasts]):
+                decoded[name] = lasting
+        same = {name for name in units if all(np.array_equal(*pair) for pair in pairs(name))}
+        specs = (
+            replace(spec, unit=units[spec.name]) if spec.name in same else spec for spec in schema.fields
+        )
+        return replace(schema, fields=tuple(specs), decoded=decoded)
 
     def _field_that_differs_alone(self) -> str | None:
         record = list(self._probed)[len(self._probed) // 2]

@@ -7,6 +7,9 @@ from workers.common.errors import ConfigError
 from workers.io.folders import key_of
 from workers.protocol.catalog import FileSummary
 from workers.schema.field import Field
+from workers.schema.infer import golden_places
+
+_MOST_CHECKED = 16  # partitions, since each costs a sample
 
 Describe = Callable[[tuple[FileSummary, ...], Field], object]
 
@@ -18,15 +21,16 @@ def check_not_partitions(
 
     `describe` infers one field from some files, and so raises if their records lack it.
     """
-    partitioned: dict[str, list[FileSummary]] = {}
+    partitioned: dict[str, dict[str, list[FileSummary]]] = {}  # by key, then by value
     for file in files:
         if file.count and "=" in file.path:
-            for key in {unquote(step.partition("=")[0]) for step in _steps(file) if "=" in step}:
-                partitioned.setdefault(key, []).append(file)
+            for key, _, value in {step.partition("=") for step in _steps(file) if "=" in step}:
+                partitioned.setdefault(unquote(key), {}).setdefault(value, []).append(file)
     for name, field in fields.items():
-        if under := partitioned.get(str(field.source)):
+        partitions = list(partitioned.get(str(field.source), {}).values())
+        for number in golden_places(len(partitions), _MOST_CHECKED):
             try:
-                describe(tuple(under), Field(field.source, dtype=field.dtype))
+                describe(tuple(under := partitions[number]), Field(field.source, dtype=field.dtype))
             except ConfigError as error:
                 if f"no field {field.source!r}" not in str(error):
                     continue

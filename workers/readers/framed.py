@@ -5,7 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from workers.readers.files import CatalogFiles, MappedFiles
 from workers.readers.sampling import Sample, describe
 from workers.readers.scanning import check_record_sizes, row_error, scan
 from workers.readers.shard_cache import Pin, ShardCache
-from workers.schema.conform import Stored
+from workers.schema.conform import MissingValueError, Stored
 from workers.schema.schema import Schema, Selection
 
 
@@ -52,6 +52,7 @@ class FramedContainer:
     framing: kernels.Framing
     recognises: Callable[[Content], bool]
     guess_payloads: Callable[[list[bytes]], list[str]]
+    advice_on_missing: ClassVar[str] = ""  # besides giving a default
 
     def index(self, content: Content) -> Index:
         return index_of_frames(scan(content, self.framing, self.name), content)
@@ -115,6 +116,10 @@ class FramedReader(Reader):
         return decoding.program.extract(columns, lambda row: self._files.folder_of(records[row]))
 
     def place(self, bad_row: RowError, record: int) -> DataError:
+        if isinstance(bad_row, MissingValueError):
+            bad_row = RowError(
+                bad_row.row, bad_row.problem + self._container.advice_on_missing, bad_row.field
+            )
         return self._files.place(bad_row, record, self._container.locate)
 
     def _decode(

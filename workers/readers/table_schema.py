@@ -1,6 +1,6 @@
 """Describes tables from a sample of their rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, get_args
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.columns.buffers import fresh
 from workers.columns.column import Numbers
-from workers.common.errors import DataError, RowError
+from workers.common.errors import ConfigError, DataError, RowError
 from workers.readers.blocks import Loaded, Wanted, blocks_of
 from workers.schema.common_types import asked_as, by_source, check_read_alike, common_type
 from workers.schema.conform import Stored
@@ -35,6 +35,7 @@ def describe(
         records, loaded = sample(Wanted(frozenset((asked | nested).items()), not given))
     fields = dict(given or {name: Field(name) for name in _defaults(loaded)})
     names = dict.fromkeys(name for _, rows in loaded for name in rows.names)
+    _check_not_within_maps(fields, names)
     check_sources(fields, list(names), may_be_unseen=True)
     wanted = {name: Field(name) for _, rows in loaded for block in rows.blocks for name in block.parts}
     wanted |= {str(field.source): field for field in fields.values()}
@@ -101,3 +102,14 @@ def _sampled(name: str, field: Field, loaded: Loaded, records: Numbers, place: _
             sources, rows = np.delete(sources, bad_row.row), np.delete(rows, bad_row.row)
             if len(rows) == 0:
                 raise first_error from None
+
+
+def _check_not_within_maps(fields: Mapping[str, Field], names: Collection[str]) -> None:
+    """Or a key of a map would pass for a rare column, and its default would hide its values."""
+    for name, field in fields.items():
+        holder = str(field.source).rpartition(".")[0]
+        if field.source not in names and f"{holder}.key" in names and f"{holder}.value" in names:
+            raise ConfigError(
+                f"Field {name!r}: {holder!r} is a map, whose keys aren't columns. Ask for {holder!r} whole, "
+                "and take the key from it with map."
+            )

@@ -152,7 +152,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         stored = replace(stored, dims=None)
     stated = _common_stated_shape(stored)
     shape = field.shape
-    step_size = None
+    step_size = sampled_shape = None
     if stored.steps is not None:
         is_counted = (stored_type is bytes) != isinstance(dtype, np.dtype)
         shape, step_size = _shape_of_steps(shape, stored.steps) if is_counted else (shape or (None,), None)
@@ -160,6 +160,8 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         shape = (None,)
     elif shape is None and stated is not None:
         shape = tuple(None if axis in stored.free_axes else size for axis, size in enumerate(stated))
+        is_freed = shape != stated and None not in stated and not is_padded(field)
+        sampled_shape = stated if is_freed else None
     elif shape is None:
         shape = _common_count(column, dtype)
         # A default is broadcast to a fixed shape, and stands in for an empty list only there.
@@ -182,6 +184,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         unit=stored.unit or common_unit((), field.unit),
         has_given_dtype=field.dtype is not None,
         has_given_unit=field.unit is not None,
+        sampled_shape=sampled_shape,
     )
     _check_shape(spec)
     _check_padding(spec)

@@ -88,6 +88,7 @@ class FieldSpec:
     unit: Unit | None = None
     has_given_dtype: bool = False  # by the user, rather than by a sample
     has_given_unit: bool = False
+    sampled_shape: Shape | None = None  # if it varies only because lists of objects always may
 
     @property
     def varies(self) -> bool:

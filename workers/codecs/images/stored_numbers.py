@@ -1,5 +1,6 @@
 """Recovers the numbers in a file of one channel, where Pillow stretches them or ignores their sign."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,11 +10,14 @@ from workers.columns.column import Array
 
 Correction: TypeAlias = Callable[[Array], Array]
 
+_PACKED = re.compile(r"\bL;([24])R?\b")  # Pillow's names for grey pixels of 2 and 4 bits
 _SAMPLE_FORMAT, _UNSIGNED, _SIGNED = 339, 1, 2
 
 
 def correction(image: Any, data: bytes) -> Correction | None:
     """From Pillow's pixels to the stored numbers; None if those are the same. Call it before loading."""
+    if image.mode == "L" and image.tile and (packed := _PACKED.search(str(image.tile[0][3]))):
+        return lambda values: values // (255 // (2 ** int(packed[1]) - 1))
     if image.format == "TIFF":
         stored = {("L", _SIGNED): "int8", ("I", _UNSIGNED): "uint32"}
         dtype = stored.get((image.mode, image.tag_v2.get(_SAMPLE_FORMAT, (_UNSIGNED,))[0]))

@@ -7,6 +7,7 @@ import numpy as np
 from workers.columns.column import Array
 
 _MOST_CHANNELS = 4
+_TILES = 3  # along each side
 _ALIKE, _MIRRORED, _MARGIN = 0.5, 0.9, 0.02  # correlations
 
 
@@ -24,8 +25,19 @@ def keeps_view(pairs: Sequence[tuple[Array, Array]]) -> bool:
         mirrored = max(_correlation(each, after) for each in mirrors if each.shape == after.shape)
         if mirrored > max(likeness + _MARGIN, _MIRRORED):
             return False
-        likenesses.append(abs(likeness))
+        likenesses.append(max(abs(likeness), _likeness_of_tiles(before, after)))
     return not likenesses or float(np.median(likenesses)) > _ALIKE
+
+
+def _likeness_of_tiles(before: Array, after: Array) -> float:
+    """Which stays high if a part is blanked, as by cutout."""
+    pairs = zip(_tiles(before), _tiles(after), strict=True)
+    found = [abs(_correlation(one, other)) for one, other in pairs if one.size and one.std() and other.std()]
+    return float(np.median(found)) if found else 0.0
+
+
+def _tiles(image: Array) -> list[Array]:
+    return [tile for band in np.array_split(image, _TILES) for tile in np.array_split(band, _TILES, axis=1)]
 
 
 def _gray(image: Array) -> Array:
