@@ -47,17 +47,18 @@ class StallDetector:
     def stall(self, timeout: float) -> str | None:
         """What is wrong, if the worker should be replaced."""
         patience, activity = max(_SHARE_OF_TIMEOUT * timeout, _LEAST_PATIENCE), self.status.activity
+        longest = max(timeout, patience)
         # A function that holds the GIL keeps the worker from answering.
-        if self.silent > (max(timeout, patience) if activity and activity.user_call else patience):
+        if self.silent > (longest if activity and activity.user_call else patience):
             return f"gave no sign of life for {self.silent:.0f} s (frozen or cut off){self._doing()}"
         # The user's own code may wait for whatever it likes, for as long as a trainer waits for it.
-        if activity and activity.user_call and activity.user_call.seconds > max(timeout, patience):
+        if activity and activity.user_call and activity.user_call.seconds > longest:
             return f"passed timeout={timeout:g}: {activity.user_call}"
         # Measured up to the last status: nothing is known of the time since.
         if activity and self.still - self.silent > patience:
             return f"made no progress for {self.still:.0f} s{self._doing()}"
         # A scan may take any time. A read that outlasts the timeout has no trainer waiting for it.
-        if activity and activity.method == "read" and self.in_call - self.silent > max(timeout, patience):
+        if activity and activity.method == "read" and self.in_call - self.silent > longest:
             return f"was still at work after {self.in_call:.0f} s{self._doing()}"
         return None
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 CACHE_VARIABLE = "SHARDLOADER_CACHE_DIR"
@@ -11,6 +12,14 @@ def cache_folder() -> Path:
     if chosen := os.environ.get(CACHE_VARIABLE):
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "shardloader")
+
+
+def scratch_folder() -> Path | None:
+    """For large temporary files: the cache's if possible, since /tmp is often in memory."""
+    folder = cache_folder()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK | os.X_OK) else None
 
 
 def replace_file(target: Path, *parts: bytes | memoryview) -> bool:

@@ -1,12 +1,10 @@
 """A file's bytes as its format sees them: decompressed, in sequence or by ranges."""
 
 import io
-import os
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ import numpy as np
 from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers, offsets_of
 from workers.common import threads
-from workers.common.cache_dir import cache_folder
+from workers.common.cache_dir import scratch_folder
 from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.compression import CompressionError, decompressed
@@ -176,7 +174,7 @@ def _joined(pieces: Iterable[Memory]) -> Memory:
     else:
         return np.frombuffer(buffered, np.uint8)
     try:
-        with tempfile.TemporaryFile(dir=_scratch_folder()) as file:
+        with tempfile.TemporaryFile(dir=scratch_folder()) as file:
             file.write(buffered)
             del buffered
             file.writelines(piece.data for piece in pieces)
@@ -187,13 +185,6 @@ def _joined(pieces: Iterable[Memory]) -> Memory:
             return np.fromfile(file, np.uint8)
     except OSError as error:
         raise UnreadableError(
-            f"A large file can't be unpacked in {_scratch_folder() or tempfile.gettempdir()}: "
+            f"A large file can't be unpacked in {scratch_folder() or tempfile.gettempdir()}: "
             f"{error.strerror}. Make room, or set SHARDLOADER_CACHE_DIR to a folder that has it."
         ) from None
-
-
-def _scratch_folder() -> str | None:
-    """The cache's if possible, since /tmp is often in memory."""
-    with suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-    return str(cache_folder()) if os.access(cache_folder(), os.W_OK | os.X_OK) else None

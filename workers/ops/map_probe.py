@@ -1,6 +1,5 @@
 """Runs a map on a few records, for its schema and for what else their results show."""
 
-import hashlib
 import pickle
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from workers.columns.column import Array, Numbers
 from workers.common.terminal import warn
-from workers.ops.base import Op, Resolver
+from workers.ops.base import Op, Resolver, digest_of
 from workers.orders.layout import Layout
 from workers.protocol.messages import Result
 from workers.schema.infer import golden_places
@@ -51,7 +50,7 @@ class Probe:
             {name: array.shape for name, (array, _) in each.items() if array is not None}
             for each in self.returned
         ]
-        return hashlib.blake2b(ascii(shapes).encode(), digest_size=16).hexdigest()
+        return digest_of(ascii(shapes))
 
     def check_rows_apart(self, name: str) -> None:
         """Warns of a function of many rows that may treat a row by the others that come with it."""

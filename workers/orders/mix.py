@@ -15,7 +15,6 @@ None of this changes between releases.
 """
 
 import functools
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -24,7 +23,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from workers.columns.column import Numbers, offsets_of
-from workers.columns.random import mixed
+from workers.columns.random import hashed, mixed
 from workers.common.errors import ConfigError
 from workers.native import kernels
 from workers.orders.layout import Layout
@@ -185,8 +184,7 @@ class MixOrder:
 
     def _keys(self, purpose: str, sources: Numbers, numbers: Numbers) -> Any:
         """`purpose` is hashed, so rewording one would change every order."""
-        digest = hashlib.blake2b(f"mix {self.seed} {purpose}".encode(), digest_size=8).digest()
-        by_source = mixed(np.frombuffer(digest, "<u8") + sources.astype(np.uint64))
+        by_source = mixed(hashed(f"mix {self.seed} {purpose}") + sources.astype(np.uint64))
         return mixed(by_source + numbers.astype(np.uint64))
 
 

@@ -30,8 +30,8 @@ _LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
 _SMALL_BYTES = 1 << 20
 _SPARE_SHARDS = 8
 
-# Shares of the node's memory. Ray ends workers once less than the first is left. A worker that holds less
-# than the second isn't the cause.
+# Shares of the node's memory. A Ray cluster ends workers once less than the first is left. A worker that
+# holds less than the second isn't the cause.
 _SPARE_SHARE, _NOTABLE_SHARE = 1 / 20, 1 / 256
 
 # Every trainer may take a sample, so it has to be a small share of the data.

@@ -48,7 +48,7 @@ class ImageCodec(Codec):
         self._ops = image.ops or tuple(op for op in leaders if not isinstance(op, Normalize))
         self._form = _form_of(self._stored, stored, image.mode)
         self._keeps_depth = image.mode == "P" or (image.mode == "L" and image.dtype != np.uint8)
-        # A picture's fill is a colour, which would be a class in its mask or a distance in its depth map.
+        # An image's fill is a colour, which would be a class in its mask or a distance in its depth map.
         self._deep_fill = image.fill or ((0,) if image.like and not image.ops else None)
         self._fill = self._deep_fill if self._keeps_depth and not _is_brightness(image) else image.fill
         self._table = _table(image)

@@ -14,7 +14,7 @@ _ALIKE, _MIRRORED, _MARGIN = 0.5, 0.9, 0.02  # correlations
 def keeps_view(pairs: Sequence[tuple[Array, Array]]) -> bool:
     """For some images before and after. Values, types and layouts may change, but pixels may not move."""
     likenesses = []
-    for before, after in ((_gray(before), _gray(after)) for before, after in pairs):
+    for before, after in ((_grey(before), _grey(after)) for before, after in pairs):
         if before.shape != after.shape:
             return False
         if before.size == 0 or before.min() == before.max():  # which would look the same after any move
@@ -40,7 +40,7 @@ def _tiles(image: Array) -> list[Array]:
     return [tile for band in np.array_split(image, _TILES) for tile in np.array_split(band, _TILES, axis=1)]
 
 
-def _gray(image: Array) -> Array:
+def _grey(image: Array) -> Array:
     if image.dtype.hasobject or image.ndim < 2:
         return np.zeros((0, 0))
     values = np.nan_to_num(image.astype(np.float32))

@@ -118,10 +118,10 @@ class S3Store:
         """Gives the client, and turns its errors into those that `with_retries` goes by."""
         from botocore import exceptions
 
-        is_signed, surroundings = True, _surroundings()
+        is_signed, settings = True, _aws_settings()
         try:
             with CLIENTS_LOCK:
-                s3, is_signed = _client(self, os.getpid(), surroundings)
+                s3, is_signed = _client(self, os.getpid(), settings)
             yield s3
         except exceptions.ClientError as error:
             raise self._failure(error.response, is_signed) from None
@@ -169,7 +169,7 @@ def _version(reply: Reply) -> int:
     return version_of(*(str(mark.encode()) for mark in marks if mark))
 
 
-def _surroundings() -> tuple[object, ...]:
+def _aws_settings() -> tuple[object, ...]:
     """What botocore reads just once. When that changes, as when keys are renewed, a new client is made."""
     names = sorted(name for name in os.environ if _SETTING.fullmatch(name))
     paths = [os.path.expanduser(os.environ.get(name, default)) for name, default in _FILES.items()]
@@ -178,7 +178,7 @@ def _surroundings() -> tuple[object, ...]:
 
 
 @functools.lru_cache(maxsize=16)  # counted, since each keeps sockets open
-def _client(store: S3Store, process: int, surroundings: tuple[object, ...]) -> _Client:
+def _client(store: S3Store, process: int, settings: tuple[object, ...]) -> _Client:
     with making_client(store.may_ask_metadata):
         return _new_client(store)
 

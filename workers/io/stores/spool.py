@@ -4,9 +4,8 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 
-from workers.common.cache_dir import cache_folder
+from workers.common.cache_dir import scratch_folder
 from workers.common.limits import Limits
 from workers.io.stores.base import Remote
 from workers.io.stores.errors import LastingError
@@ -16,10 +15,8 @@ PIECE_BYTES = 1 << 20
 
 def spooled(read: Callable[[int], bytes], version: int) -> Remote:
     """Reads a stream to its end, into an unnamed file that lasts as long as the result."""
-    folder, most = cache_folder(), Limits.from_environment().decompressed_size
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder if os.access(folder, os.W_OK) else None) as file:
+    most = Limits.from_environment().decompressed_size
+    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
         while piece := read(PIECE_BYTES):
             file.write(piece)
             if file.tell() > most:
