@@ -1,16 +1,19 @@
 """Shardloader: exact, fast batches for distributed training. Importing it starts nothing."""
 
+from typing import TYPE_CHECKING, Any
+
 from loader import import_check
 
 import_check.check("workers")
 
 from loader.batch import Batch
-from loader.batching import Buckets, Packed, TokenBudget
+from loader.batching import Buckets, GroupBy, Packed, TokenBudget
 from loader.dataset import Dataset
 from loader.descriptions import DataBatch, DataDesc
 from loader.iterator import Loader, connect
 from loader.naming import NameManager, Prefix
 from loader.ndarray_iter import NDArrayIter
+from loader.ragged import Ragged
 from loader.storage import Storage
 from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
@@ -19,6 +22,9 @@ from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomF
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.common.version import __version__
 from workers.schema.field import Field
+
+if TYPE_CHECKING:
+    from loader.pytorch.data_loader import DataLoader as DataLoader
 
 __all__ = [
     "Batch",
@@ -30,6 +36,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "Field",
+    "GroupBy",
     "Image",
     "Loader",
     "LoaderError",
@@ -38,6 +45,7 @@ __all__ = [
     "Normalize",
     "Packed",
     "Prefix",
+    "Ragged",
     "RandomCrop",
     "RandomFlip",
     "RandomResizedCrop",
@@ -51,3 +59,12 @@ __all__ = [
     "__version__",
     "connect",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`DataLoader` is a subclass of PyTorch's, so it is imported only when it is asked for."""
+    if name != "DataLoader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from loader.pytorch.data_loader import DataLoader
+
+    return DataLoader

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from loader.interop.arrays import as_numpy
+from loader.interop.transformers import model_inputs
+from loader.ragged import Ragged
 from loader.storage import Storage
 from workers.common.errors import ConfigError, MissingFieldError, suggest
 
@@ -73,14 +75,15 @@ class Batch(MutableMapping[str, Any]):
     _arrow_stand_ins: tuple[tuple[str, str], ...] = ()  # fields whose true types Arrow lacks, with those
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)
     source: Any = None
-    global_tokens: int | None = None
-    bucket_key: int | None = None
+    global_tokens: Any = None
+    bucket_key: Any = None
     segment_ids: Any = None
     positions: Any = None
     segment_offsets: Any = None
     cu_seqlens: Any = None
     max_seqlen: int | None = None
     _object_fields: frozenset[str] = frozenset()
+    _left_padded: frozenset[str] = frozenset()
 
     crop = _extra("crop")
     scale = _extra("scale")
@@ -125,8 +128,19 @@ class Batch(MutableMapping[str, Any]):
         columns = arrow.arrays(self._fields, self._text_fields, self._object_fields)
         return arrow.record_batch(columns, dict(self._arrow_stand_ins) | arrow.true_types(self._fields))
 
+    def for_transformers(self) -> dict[str, Any]:
+        """Tensors for `model(**inputs)`, with padding, filler and the boundaries of documents masked.
+
+        The tokens are `input_ids`, or else the only list of integers. They are the labels too, unless the
+        batch has `labels` or `label`. Labels are not to be shifted, since the model does that.
+        """
+        tensors = self.to(getattr(self.index, "device", "cpu"))
+        return model_inputs(tensors, self._left_padded)
+
     def storage(self, name: str) -> Storage:
         """A field's numbers as a flat `Storage` over the same memory. It is read-only for Arrow output."""
+        if isinstance(self[name], Ragged):
+            return Storage(self[name].values)
         if isinstance(self[name], list) or as_numpy(self[name]).dtype == object:
             raise ConfigError(
                 f"{name!r} holds bytes or text. To read bytes as numbers, give its Field a dtype."
@@ -147,7 +161,10 @@ class Batch(MutableMapping[str, Any]):
 
     def _mapped(self, change: Callable[[Any], Any]) -> "Batch":
         def each(values: dict[str, Any]) -> dict[str, Any]:
-            return {name: change(value) for name, value in values.items()}
+            return {
+                name: Ragged(*map(change, value)) if isinstance(value, Ragged) else change(value)
+                for name, value in values.items()
+            }
 
         return replace(
             self,

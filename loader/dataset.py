@@ -1,41 +1,38 @@
 """`Dataset`: files, and the fields to read from their records."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
-
-import numpy as np
+from typing import Any, Literal, Self, TypeAlias
 
 from loader.datasets import arguments, legacy_pickles  # noqa: F401 (which registers the former names)
 from loader.datasets.arrays import table_of
+from loader.datasets.indexables import check_indexable, snapshot_of
 from loader.datasets.listing import Pattern, find_files
 from loader.datasets.pickles import saved
 from loader.datasets.protobuf import message_type
+from loader.datasets.records import RecordReader
 from loader.datasets.resolve import resolve
 from loader.executors.inline import InlineExecutor
 from loader.interop.arrays import columns_of
-from loader.settings import OnError
 from workers import ops
 from workers.codecs.base import Declaration
-from workers.common.arguments import check_choice, explains_misspelling, is_integer
+from workers.common.arguments import check_choice, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError, RangeError
 from workers.common.limits import Limits
 from workers.formats import check_takes_payloads, parse_format
 from workers.functions.code import packed
+from workers.functions.items import ItemSource
 from workers.ops.base import Op
 from workers.ops.concat import groups_of
+from workers.ops.files import files_in
 from workers.ops.filter import Sieve
 from workers.orders.mix import Until
 from workers.protocol.catalog import Opening
-from workers.protocol.messages import Request
 from workers.schema.field import Field
-from workers.schema.python_values import value_of
 from workers.schema.schema import Selection
 
 Fields: TypeAlias = Sequence[str] | Mapping[str, str | Field | Declaration] | None
-
-_RECORDS_AHEAD, _BYTES_AHEAD, _MOST_BYTES_AHEAD = 1024, 4 << 20, 64 << 20
+OnBad: TypeAlias = Literal["raise", "skip"]
 
 
 class Dataset:
@@ -49,6 +46,7 @@ class Dataset:
     filesystem: one of pyarrow.fs or fsspec, in which `files` lie. By default a URL's scheme chooses it.
     message: your own protobuf message, as its generated class, or as its full name together with
         `descriptors`, a descriptor set or the path of one. Nested fields go by dotted names.
+    on_bad_file: "skip" leaves out the files that can't be indexed, with a warning. `bad_files` lists them.
 
     Files are listed at once, and indexed when their records are first counted or read.
     """
@@ -63,7 +61,9 @@ class Dataset:
         filesystem: Any = None,
         message: Any = None,
         descriptors: Any = None,
+        on_bad_file: OnBad = "raise",
     ) -> None:
+        check_choice("on_bad_file", on_bad_file, OnBad)
         container, payload = parse_format(format)
         is_own = message is not None or descriptors is not None
         if is_own and payload:
@@ -76,7 +76,10 @@ class Dataset:
         if is_own and container:
             check_takes_payloads(container)
         opening = Opening(container, Limits.from_environment())
-        self._op = _decoded(ops.Files(paths=paths, opening=opening, selection=selection), declared)
+        op = ops.Files(
+            paths=paths, opening=opening, selection=selection, skips_bad_files=on_bad_file == "skip"
+        )
+        self._op = _decoded(op, declared)
 
     @classmethod
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
@@ -91,6 +94,21 @@ class Dataset:
         op = ops.Arrays(table=table_of(named), selection=Selection(None, selected))
         resolve(op)  # which reads nothing, and raises at once for a wrong field
         return cls._of(_decoded(op, declared))
+
+    @classmethod
+    def from_indexable(
+        cls, obj: Any, *, version: str | int | None = None, fields: Mapping[str, Field] | None = None
+    ) -> Self:
+        """Records that are the items of anything with `__len__` and `__getitem__`, or `__getitems__` too.
+
+        `data[i]`, `map`, `filter` and `collate` get an item as it is. In a `Batch`, a dict gives its keys as
+        fields, a tuple gives "0", "1" and so on, and anything else gives "data". `version` and `fields` are
+        as for `map`. The object is pickled at once but for its large arrays, so leave those unchanged.
+        """
+        check_indexable(obj)
+        declared, text = arguments.declared_fields(fields), arguments.version_text(version)
+        code = snapshot_of(ItemSource(obj))
+        return cls._of(ops.Indexable(code=code, length=len(obj), declared=declared, version=text))
 
     @classmethod
     def zip(cls, /, *datasets: "Dataset", **named: "Dataset") -> Self:
@@ -125,17 +143,40 @@ class Dataset:
         weights: Sequence[float] | None = None,
         *,
         until: Until = "first_exhausted",
+        epoch_size: int | None = None,
+        reshuffle_shards: bool = False,
     ) -> Self:
         """As `concat`, but a loader draws on the datasets in proportion to `weights`, by default equally.
 
         An epoch ends once one of them has given all its records or, with "all_exhausted", once each has. None
         repeats a record before it has given them all. `len` and `Batch.index` count each record once.
         A dataset that is a mix itself shares out its weight by its own weights.
+
+        epoch_size: the records in an epoch, in place of `until`.
+        reshuffle_shards: a source with a shuffle window gets a new order of shards in each pass through it.
         """
-        children = tuple(each._op for each in _checked_list("mix", datasets))
+        children = tuple(_unsampled("mix", each) for each in _checked_list("mix", datasets))
         check_choice("until", until, Until)
-        checked = arguments.mix_weights(weights, len(children))
-        return cls._of(ops.Mix(children=children, groups=groups_of(children), weights=checked, until=until))
+        if epoch_size is not None and until != "first_exhausted":
+            raise ConfigError("epoch_size and until both say when an epoch ends. Give one of them.")
+        op = ops.Mix(
+            children=children,
+            groups=groups_of(children),
+            weights=arguments.mix_weights(weights, len(children)),
+            until=until,
+            epoch_size=None if epoch_size is None else whole_number("epoch_size", epoch_size, least=1),
+            reshuffles_shards=bool(reshuffle_shards),
+        )
+        return cls._of(op)
+
+    def sample(self, weights: Any, count: int | None = None) -> Self:
+        """The same records, of which a loader draws `count` in each epoch, in proportion to their weights.
+
+        Each epoch draws afresh, in a random order. `count` is by default `len`, which counts records once.
+        """
+        size = None if count is None else whole_number("count", count, least=1)
+        children = (_unmixed("sample", self),)
+        return self._of(ops.Sample(children=children, weights=arguments.record_weights(weights), size=size))
 
     def select(self, indices: Any) -> Self:
         """The records with these numbers, in this order. It also takes a slice, or a boolean for each."""
@@ -149,7 +190,9 @@ class Dataset:
         The parts of a mix are mixes, each with its share of every source.
         """
         checked = arguments.split_sizes(sizes, seed)
-        split = functools.partial(ops.Split, children=(self._op,), sizes=checked, seed=int(seed))
+        split = functools.partial(
+            ops.Split, children=(_unsampled("split", self),), sizes=checked, seed=int(seed)
+        )
         return [self._of(split(part=part)) for part in range(len(checked))]
 
     def filter(
@@ -158,7 +201,7 @@ class Dataset:
         *,
         fields: Sequence[str] | str | None = None,
         version: str | int | None = None,
-        on_error: OnError = "raise",
+        on_error: OnBad = "raise",
     ) -> Self:
         """The records for which `fn(record)` is true, worked out once, when they are first counted.
 
@@ -169,10 +212,16 @@ class Dataset:
         names: Any = [fields] if isinstance(fields, str) else fields
         if names is not None and not _are_all(str, names):
             raise ConfigError(f"fields is {fields!r:.80}. Give the names of those that the test reads.")
-        check_choice("on_error", on_error, OnError)
+        check_choice("on_error", on_error, OnBad)
         code, text = packed(arguments.checked_function("filter", fn), Sieve), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
-        op = ops.Filter(children=(self._op,), code=code, inputs=inputs, version=text, skips_bad=skips_bad)
+        op = ops.Filter(
+            children=(_unsampled("filter", self),),
+            code=code,
+            inputs=inputs,
+            version=text,
+            skips_bad=skips_bad,
+        )
         return self._of(op)
 
     def map(
@@ -181,18 +230,22 @@ class Dataset:
         *,
         fields: Mapping[str, Field] | None = None,
         version: str | int | None = None,
+        concurrency: int = 1,
     ) -> Self:
         """A dataset whose records are `fn(record)` or `fn(record, rng)`, computed in the workers.
 
         `record` is as `data[i]` gives it, and the dict returned takes its place. `rng`, and the global
         generators of `random`, NumPy and torch, are seeded by the loader's seed, the epoch and the record. A
-        class is made once in each worker, and then called.
+        function with a parameter `epoch` gets the loader's. A class is made once in each worker, and called.
 
         fields: declares the results' types, shapes, defaults and padding. The rest is inferred from a few.
         version: names what `fn` does, so change it when that changes. Batching by the length of a result
             needs one, to cache the lengths under. A state saved with another is refused.
+        concurrency: how many calls each worker makes at once, in threads, for a function that waits for I/O.
         """
-        return self._mapped(fn, False, fields, version)
+        return self._mapped(
+            fn, fields, version, concurrency=whole_number("concurrency", concurrency, least=1)
+        )
 
     def map_batches(
         self,
@@ -206,13 +259,12 @@ class Dataset:
         It gets an array for each field of fixed shape and a list for the others, and returns the same.
         `fn(rows, rngs)` also gets a generator for each row.
         """
-        return self._mapped(fn, True, fields, version)
+        return self._mapped(fn, fields, version, is_batched=True)
 
-    def _mapped(self, fn: Any, is_batched: bool, fields: Mapping[str, Field] | None, version: object) -> Self:
+    def _mapped(self, fn: Any, fields: Mapping[str, Field] | None, version: object, **how: Any) -> Self:
         code = packed(arguments.checked_function("map", fn))
         declared, text = arguments.declared_fields(fields), arguments.version_text(version)
-        op = ops.Map(children=(self._op,), code=code, is_batched=is_batched, declared=declared, version=text)
-        return self._of(op)
+        return self._of(ops.Map(children=(self._op,), code=code, declared=declared, version=text, **how))
 
     @classmethod
     def _of(cls, op: Op) -> Self:
@@ -225,8 +277,12 @@ class Dataset:
         """For `data[i]`. It keeps the files open."""
         return InlineExecutor()
 
+    @functools.cached_property
+    def _reader(self) -> RecordReader:
+        return RecordReader(self._op, self._executor)
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_executor"}
+        state = {name: value for name, value in vars(self).items() if name not in ("_executor", "_reader")}
         return state | {"_op": saved(self._op)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -251,38 +307,36 @@ class Dataset:
         tree = resolve(self._op, self._executor, with_schema=False)
         return next(filter(None, (op.classes() for op in tree.walk())), [])
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    @property
+    def bad_files(self) -> dict[str, str]:
+        """Those that on_bad_file="skip" has left out, each with its problem."""
+        tree = resolve(self._op, self._executor, with_schema=False)
+        return {path: problem for files in files_in(tree) for path, problem in files.bad_files.items()}
+
+    def __getitem__(self, index: int | slice) -> Any:
         """One record, read in this process: arrays, NumPy scalars, bytes, text, or lists of the last two.
 
         A missing value with no default is None, and lists with nulls in them are Python's. A negative index
-        counts from the end.
+        counts from the end, and a slice gives a list of records.
         """
+        ends = (index.start, index.stop, index.step) if isinstance(index, slice) else None
+        if ends and all(each is None or is_integer(each) for each in ends) and ends[2] != 0:
+            return list(self._reader.records(range(len(self))[slice(*ends)]))
         if not is_integer(index):
-            raise ConfigError(f"A dataset is indexed by record number, not {index!r}. Use data[0]['name'].")
+            advice = f"data.column({index!r})" if isinstance(index, str) else "data[0] or data[:3]"
+            raise ConfigError(f"A dataset is indexed by record number, not {index!r}. Use {advice}.")
         count = len(self)
         if not -count <= index < count:
             raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
-        tree = resolve(self._op, self._executor)
-        result = self._executor.read(tree, Request(np.array([int(index) % count]), allows_missing=True))
-        if result.error:
-            raise result.error
-        return {spec.name: value_of(result.columns.get(spec.name), spec) for spec in tree.schema.fields}
+        return self._reader.record(int(index) % count)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Any]:
         """Each `data[i]` in order. It reads ahead, and so is much quicker."""
-        tree, done, ahead = resolve(self._op, self._executor), 0, 1
-        specs = tree.schema.fields
-        most = max(1, min(_RECORDS_AHEAD, int(_BYTES_AHEAD / max(tree.schema.row_bytes, 1))))
-        while done < tree.count:
-            records = np.arange(done, min(done + ahead, tree.count))
-            budget = _MOST_BYTES_AHEAD if ahead > 1 else math.inf
-            result = self._executor.read(tree, Request(records, most_bytes=budget))
-            for row in range(result.rows):
-                yield {each.name: value_of(result.columns[each.name], each, row) for each in specs}
-            done, ahead = done + result.rows, 1 if result.is_over_budget else min(2 * ahead, most)
-            if result.error:  # which may be only a missing value, and that is None here
-                yield self[done]
-                done, ahead = done + 1, result.rows + 1
+        yield from self._reader.records(range(len(self)))
+
+    def column(self, name: str) -> Any:
+        """One field of every record, read in this process: an array if it has one shape, or else a list."""
+        return RecordReader(self._op, self._executor, name).column()
 
 
 def tree_of(dataset: Dataset) -> Op:
@@ -304,10 +358,21 @@ def _checked_list(method: str, datasets: Any) -> Sequence[Dataset]:
     return list(datasets)
 
 
+def _unsampled(method: str, dataset: Dataset) -> Op:
+    if any(op.always_shuffles for op in dataset._op.walk()):
+        first = (
+            "Concatenate the datasets and sample them together" if method == "mix" else f"Use {method} first"
+        )
+        raise ConfigError(f"{method} was given a sample, whose weights would be lost. {first}.")
+    return dataset._op
+
+
 def _unmixed(method: str, dataset: Dataset) -> Op:
-    if dataset._op.is_mixed:
+    if _unsampled(method, dataset).is_mixed:
         raise ConfigError(
             f"{method} was given a mix, whose weights would be lost. Use {method} first, and then mix."
+            if method != "sample"
+            else "sample was given a mix, which has weights of its own. Sample a concat instead."
         )
     return dataset._op
 

@@ -4,7 +4,7 @@ import copy
 import os
 import pickle
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,17 +13,19 @@ from loader.batching import Batching, Buckets, Packed, TokenBudget
 from loader.cluster.connect import CONNECTION
 from loader.cluster.spec import service_name
 from loader.dataset import Dataset, tree_of
+from loader.datasets.arguments import checked_function
 from loader.descriptions import DataDesc
-from loader.interop.ranks import Rank, rank_in
+from loader.interop.ranks import Rank, rank_or_group
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
 from loader.prefetch.collate_packed import packed_specs
 from loader.session import Session
-from loader.settings import ExecutorName, OnError, Settings, TransportName
+from loader.settings import Collation, ExecutorName, OnError, Settings, TransportName
 from loader.state.cursor import Cursor, Loop
 from loader.state.sampler import Sampler
 from workers.common.arguments import explains_misspelling, whole_number
 from workers.common.errors import ConfigError
+from workers.functions.code import packed
 from workers.io.stores.retry import DEFAULT_TIMEOUT
 
 
@@ -36,7 +38,9 @@ class Loader:
         "discard" leaves them out, and "roll_over" opens the next epoch with them.
     shuffle_window: over how many records the shuffle mixes. By default all, unless the files are remote or
         can't be read at random; then about 1 GiB of them. The workers hold about two windows.
-    batching: `Buckets`, `TokenBudget` or `Packed`, to form batches by the records' lengths.
+    batching: `Buckets`, `TokenBudget`, `Packed` or `GroupBy`, to form batches by a field's length or value.
+    collate: a function that makes a batch of a list of records, in the workers. The loop then yields what it
+        returns, and `current` says which records those were.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
         WORLD_SIZE; else 0 of 1. Processes with the same rank get the same batches. rank="auto" also
         asks JAX, torch XLA, MPI, Slurm and SageMaker.
@@ -48,8 +52,8 @@ class Loader:
     name: for stats, logs and `loader status`. It goes through `NameManager.current`, which makes one up.
     output: "numpy", "torch" or "arrow". None of them copies numbers.
     on_error: "raise" stops at a bad record. "skip" gives a zeroed, masked row in its place, so that ranks
-        stay in step, and lists it in `stats()`.
-    max_skipped: how many bad records this rank may skip in one epoch before raising.
+        stay in step, and lists it in `stats()`. "replace" gives a good record in its place, and lists it too.
+    max_skipped: the bad records that this rank may meet in one epoch: a number, a share, or None for any.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
     cache: memory on each node for decoded images, so that later epochs skip decoding. As "8GiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
@@ -82,24 +86,27 @@ class Loader:
         name: str | None = None,
         output: Output = "numpy",
         on_error: OnError = "raise",
-        max_skipped: int = 100,
+        max_skipped: int | float | None = 100,
         prefetch: int | str | None = None,
         cache: int | str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         transport: TransportName = "auto",
         executor: ExecutorName = "ray",
+        collate: Callable[..., Any] | Collation | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
-            raise ConfigError(f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files).")
+            raise ConfigError(
+                f"dataset is a {type(dataset).__name__}. Give a Dataset, as in Dataset(files) or "
+                "Dataset.from_indexable(dataset)."
+            )
         if not isinstance(name, str | None):
             raise ConfigError(f"name is {name!r}. Give text, or leave it out.")
-        if group is not None:
-            if rank not in (None, "auto") or world_size is not None:
-                raise ConfigError("group sets the rank and the world size. Leave out rank and world_size.")
-            rank, world_size = rank_in(group)
+        rank, world_size = rank_or_group(rank, world_size, group)
+        if not isinstance(collate, Collation | None):
+            collate = Collation(packed(checked_function("collate", collate)))
         settings = Settings(
             batch_size,
-            shuffle,
+            shuffle or any(op.always_shuffles for op in tree_of(dataset).walk()),
             seed,
             last_batch,
             rank,
@@ -118,6 +125,7 @@ class Loader:
             cache,
             batching=batching,
             executor=executor,
+            collate=collate,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -133,6 +141,7 @@ class Loader:
 
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
+        self._current: Batch | None = None
         self._session = Session(tree_of(self._dataset), self._settings)
         rolls_over, goes_by_length = self._settings.last_batch == "roll_over", bool(self._settings.batching)
         self._sampler = Sampler(self._cursor, self._session.planner, rolls_over, goes_by_length)
@@ -157,15 +166,20 @@ class Loader:
         return self._settings.batch_size
 
     @property
+    def current(self) -> Batch | None:
+        """With `collate`, the latest step's `index`, `mask`, `global_count` and so on, with no fields."""
+        return self._current
+
+    @property
     def shuffle_window(self) -> int:
         """The one in force, in records: at most all of them."""
         return self._session.identity(may_use_workers=True).shuffle_window
 
     @property
-    def default_bucket_key(self) -> int | None:
+    def default_bucket_key(self) -> Any:
         """With `Buckets`, the largest `bucket_key` that a batch can have."""
         lengths = self._session.lengths() if isinstance(self._settings.batching, Buckets) else None
-        return lengths.widest if lengths else None
+        return lengths.stated(lengths.widest) if lengths else None
 
     @property
     def epoch(self) -> int:
@@ -202,11 +216,11 @@ class Loader:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
         return self._session.planner().total_steps(whole_number("epochs", epochs))
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """One epoch. Nothing changes until the first batch is asked for."""
         return _Batches(self, endless=False)
 
-    def forever(self) -> Iterator[Batch]:
+    def forever(self) -> Iterator[Any]:
         """One loop that goes on through the epochs, for training by steps."""
         return _Batches(self, endless=True)
 
@@ -258,13 +272,13 @@ class Loader:
         self.close()
 
 
-class _Batches(Iterator[Batch]):
+class _Batches(Iterator[Any]):
     def __init__(self, loader: Loader, endless: bool) -> None:
         self._loader = loader  # which closes when nothing refers to it
         self._endless = endless
         self._loop: Loop | None = None
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Any:
         cursor, session, loop = self._loader._cursor, self._loader._session, self._loop
         if loop is None:
             session.prepare()
@@ -285,7 +299,10 @@ class _Batches(Iterator[Batch]):
                 raise StopIteration
         delivery = session.take(cursor.position)
         cursor.deliver(loop, delivery.after)
-        return delivery.batch
+        if session.settings.collate is None:
+            return delivery.batch
+        self._loader._current = delivery.batch
+        return delivery.collated
 
     def __del__(self) -> None:
         if self._loop is not None:
@@ -311,3 +328,9 @@ def connect(service: str, name: str, /, **overrides: Any) -> Loader:
 def session_of(loader: Loader) -> Session:
     """For the rest of this package."""
     return loader._session
+
+
+def with_cursor(loader: Loader, cursor: Cursor) -> Loader:
+    """For the rest of this package: an unused loader that moves this cursor in place of its own."""
+    loader.__setstate__((loader._dataset, loader._settings, cursor))
+    return loader

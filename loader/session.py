@@ -1,5 +1,6 @@
 """One loader's executor, planner and pipeline, each made when it is first needed."""
 
+import functools
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,8 +25,8 @@ from loader.naming import NameManager
 from loader.plans.choose import choose_planner
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Planner, Position
-from loader.prefetch.collate import Collator, Delivery
-from loader.prefetch.collate_packed import PackedCollator, packed_specs
+from loader.prefetch.collate import Delivery
+from loader.prefetch.collate_packed import packed_specs
 from loader.prefetch.pipeline import Pipeline
 from loader.prefetch.sizing import LEAST_CHUNKS_KEPT
 from loader.prefetch.skips import Skips
@@ -123,7 +124,7 @@ class Session:
         return replace(planner, rank=found.rank, world_size=found.world_size)
 
     def lengths(self, executor: Executor | None = None) -> Lengths | None:
-        batching, skips_bad = self.settings.batching, self.settings.on_error == "skip"
+        batching, skips_bad = self.settings.batching, self.settings.skips_bad
         if self._lengths is None and batching:
             started = time.perf_counter()
             self._lengths = gather_lengths(self._tree, batching, executor or self.executor(), skips_bad)
@@ -137,7 +138,8 @@ class Session:
                 "This loader is closed. Make a new Loader; state_dict() carries the position over."
             )
         self._check_rank()
-        tree, settings = resolve(self._tree, self.executor()), self.settings
+        settings = self.settings
+        tree = resolve(self._tree, self.executor(), not (settings.collate and self._tree.has_items))
         if isinstance(settings.batching, Packed) and tree.count:
             packed_specs(settings.batching, tree.schema)
         needed = int(self.planner().usual_reads * (tree.schema.row_bytes + _PLAN_BYTES_PER_ROW))
@@ -190,7 +192,7 @@ class Session:
     def require_steps(self, epoch: int) -> None:
         planner, settings = self.planner(), self.settings
         size, needed = planner.size(epoch), planner.batch_size * planner.world_size
-        if size == 0 or (size < needed and settings.last_batch == "discard"):
+        if size == 0 or (settings.last_batch == "discard" and not planner.steps_left(Position(epoch))):
             units = {Packed: "packed rows", TokenBudget: "batches"}.get(type(settings.batching), "records")
             raise ConfigError(
                 f"forever() would never give a batch: the dataset has {size} {units}, and a step takes "
@@ -203,7 +205,8 @@ class Session:
         try:
             delivery = (self._pipeline or self._start_pipeline()).take(position)
             if delivery.skipped:
-                self._stats.skipped_records += self._skips.admit(position.epoch, delivery.skipped)
+                share = (planner := self.planner()).order.size / planner.world_size
+                self._stats.skipped_records += self._skips.admit(position.epoch, delivery.skipped, share)
         except DataError as error:
             if self._process_rank and self._process_rank.world_size > 1:
                 error.rank = self._process_rank.rank
@@ -251,15 +254,8 @@ class Session:
     def _start_pipeline(self) -> Pipeline:
         tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
         self._registration.rank = planner.rank
-        executor.open(tree)
-        batching, lengths = settings.batching, self.lengths()
-        if isinstance(batching, Packed):
-            collator: Collator = PackedCollator(tree, settings.output, batching, settings.batch_size)
-        else:
-            measured = (batching.field, lengths.rule.axis) if batching and lengths else None
-            collator = Collator(tree, settings.output, measured)
         window = self._window(tree)
-        self._pipeline = Pipeline(tree, window, planner, executor, collator, settings, self._stats)
+        self._pipeline = Pipeline(tree, window, planner, executor, self.lengths(), settings, self._stats)
         self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
         return self._pipeline
 
@@ -267,8 +263,9 @@ class Session:
         if self._planner is None or self._planner[0] != window:
             settings = self.settings
             order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window)
-            rows, batching = settings.batch_size, settings.batching
-            self._planner = window, choose_planner(order, rows, settings.last_batch, batching, self.lengths())
+            usual = functools.partial(choose_planner, batching=settings.batching, lengths=self.lengths())
+            make = (settings.collate and settings.collate.planner) or usual
+            self._planner = window, make(order, settings.batch_size, settings.last_batch)
         return self._planner[1]
 
     def _lengths_digest(self) -> str | None:

@@ -2,22 +2,26 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from loader.batch import Output
-from loader.batching import Batching
+from loader.batching import Batching, GroupBy, Packed
 from loader.cluster.spec import service_name
 from loader.interop.ranks import Rank
-from loader.plans.planner import LastBatch
+from loader.plans.planner import LastBatch, Planner
 from workers.common.arguments import byte_size, check_choice, is_integer, whole_number
 from workers.common.errors import ConfigError
 from workers.common.machine import memory_limit
+from workers.functions.code import Code
 from workers.io.stores.retry import DEFAULT_TIMEOUT
+from workers.orders.shuffle import Ordering
+from workers.protocol.steps import Remedy
 
-OnError: TypeAlias = Literal["raise", "skip"]
+OnError: TypeAlias = Literal["raise", "skip", "replace"]
 ExecutorName: TypeAlias = Literal["ray", "threads", "inline"]
 TransportName: TypeAlias = Literal["auto", "object_store"]
 
@@ -29,6 +33,23 @@ _CHOICES = {
     "executor": ExecutorName,
 }
 _DEFAULT_PREFETCH = 256 << 20
+
+
+@dataclass(frozen=True)
+class Collation:
+    """A collate function, with what `DataLoader` adds to one.
+
+    planner: makes the planner from an order, a batch size and `last_batch`, in place of the usual one.
+    keeps_filler: the function gets every row that is planned.
+    prepare: is applied to each of its results in the trainer, ahead of need.
+    depth: how many requests to have in flight.
+    """
+
+    code: Code
+    planner: Callable[[Ordering, int, LastBatch], Planner] | None = None
+    keeps_filler: bool = False
+    prepare: Callable[[Any], Any] | None = None
+    depth: int | None = None
 
 
 @dataclass
@@ -44,7 +65,7 @@ class Settings:
     workers: int | None
     output: Output = "numpy"
     on_error: OnError = "raise"
-    max_skipped: int = 0
+    max_skipped: int | float | None = 0
     prefetch: int | str | None = None
     timeout: float = DEFAULT_TIMEOUT
     transport: TransportName = "auto"
@@ -56,10 +77,11 @@ class Settings:
     restored_window: int | None = None  # from a saved state, where it wins over the default
     batching: Batching | None = None
     executor: ExecutorName = "ray"
+    collate: Collation | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
-        self.max_skipped = whole_number("max_skipped", self.max_skipped)
+        self.max_skipped = _most_skipped(self.max_skipped)
         if isinstance(self.rank, str):
             if self.rank != "auto":
                 raise ConfigError(f"rank is {self.rank!r}. Give a whole number from 0, or 'auto'.")
@@ -87,15 +109,37 @@ class Settings:
                 )
         if self.job is not None and not (isinstance(self.job, str) and self.job):
             raise ConfigError(f"job is {self.job!r}. Give a name that only this job's ranks use.")
-        if not isinstance(self.batching, Batching | None):
-            raise ConfigError(
-                f"batching is {self.batching!r:.80}. Give Buckets, TokenBudget or Packed, as in "
-                "Buckets('tokens')."
-            )
+        self._check_batching()
         if self.cache is not None:
             self.cache = byte_size("cache", self.cache)
         if self.prefetch is not None:
             self.prefetch = byte_size("prefetch", self.prefetch)
+
+    def _check_batching(self) -> None:
+        if not isinstance(self.batching, Batching | None):
+            raise ConfigError(
+                f"batching is {self.batching!r:.80}. Give Buckets, TokenBudget, Packed or GroupBy, as in "
+                "Buckets('tokens')."
+            )
+        if isinstance(self.batching, GroupBy) and self.last_batch == "roll_over":
+            raise ConfigError("last_batch is 'roll_over', which GroupBy lacks. Give 'pad' or 'discard'.")
+        if isinstance(self.batching, Packed) and self.on_error == "replace":
+            raise ConfigError(
+                "on_error is 'replace', but no other record fits a packed row's gap. Give 'skip'."
+            )
+        if self.collate and isinstance(self.batching, Packed):
+            raise ConfigError("collate takes whole records, which Packed cuts and joins. Leave one out.")
+        if self.collate and self.output != "numpy":
+            raise ConfigError(f"output is {self.output!r}, but collate makes the batches. Leave one out.")
+
+    @property
+    def skips_bad(self) -> bool:
+        return self.on_error != "raise"
+
+    @property
+    def remedy(self) -> Remedy:
+        """With batching, a record from elsewhere might not fit the step."""
+        return "nothing" if self.on_error != "replace" else "repeat" if self.batching else "substitute"
 
     @property
     def is_inline(self) -> bool:
@@ -104,3 +148,11 @@ class Settings:
     @property
     def prefetch_bytes(self) -> int:
         return min(_DEFAULT_PREFETCH, memory_limit() // 16) if self.prefetch is None else int(self.prefetch)
+
+
+def _most_skipped(given: object) -> int | float | None:
+    if given is None or (is_integer(given) and given >= 0):
+        return None if given is None else int(given)
+    if isinstance(given, float | np.floating) and 0 <= given <= 1:
+        return float(given)
+    raise ConfigError(f"max_skipped is {given!r}. Give a whole number, a share such as 0.01, or None.")

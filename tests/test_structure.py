@@ -8,13 +8,14 @@ from tests.helpers import ROOT
 
 # Every module is in one of these, and may import only its own and those before it.
 LAYERS = """
-    workers.legacy_names workers workers.native workers.common workers.columns workers.schema workers.io
-    workers.protocol workers.orders workers.decoders workers.readers workers.formats workers.indexing
-    workers.codecs workers.functions workers.ops workers.runtime
-    loader.import_check loader.naming loader.descriptions loader.batching loader.interop loader.storage
-    loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
+    workers.legacy_names workers workers.native workers.common workers.pickling workers.columns
+    workers.schema workers.io workers.protocol workers.orders workers.decoders workers.readers
+    workers.formats workers.indexing workers.codecs workers.functions workers.ops workers.runtime
+    loader.import_check loader.naming loader.descriptions loader.batching loader.ragged loader.interop
+    loader.storage loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
     loader.settings loader.executors loader.datasets loader.prefetch loader.session loader.dataset
-    loader.ndarray_iter loader.config loader.iterator loader loader.cli loader.__main__
+    loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface loader loader.cli
+    loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {
@@ -73,9 +74,14 @@ def test_only_the_cluster_package_and_the_actor_know_ray():
     assert others == {"workers.runtime.actor"}
 
 
-def test_only_its_adapter_imports_torch():
-    assert importers_of("torch") == {"loader.interop.torch"}
-    assert not importers_of("lightning") | importers_of("accelerate") | importers_of("jax")
+def test_only_their_adapters_import_the_frameworks():
+    def outside(modules, *adapters):
+        return {name for name in modules if layer_of(name) not in adapters}
+
+    assert outside(importers_of("torch"), "loader.pytorch", "loader.huggingface") == {"loader.interop.torch"}
+    assert outside(importers_of("accelerate"), "loader.huggingface") == {"loader.interop.accelerate"}
+    assert not outside(importers_of("transformers"), "loader.huggingface")
+    assert not importers_of("lightning") | importers_of("jax")
 
 
 def test_only_one_module_uses_rays_private_names():

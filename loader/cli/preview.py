@@ -85,7 +85,8 @@ def _batch_at(loader: Loader, step: int) -> Batch:
         )
     stride = loader.batch_size * session_of(loader).planner().world_size
     loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
-    return next(iter(loader))
+    batch: Batch = next(iter(loader))
+    return batch
 
 
 def _sheet(batch: Batch, images: dict[str, Image | None], classes: list[str]) -> Any:

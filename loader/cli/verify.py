@@ -28,6 +28,7 @@ from loader.executors.inline import InlineExecutor
 from loader.plans.planner import Position
 from loader.session import Session
 from loader.settings import Settings
+from workers.common.errors import DamagedShardError
 from workers.common.terminal import printable
 from workers.indexing.catalogs import catalog_of
 from workers.ops import Concat, Files
@@ -103,17 +104,19 @@ def _errors(tree: Op, settings: Settings) -> Iterator[DataError]:
         while position.consumed < layout.count:
             try:
                 delivery = session.take(position)
+                bad, position = [(each.record, each.error) for each in delivery.skipped], delivery.after
             except DataError:
-                # A shard failed whole. The step's earlier records are still to be read.
+                # A file failed whole. The step's earlier records are still to be read.
                 records = np.arange(position.consumed, min(position.consumed + rows, layout.count))
                 result = inline.read(resolved, Request(records, skips_bad=True))
-                yield from result.skipped.values()
+                bad = [(int(records[row]), error) for row, error in result.skipped.items()]
                 position = Position(0, consumed=position.consumed + result.rows)
-                if result.error:  # unless it was only a filler row's
-                    yield result.error
-                    (shard,) = layout.shards_of(np.array([position.consumed]))
-                    position = Position(0, consumed=int(layout.bounds[shard + 1]))
-            else:
-                position = delivery.after
-                yield from (error for _, error in delivery.skipped)
+                bad += [(position.consumed, result.error)] if result.error else []  # unless a filler row's
+            for record, error in bad:
+                if error.record is None or isinstance(error, DamagedShardError):  # which is reported once
+                    (shard,) = layout.shards_of(np.array([record]))
+                    position, error.record = Position(0, consumed=int(layout.bounds[shard + 1])), None
+                    yield error
+                    break
+                yield error
             progress.update(bar, completed=min(position.consumed, layout.count))

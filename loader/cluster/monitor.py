@@ -15,6 +15,7 @@ from loader.cluster.ray_private import OWNER_DIED
 from workers.common.errors import LoaderError
 from workers.common.version import __version__
 from workers.protocol.status import Location, Status
+from workers.runtime.growth import VARIABLE
 
 # A worker may make no progress for a tenth of its trainers' timeout, which leaves time to try others.
 _SHARE_OF_TIMEOUT = 0.1
@@ -48,6 +49,8 @@ class StallDetector:
         """What is wrong, if the worker should be replaced."""
         patience, activity = max(_SHARE_OF_TIMEOUT * timeout, _LEAST_PATIENCE), self.status.activity
         longest = max(timeout, patience)
+        if grown := self.status.excess_growth:
+            return f"kept growing, by {grown:,} bytes, while it ran your code ({VARIABLE} sets the limit)"
         # A function that holds the GIL keeps the worker from answering.
         if self.silent > (longest if activity and activity.user_call else patience):
             return f"gave no sign of life for {self.silent:.0f} s (frozen or cut off){self._doing()}"

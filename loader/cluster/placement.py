@@ -57,7 +57,7 @@ class ServicePlacement:
 
     def start(self, number: int) -> Any:
         lasting = names.lasting(names.actor_name(self._service, number))
-        return self._class.options(**lasting, **self._options(number)).remote(self._surroundings)
+        return self._class.options(**lasting, **self._options(number)).remote(number, self._surroundings)
 
     def _options(self, number: int) -> dict[str, Any]:
         cpus, labels = self._workers.cpus, self._workers.labels or {}
@@ -88,7 +88,7 @@ class GroupPlacement(ServicePlacement):
 
     def start(self, number: int) -> Any:
         named = names.lasting(f"team/{self._name}/worker-{number}") | {"lifetime": None}
-        return self._class.options(**named, **self._options(number)).remote()
+        return self._class.options(**named, **self._options(number)).remote(number)
 
 
 class TrainerPlacement:
@@ -110,7 +110,7 @@ class TrainerPlacement:
         node_ids = self._node_ids()
         # Ray may ignore a soft preference. If the node is lost, the worker dies and is replaced.
         strategy = NodeAffinitySchedulingStrategy(node_ids[number % len(node_ids)], soft=False)
-        return self._class.options(scheduling_strategy=strategy).remote()
+        return self._class.options(scheduling_strategy=strategy).remote(number)
 
     def _node_ids(self) -> list[str]:
         cpus = {node["NodeID"]: cpus_of(node) for node in live_nodes()}

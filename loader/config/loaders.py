@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from loader.batching import Buckets, Packed, TokenBudget
+from loader.batching import Buckets, GroupBy, Packed, TokenBudget
 from loader.config.datasets import dataset_of
 from loader.config.keys import Built, arguments, construct, one_of
 from loader.config.yaml_text import Place, read_yaml
 
-_BATCHINGS = {each.__name__: each for each in (Buckets, TokenBudget, Packed)}
+_BATCHINGS = {each.__name__: each for each in (Buckets, TokenBudget, Packed, GroupBy)}
 
 
 def build(
@@ -28,6 +28,8 @@ def loader_options(
     place: Place, content: Any, make_loader: Callable[..., Any], given: Container[str] = ()
 ) -> dict[str, Any]:
     options = arguments(place, content, make_loader, given)
+    if options.get("collate") is not None:
+        raise (place / "collate").error("collate can be given only in Python, as an override.")
     if "dataset" not in given:
         options["dataset"] = dataset_of(place / "dataset", options["dataset"])
     if (batching := options.get("batching")) is not None:

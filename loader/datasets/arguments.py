@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from loader.interop.arrays import as_numpy
+from loader.interop.arrays import as_numbers, as_numpy
 from workers.codecs import CODECS, codec_for
 from workers.codecs.base import Declaration
-from workers.columns.column import Array
+from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
 from workers.schema.field import Field
@@ -112,3 +112,18 @@ def mix_weights(given: Any, count: int) -> tuple[float, ...]:
     if not any(weights):
         raise ConfigError("weights are all 0. Give at least one dataset a weight above 0.")
     return tuple(map(float, weights))
+
+
+def record_weights(given: Any) -> Array:
+    weights = as_numbers(given)
+    if weights is None or weights.ndim != 1 or weights.dtype.kind == "c":
+        raise ConfigError(
+            f"sample was given {given!r:.60}. Give a list or array with a weight for each record."
+        )
+    weights = weights.astype("<f8")
+    if (record := first_true(~((weights >= 0) & np.isfinite(weights)))) is not None:
+        raise ConfigError(f"weights has {weights[record]} for record {record}. Give a number, 0 or more.")
+    if not weights.any():
+        raise ConfigError("weights are all 0. Give at least one record a weight above 0.")
+    scaled: Array = weights / weights.max()  # so that their sum can't overflow
+    return scaled

@@ -11,7 +11,7 @@ from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
 from workers import formats
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers
-from workers.common.errors import DataError
+from workers.common.errors import DataError, UnreadableError
 from workers.common.terminal import warn
 from workers.common.threads import in_threads
 from workers.indexing.catalogs import catalog_of
@@ -37,7 +37,7 @@ def resolve(tree: Op, executor: Executor | None = None, with_schema: bool = True
     The executor, by default the calling thread, is used only for what has to be read, so often not at all.
     """
     if (op := _RESOLVED.get(tree)) is None:
-        children = tuple(resolve(child, executor, tree.counts_by_reading) for child in tree.children)
+        children = tuple(resolve(child, executor, tree.counts_by_schema) for child in tree.children)
         op = _RESOLVED[tree] = replace(tree, children=children).counted(_Resolver(executor))
     if with_schema and op.schema is NO_SCHEMA:
         pairs = zip(tree.children, op.children, strict=True)
@@ -60,13 +60,26 @@ class _Resolver:
     def __init__(self, executor: Executor | None) -> None:
         self._executor = executor or InlineExecutor()
 
-    def index(self, paths: tuple[str, ...], opening: Opening) -> Catalog:
-        files, known = [], _cached_summaries(paths, opening)
+    def index(self, paths: tuple[str, ...], opening: Opening, bad: dict[str, str] | None = None) -> Catalog:
+        files, errors, known = [], [], _cached_summaries(paths, opening)
         with closing(_outcomes(paths, known, opening, self._executor)) as outcomes:
             for outcome in outcomes:
-                if isinstance(outcome, DataError):
+                if not isinstance(outcome, DataError):
+                    files.append(outcome)
+                # A failure that may pass would give the ranks different files.
+                elif bad is None or isinstance(outcome, UnreadableError):
                     raise outcome
-                files.append(outcome)
+                else:
+                    errors.append(outcome)
+        if errors and bad is not None:
+            if not files:
+                raise errors[0]
+            bad |= {str(error.path): str(error) for error in errors}
+            warn(
+                f"Left out {len(errors):,} of {len(paths):,} files, which can't be indexed. data.bad_files "
+                f"lists them. The first is {errors[0]}",
+                stacklevel=2,
+            )
         catalog = catalog_of(tuple(files), opening)
         if known.keys() >= set(paths):
             _INDEXED_HERE.add(catalog)

@@ -139,7 +139,9 @@ class _Reader:
     def read_some(self, records: Numbers, epoch: int = 0) -> Numbers:
         """For a few records from anywhere."""
         parts = np.split(records, range(_FIRST_CALL_ROWS, len(records), _FIRST_CALL_ROWS))
-        requests = (Request(part, epoch, skips_bad=self._skips_bad) for part in parts if len(part))
+        requests = (
+            Request(part, epoch, skips_bad=self._skips_bad, epoch=epoch) for part in parts if len(part)
+        )
         values = (self._values_from(request, self._submit(request)) for request in requests)
         return np.concatenate([np.zeros(0, np.int64), *values])
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from workers.functions.outline import outline_of
 from workers.ops.base import Op, digest_of
+from workers.ops.function_op import FunctionOp
 from workers.ops.map import Map
 from workers.schema.schema import FieldSpec
 
@@ -19,16 +20,16 @@ class Keys(NamedTuple):
 
 
 def cache_keys(op: Op) -> Keys:
-    if has_unversioned_map(read := op.for_workers(None)):
+    if has_unversioned_code(read := op.for_workers(None)):
         return Keys(None, None)
     key = digest_of(ascii(_terms(read)))
     maps = (each for each in read.walk() if isinstance(each, Map))
-    functions = [(outline_of(each.code.snapshot()), each.probed_shapes) for each in maps]
+    functions = [(outline_of(each.code.snapshot().function), each.probed_shapes) for each in maps]
     return Keys(digest_of(ascii((key, functions))), key) if functions else Keys(key, None)
 
 
-def has_unversioned_map(op: Op) -> bool:
-    return any(isinstance(each, Map) and each.version is None for each in op.walk())
+def has_unversioned_code(op: Op) -> bool:
+    return any(isinstance(each, FunctionOp) and each.version is None for each in op.walk())
 
 
 def _terms(op: Op) -> object:

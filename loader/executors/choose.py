@@ -23,7 +23,13 @@ def choose_executor(tree: Op, settings: Settings, registration: Registration) ->
     # What the threads load, the workers load again, and so would the threads of every other rank.
     is_loaded_by_all = registration.caches_shards and registration.world_size > 1
     loads_much = is_loaded_by_all or any(each.is_remote for each in files)
-    if settings.service or not CONNECTION.would_start_ray or loads_much or tree.has_user_code:
+    if (
+        settings.service
+        or not CONNECTION.would_start_ray
+        or loads_much
+        or tree.has_user_code
+        or settings.collate
+    ):
         return ray
     return StartupExecutor(ThreadExecutor(None, settings.timeout), ray, registration)
 

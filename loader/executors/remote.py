@@ -127,7 +127,11 @@ class _PendingCall(NamedTuple):
     call: Call
 
     def result(self, stop: threading.Event) -> list[Result]:
-        return [self.dispatcher.wait(self.call, stop)]
+        result: Result = self.dispatcher.wait(self.call, stop)
+        output, result.output = result.output, None
+        if output and not result.is_over_budget:
+            output.show()
+        return [result]
 
     def cancel(self) -> None:
         self.dispatcher.cancel(self.call)

@@ -18,7 +18,7 @@ from workers.columns.buffers import Block, Recycler
 from workers.common import threads
 from workers.common.machine import core_count, return_free_memory
 from workers.functions.guarded import GuardedFunction, guard_numpy
-from workers.functions.running import user_call_in
+from workers.functions.running import set_worker_number, user_call_in
 from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
 from workers.runtime.worker import OpenTree, Worker
@@ -100,6 +100,7 @@ def _run(read: Callable[[], Result], outcome: "Future[Result]", name: str) -> No
 
 def _serve(tasks: "SimpleQueue[Callable[[str], None] | None]", name: str, started: list[int]) -> None:
     started.append(threading.get_ident())
+    set_worker_number(int(name.removeprefix("thread")), threading.get_ident())
     while (task := tasks.get()) and not threads.EXITING.is_set():
         task(name)
         del task  # or its result's memory would stay lent while this thread waits

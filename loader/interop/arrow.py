@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from loader.interop.arrays import as_numpy
+from loader.ragged import Ragged
 from workers.common.dtypes import bit_patterns, is_narrow
 from workers.common.errors import DataError
 
@@ -15,6 +16,8 @@ from workers.common.errors import DataError
 def array(value: Any, is_text: bool = False) -> pa.Array:
     if isinstance(value, pa.Array):
         return value
+    if isinstance(value, Ragged):
+        return pa.LargeListArray.from_arrays(array(value.offsets), array(value.values))
     if isinstance(value, list):
         item = pa.large_string() if is_text else pa.large_binary()
         for _ in range(_depth(value) - 1):
@@ -67,7 +70,8 @@ def record_batch(columns: Mapping[str, pa.Array], types: Mapping[str, str]) -> p
 
 def true_types(values: Mapping[str, Any]) -> dict[str, str]:
     """Of the values whose types Arrow lacks."""
-    dtypes = {name: as_numpy(value).dtype for name, value in values.items() if hasattr(value, "dtype")}
+    flat = {name: value.values if isinstance(value, Ragged) else value for name, value in values.items()}
+    dtypes = {name: as_numpy(value).dtype for name, value in flat.items() if hasattr(value, "dtype")}
     return {name: dtype.name for name, dtype in dtypes.items() if is_narrow(dtype) or dtype.kind == "c"}
 
 

@@ -67,8 +67,12 @@ def is_one_of_several() -> bool:
     return False
 
 
-def rank_in(group: Any) -> tuple[int, int]:
-    """This process's rank in a process group of torch's, and the group's size."""
+def rank_or_group(rank: Rank, world_size: int | None, group: Any) -> tuple[Rank, int | None]:
+    """Those given, or else this process's rank in a process group of torch's and the group's size."""
+    if group is None:
+        return rank, world_size
+    if rank not in (None, "auto") or world_size is not None:
+        raise ConfigError("group sets the rank and the world size. Leave out rank and world_size.")
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available():
         if isinstance(group, distributed.ProcessGroup):

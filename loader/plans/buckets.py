@@ -45,7 +45,10 @@ class BucketPlanner(PlainPlanner):
         for sorting, place in begun:
             if sorting:
                 to_epoch_end = size - sorting.start % max(size, 1)
-                if not 0 < place - sorting.start < sorting.size <= to_epoch_end:
+                if (
+                    not 0 < place - sorting.start < sorting.size <= to_epoch_end
+                    or len(sorting.cuts) > MOST_CUTS
+                ):
                     return False
         return super().holds(position)
 

@@ -1,15 +1,16 @@
 """Picks the planner for a loader's `batching`."""
 
-from loader.batching import Batching, Buckets, TokenBudget
+from loader.batching import Batching, Buckets, GroupBy, TokenBudget
 from loader.plans.buckets import BucketPlanner
+from loader.plans.groups import GroupPlanner
 from loader.plans.lengths import Lengths
 from loader.plans.packed_planner import UnitPlanner
-from loader.plans.packing import BudgetBatches, CutRows, FittedRows
+from loader.plans.packing import BudgetBatches, CutRows, FittedRows, SharedBudgetBatches
 from loader.plans.planner import LastBatch, PlainPlanner, Planner
 from workers.common.errors import ConfigError
 from workers.orders.shuffle import Ordering
 
-# Packing and token budgets go through all of an epoch's order before its first step, which at this size takes
+# These planners go through all of an epoch's order before its first step, which at this size takes
 # minutes. A dataset of that size is worth the wait, but not a small one that a mix repeats endlessly.
 _MOST_PLANNED, _MOST_REPEATS = 1 << 28, 100
 
@@ -29,8 +30,11 @@ def choose_planner(
             f"{len(lengths.values):,} records. That is too many for {type(batching).__name__} to plan. Raise "
             "the smallest weight, or give the mix until='first_exhausted'."
         )
+    if isinstance(batching, GroupBy):
+        return GroupPlanner(order, rows, *alone, lengths.values)
     if isinstance(batching, TokenBudget):
-        batches = BudgetBatches(order, lengths, batching.window, batching.budget, rows)
-        return UnitPlanner(order, 1, *alone, batches)
+        batches = SharedBudgetBatches if lengths.parts else BudgetBatches
+        budget = lengths.scaled(batching.budget)
+        return UnitPlanner(order, 1, *alone, batches(order, lengths, batching.window, budget, rows))
     kind = FittedRows if batching.method == "best_fit" else CutRows
     return UnitPlanner(order, rows, *alone, kind(order, lengths, batching.window, batching.length))

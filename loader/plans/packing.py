@@ -135,12 +135,15 @@ class Grouped(Units):
         first = np.searchsorted(totals, start, side="right") - 1
         return range(int(first), int(np.searchsorted(totals, stop)))
 
-    def _form(self, epoch: int, window: int) -> UnitList:
-        records, epochs = self._draws(epoch, window)
+    def _groups_of(self, records: Numbers) -> Numbers:
         widths, groups = self.lengths.widths[records], np.empty_like(records)
         by_width = np.argsort(-widths, kind="stable")
         groups[by_width] = self._groups(widths[by_width].astype(np.int64))
-        counts = np.bincount(groups)
+        return groups
+
+    def _form(self, epoch: int, window: int) -> UnitList:
+        records, epochs = self._draws(epoch, window)
+        counts = np.bincount(groups := self._groups_of(records))
         places = np.argsort(groups.astype(np.min_scalar_type(len(counts))), kind="stable")
         records = records[places]
         formed = UnitList(counts, records, epochs[places], np.zeros_like(places), self.lengths.of(records))
@@ -165,6 +168,31 @@ class BudgetBatches(Grouped):
             opens[start], width = 1, int(longest_first[start])
             start += min(self._capacity // width, self._most_rows) if width else self._most_rows
         groups: Numbers = np.cumsum(opens) - 1
+        return groups
+
+
+class SharedBudgetBatches(BudgetBatches):
+    """For several fields, each of which is padded to its own longest."""
+
+    def _amount(self, records: Numbers) -> int:
+        return int(self._groups_of(records).max()) + 1
+
+    def _groups_of(self, records: Numbers) -> Numbers:
+        by_field = np.array([part.widths[records] for part in self.lengths.parts], np.int64)
+        # Rows fit together if each of their fields is alike. So they go by which is longest, then by its
+        # width to four binary digits, and then by the rest.
+        shares, exponents = np.frexp(by_field.max(axis=0))
+        order = np.lexsort(
+            (-by_field.sum(axis=0), -(16 * shares).astype(int), -exponents, by_field.argmax(axis=0))
+        )
+        by_field, opens, start = by_field[:, order], np.zeros_like(records), 0
+        while start < len(opens):
+            most = min(self._capacity // max(int(by_field[:, start].sum()), 1), self._most_rows)
+            widths = np.maximum.accumulate(by_field[:, start : start + most], axis=1).sum(axis=0)
+            opens[start] = 1
+            start += int(np.count_nonzero(widths * np.arange(1, len(widths) + 1) <= self._capacity))
+        groups = np.empty_like(records)
+        groups[order] = np.cumsum(opens) - 1
         return groups
 
 

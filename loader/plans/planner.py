@@ -12,7 +12,7 @@ of those from the r-th. With 10 units, G=4, W=2 and a carry of 2:
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -66,6 +66,10 @@ class Step(NamedTuple):
     global_tokens: int | None = None
     width: int | None = None  # to pad to, if all ranks share one
 
+    def rows_collated(self, keeps_filler: bool) -> int:
+        """A collate function gets no filler, but for one row of a step that has nothing else."""
+        return self.stop - self.start - self.pad * (not keeps_filler) or 1
+
 
 class Segments(NamedTuple):
     """The parts of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
@@ -94,6 +98,8 @@ class Chunk:
 @dataclass(frozen=True, eq=False)
 class Planner(ABC):
     """Each rank takes `batch_size` units in a step."""
+
+    has_distant_filler: ClassVar[bool] = True  # which comes from the start of the order, in the last step
 
     order: Ordering
     batch_size: int

@@ -1,20 +1,20 @@
 """Turns a chunk's decoded results into batches."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.batch import Batch, Output, converter
-from loader.datasets.scan_cache import scan_cache_folder
-from loader.executors.inline import error_at
+from loader.batch import Batch, converter
+from loader.batching import GroupBy
+from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, Position
+from loader.prefetch.mismatches import up_to_other_group, up_to_other_length
+from loader.prefetch.skips import Skipped, is_sound, with_substitutes
 from loader.prefetch.slicers import slicer, varying_sizes
+from loader.settings import Settings
 from workers.columns.buffers import Block, Recycler
-from workers.columns.column import Flags
-from workers.common.errors import DataError
 from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.protocol.results import join
@@ -31,39 +31,45 @@ class Delivery(NamedTuple):
     after: Position
     records: int  # that count
     nbytes: int
-    padded_items: int  # in the fields that are padded, and how many of them are padding
-    padding_items: int
-    skipped: Sequence[tuple[int, DataError]] = ()  # by record number; filler rows aren't among them
+    padded_items: int = 0  # in the fields that are padded, and how many of them are padding
+    padding_items: int = 0
+    skipped: Sequence[Skipped] = ()  # filler rows aren't among them
     ends_chunk: bool = False  # so the next may be long in coming
+    collated: Any = None  # what a collate function made. The batch then has no fields.
 
 
 class Collator:
-    """`measured` is the field and axis whose lengths the plan was made from, if it was."""
+    """`lengths` are those that the plan was made from, if it was."""
 
-    def __init__(self, tree: Op, output: Output, measured: tuple[str, int] | None = None) -> None:
+    def __init__(self, tree: Op, settings: Settings, lengths: Lengths | None) -> None:
         schema = tree.schema
-        self._tree = tree
+        self.tree = tree
         self._specs: Sequence[FieldSpec] = schema.fields
-        self._measured = measured and (schema[measured[0]], measured[1])
+        self._settings = settings
+        self._lengths = lengths or Lengths(np.arange(0))
         self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
         self._object_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is object)
+        self._left_padded = frozenset(spec.name for spec in schema.fields if spec.field.pad_side == "left")
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
-        self._convert = converter(output)
+        self._convert = converter(settings.output)
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
         """The chunk's batches, up to the step that holds a bad record, where it raises."""
         result = self._checked(chunk, join(results, self._joined.allocate))
-        bad_rows = deque(sorted((row, error) for row, error in result.skipped.items() if chunk.mask[row]))
-        batches = self._batches(chunk, result, is_shared=len(results) == 1)
+        filled, result = with_substitutes(chunk, result, self._settings.remedy)
+        bad_rows = deque(sorted(row for row in result.skipped if chunk.mask[row]))
+        batches = self._batches(filled, result, is_shared=len(results) == 1)
         for step in chunk.steps:
             if step.stop > result.rows:
                 assert result.error is not None
                 raise result.error
             skipped = []
-            while bad_rows and bad_rows[0][0] < step.stop:
-                row, error = bad_rows.popleft()
-                skipped.append((int(chunk.records[row]), error))
+            while bad_rows and bad_rows[0] < step.stop:
+                row = bad_rows.popleft()
+                skipped.append(
+                    Skipped(int(chunk.records[row]), result.skipped[row], result.substitutes.get(row))
+                )
             delivery = next(batches)
             if self._convert:
                 delivery = delivery._replace(batch=self._convert(delivery.batch))
@@ -74,7 +80,7 @@ class Collator:
     def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
         """With a row for each record. `is_shared`: the columns lie in one block of memory."""
         small, columns = max(_SMALL_BYTES, _SMALL_SHARE * result.nbytes) * is_shared, result.columns
-        row_bytes, mask = result.nbytes // max(result.rows, 1), chunk.mask & self._is_sound(chunk, result)
+        row_bytes, mask = result.nbytes // max(result.rows, 1), chunk.mask & is_sound(chunk, result)
         slicers = {}
         for spec in self._specs:
             column, allocate = columns[spec.name], self._padded[spec.name].allocate
@@ -83,11 +89,15 @@ class Collator:
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         extras = [
             (extra.name, name, columns[extra_column(name, extra.name)].values.reshape(-1, *extra.shape))
-            for name, each in self._tree.schema.decoded.items()
+            for name, each in self.tree.schema.decoded.items()
             for extra in each
         ]
-        padded = {s.name: columns[s.name].offsets for s in self._specs if s.varies and not s.is_string}
-        sources, is_whole = self._tree.sources_of(chunk.records), mask.all()
+        padded = {
+            s.name: columns[s.name].offsets
+            for s in self._specs
+            if s.varies and not (s.is_string or s.field.ragged)
+        }
+        sources, is_whole = self.tree.sources_of(chunk.records), mask.all()
 
         for start, stop, number, pad, carried, global_count, after, global_tokens, width in chunk.steps:
             fields = {name: cut(start, stop, width) for name, cut in slicers.items()}
@@ -104,10 +114,12 @@ class Collator:
                 number,
                 self._text_fields,
                 _object_fields=self._object_fields,
+                _left_padded=self._left_padded,
             )
             for extra, name, values in extras:
                 batch.extras.setdefault(extra, {})[name] = values[start:stop].copy()
-            batch.global_tokens, batch.bucket_key = global_tokens, width
+            if global_tokens is not None:
+                batch.global_tokens, batch.bucket_key = map(self._lengths.stated, (global_tokens, width))
             if sources is not None:
                 batch.source = sources[start:stop]
             nbytes, items, used = row_bytes * (stop - start), 0, 0
@@ -118,29 +130,7 @@ class Collator:
             yield Delivery(batch, after, records, nbytes, items, items - used)
 
     def _checked(self, chunk: Chunk, result: Result) -> Result:
-        def problem(length: int) -> str:
-            return (
-                f"had {length:,} when the lengths were gathered. If a map makes it, give that a new "
-                f"version=, and see that its lengths aren't random. Otherwise delete {scan_cache_folder()}."
-            )
-
-        return self._up_to_mismatch(chunk, result, *self._measured, problem) if self._measured else result
-
-    def _up_to_mismatch(
-        self, chunk: Chunk, result: Result, spec: FieldSpec, axis: int, problem: Callable[[int], str]
-    ) -> Result:
-        """Up to the first record whose length isn't the plan's. It isn't to blame, so is never skipped."""
-        assert chunk.lengths is not None
-        found = result.columns[spec.name].lengths(spec.shape, axis)[: result.rows]
-        differs = (found != chunk.lengths[: result.rows]) & self._is_sound(chunk, result)[: result.rows]
-        if not differs.any():
-            return result
-        row = int(differs.argmax())
-        text = f"has {found[row]:,} items, but {problem(chunk.lengths[row])}"
-        return replace(result, rows=row, error=error_at(self._tree, int(chunk.records[row]), spec.name, text))
-
-    @staticmethod
-    def _is_sound(chunk: Chunk, result: Result) -> Flags:
-        is_sound = np.ones(len(chunk.records), bool)
-        is_sound[list(result.skipped)] = False
-        return is_sound
+        """Up to the first record that isn't as the plan took it to be."""
+        if isinstance(batching := self._settings.batching, GroupBy):
+            return up_to_other_group(self.tree, chunk, result, batching.field)
+        return up_to_other_length(self.tree, chunk, result, self._lengths.measured)

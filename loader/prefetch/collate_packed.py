@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loader.batch import Output
 from loader.batching import Packed
+from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, Segments
 from loader.prefetch.collate import Collator, Delivery
+from loader.prefetch.mismatches import up_to_other_length
+from loader.prefetch.skips import is_sound
 from loader.prefetch.slicers import fill_of
+from loader.settings import Settings
 from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
 from workers.common.errors import ConfigError
@@ -28,6 +31,8 @@ def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
     def is_packable(spec: FieldSpec) -> bool:
         return not spec.is_string and bool(spec.shape) and None not in spec.shape[1:]
 
+    if ragged := [spec.name for spec in schema.fields if spec.field.ragged]:
+        raise ConfigError(f"batching is Packed, whose rows can't be ragged. Leave that out of {ragged[0]!r}.")
     lead, names = schema[packed.field], packed.companions
     if names is None:
         alike = (None, *lead.shape[:1])
@@ -43,10 +48,10 @@ def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
 
 
 class PackedCollator(Collator):
-    def __init__(self, tree: Op, output: Output, packed: Packed, rows: int) -> None:
-        super().__init__(tree, output, (packed.field, 0))
+    def __init__(self, tree: Op, settings: Settings, lengths: Lengths | None, packed: Packed) -> None:
+        super().__init__(tree, settings, lengths)
         self._length = packed.length
-        self._rows = rows
+        self._rows = settings.batch_size
         self._packed = packed_specs(packed, tree.schema)
         self._names = [spec.name for spec in self._specs]
         self._specs = [spec for spec in self._specs if all(spec is not each for each in self._packed)]
@@ -61,12 +66,12 @@ class PackedCollator(Collator):
             return f"{lead.name!r} has {length:,}, so they can't be packed alongside. {remedy}"
 
         for spec in companions:
-            result = self._up_to_mismatch(chunk, result, spec, 0, problem)
+            result = up_to_other_length(self.tree, chunk, result, [(spec.name, 0)], problem)
         return result
 
     def _batches(self, chunk: Chunk, result: Result, is_shared: bool) -> Iterator[Delivery]:
         assert chunk.segments is not None
-        count, rows = self._rows, _Rows(chunk.segments, self._is_sound(chunk, result), self._length)
+        count, rows = self._rows, _Rows(chunk.segments, is_sound(chunk, result), self._length)
         copiers = {spec.name: self._copier(spec, result.columns[spec.name], rows) for spec in self._packed}
         for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(chunk, result, is_shared)):
             start, stop = number * count, (number + 1) * count
@@ -144,9 +149,9 @@ class _Grid(NamedTuple):
 class _Rows:
     """A chunk's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
 
-    def __init__(self, segments: Segments, is_sound: Flags, length: int) -> None:
+    def __init__(self, segments: Segments, has_record: Flags, length: int) -> None:
         self._bounds, self.reads, starts, sizes = segments
-        self._counts, self._is_sound = np.diff(self._bounds), is_sound[self.reads]
+        self._counts, self._is_sound = np.diff(self._bounds), has_record[self.reads]
         self.starts, self.sizes = starts * self._is_sound, sizes * self._is_sound
         self.filled = np.diff(offsets_of(self.sizes)[self._bounds])
         # How many records open before each row.
@@ -163,7 +168,6 @@ class _Rows:
     def grid(self, start: int, stop: int, first_read: int) -> _Grid:
         counts, first = self._counts[start:stop], self._bounds[start]
         is_used = np.arange(counts.max()) < counts[:, None]
-        is_sound = self._is_sound[first : self._bounds[stop]]
-        is_used[is_used.copy()] = is_sound
-        segments = first + is_sound.nonzero()[0]
+        is_used[is_used.copy()] = are_sound = self._is_sound[first : self._bounds[stop]]
+        segments = first + are_sound.nonzero()[0]
         return _Grid(is_used, segments, self.reads[segments] - first_read)

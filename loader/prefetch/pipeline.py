@@ -5,13 +5,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Generator
-from functools import partial
 from typing import NamedTuple
 
+from loader.batching import Packed
 from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
+from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, Planner, Position
 from loader.prefetch.collate import Collator, Delivery
+from loader.prefetch.collate_function import FunctionCollator, FunctionRequester
+from loader.prefetch.collate_packed import PackedCollator
 from loader.prefetch.queue import Prefetcher
 from loader.prefetch.requests import Requester, pinned_places
 from loader.prefetch.sizing import ChunkSizer
@@ -35,7 +38,7 @@ class Pipeline:
         window: int,
         planner: Planner,
         executor: Executor,
-        collator: Collator,
+        lengths: Lengths | None,
         settings: Settings,
         stats: Stats,
     ) -> None:
@@ -43,11 +46,13 @@ class Pipeline:
         # A rank that ran further ahead would have its workers let go of shards that the others have yet to
         # ask for.
         lead = math.inf if pinned in (0, tree.count) else pinned / 2 / planner.world_size
-        self.sizer = ChunkSizer(tree, executor.workers, settings.prefetch_bytes, planner.usual_reads, lead)
-        self._new_requester = partial(Requester, tree, planner, executor, self.sizer, settings, pinned)
+        self.sizer = ChunkSizer(tree, executor.workers, settings, planner.usual_reads, lead)
+        kind = FunctionRequester if settings.collate else Requester
+        self._requester = kind(tree, planner, executor, self.sizer, settings, pinned)
+        self._requester.open()
         self._planner = planner
         self._executor = executor
-        self._collator = collator
+        self._collator = _collator_for(tree, settings, lengths)
         self._stats = stats
         self._timeout = settings.timeout
         self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
@@ -84,10 +89,9 @@ class Pipeline:
     def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[_Asked] = deque()
         self.sizer.restart()
-        requester = self._new_requester()
         try:
             while True:
-                position = self._top_up(requester, in_flight, position)
+                position = self._top_up(in_flight, position)
                 results = in_flight[0].pending.result(stop)
                 start, chunk = in_flight.popleft()[:2]
                 if any(result.is_over_budget for result in results):
@@ -100,7 +104,7 @@ class Pipeline:
                 workers = self._executor.workers
                 self._stats.workers, self._stats.retries = workers.size, workers.retries
                 if workers.size:  # so that the workers go on while this chunk is assembled
-                    position = self._top_up(requester, in_flight, position)
+                    position = self._top_up(in_flight, position)
                 started = time.perf_counter()
                 for delivery in self._collator.deliveries(chunk, results):
                     self._stats.assembly_seconds += time.perf_counter() - started
@@ -108,10 +112,10 @@ class Pipeline:
                     started = time.perf_counter()
                 del results, delivery
         finally:
-            requester.close()
+            self._requester.close()
             _cancel(in_flight)
 
-    def _top_up(self, requester: Requester, in_flight: deque[_Asked], position: Position) -> Position:
+    def _top_up(self, in_flight: deque[_Asked], position: Position) -> Position:
         self.sizer.workers = self._executor.workers
         while len(in_flight) < self.sizer.depth:
             if (upcoming := self._planner.next_with_steps(position)) is None:
@@ -119,9 +123,15 @@ class Pipeline:
             position = upcoming
             steps = min(self.sizer.next_steps(), self._planner.steps_left(position))
             chunk = self._planner.chunk(position, steps)
-            in_flight.append(_Asked(position, chunk, requester.submit(position, chunk)))
+            in_flight.append(_Asked(position, chunk, self._requester.submit(position, chunk)))
             position = chunk.steps[-1].after
         return position
+
+
+def _collator_for(tree: Op, settings: Settings, lengths: Lengths | None) -> Collator:
+    if isinstance(settings.batching, Packed):
+        return PackedCollator(tree, settings, lengths, settings.batching)
+    return (FunctionCollator if settings.collate else Collator)(tree, settings, lengths)
 
 
 def _cancel(in_flight: deque[_Asked]) -> None:

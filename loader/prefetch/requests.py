@@ -26,7 +26,7 @@ def pinned_places(layout: Layout, window: int) -> int:
 
 
 class Requester:
-    """For one stream of chunks, each following the last."""
+    """For a stream of chunks, each following the last. After `close`, another stream may begin."""
 
     def __init__(
         self,
@@ -42,11 +42,17 @@ class Requester:
         self._executor = executor
         self._sizer = sizer
         cache_bytes = int(settings.cache or 0) // max(sum(isinstance(op, Decode) for op in tree.walk()), 1)
-        skips_bad = settings.on_error == "skip"
-        self._blank = Request(np.arange(0), 0, settings.seed, skips_bad, cache_bytes=cache_bytes)
+        self._settings = settings
+        # A collate function has to be given something, even if all of a step's records are bad.
+        replaces_bad = settings.remedy == "substitute" or bool(settings.collate)
+        blank = Request(np.arange(0), 0, settings.seed, settings.skips_bad)
+        self._blank = replace(blank, cache_bytes=cache_bytes, replaces_bad=replaces_bad)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = pinned if pinned in (0, tree.count) else pinned // 2 + 1
         self._filler: tuple[int, Pending] | None = None  # with its epoch
+
+    def open(self) -> None:
+        self._executor.open(self._tree)
 
     def submit(self, position: Position, chunk: Chunk) -> Pending:
         if not self._margin:
@@ -58,7 +64,7 @@ class Requester:
             parts = [(self._submit(chunk, slice(real), upcoming), np.arange(real))] if real else []
             return Parts([*parts, (filler, np.arange(real, len(chunk.records)))])
         pending = self._submit(chunk, slice(None), upcoming)
-        if position.consumed == 0 and not chunk.steps[-1].after.ended:
+        if position.consumed == 0 and not chunk.steps[-1].after.ended and self._planner.has_distant_filler:
             # Filler rows come from the start of the order, whose shards will be long gone by the last step.
             self.close()
             last = self._planner.last_step(position)
@@ -72,11 +78,19 @@ class Requester:
         self._filler = None
 
     def _submit(self, chunk: Chunk, rows: slice, upcoming: Numbers | None) -> Pending:
+        parts = min(self._sizer.parts, count := len(chunk.records[rows]))
+        request = replace(self._request(chunk, rows, parts), upcoming=upcoming)
+        return self._executor.submit(
+            self._tree, request, self._sizer.capacity(math.ceil(count / parts)), parts
+        )
+
+    def _request(self, chunk: Chunk, rows: slice | Numbers, parts: int) -> Request:
         records, epochs = chunk.records[rows], chunk.epochs[rows]
-        parts, is_one_epoch = min(self._sizer.parts, len(records)), (epochs == epochs[0]).all()
-        epoch = int(epochs[0]) if is_one_epoch else epochs
-        rows_each = math.ceil(len(records) / parts)
-        # One step has to be read, however large it is.
-        most = parts * self._sizer.most_bytes(rows_each) if len(chunk.steps) > 1 else math.inf
-        request = replace(self._blank, records=records, epochs=epoch, most_bytes=most, upcoming=upcoming)
-        return self._executor.submit(self._tree, request, self._sizer.capacity(rows_each), parts)
+        most = parts * self._sizer.most_bytes(math.ceil(len(records) / parts))
+        return replace(
+            self._blank,
+            records=records,
+            epochs=int(epochs[0]) if (epochs == epochs[0]).all() else epochs,
+            most_bytes=most if len(chunk.steps) > 1 else math.inf,  # one step has to be read, however large
+            epoch=chunk.steps[0].after.epoch,
+        )

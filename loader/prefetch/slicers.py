@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from loader.plans.planner import Chunk
+from loader.ragged import Ragged
 from workers.columns.buffers import Allocate, Memory
-from workers.columns.column import Array, Column
+from workers.columns.column import Array, Column, offsets_of
 from workers.common.errors import DataError
 from workers.common.machine import memory_limit
 from workers.native import kernels
@@ -24,6 +25,8 @@ def slicer(spec: FieldSpec, column: Column, chunk: Chunk, allocate: Allocate, is
         return lambda start, stop, _: objects_in(column, start, stop)
     if spec.is_string:
         return _string_slicer(spec, column)
+    if spec.field.ragged:
+        return _ragged_slicer(spec, column)
     if spec.varies:
         return _padding_slicer(spec, column, allocate, chunk)
     shape: Any = spec.shape
@@ -54,6 +57,18 @@ def _string_slicer(spec: FieldSpec, column: Column) -> Slicer:
             return strings
         bounds = (column.offsets[start : stop + 1] - column.offsets[start]).tolist()
         return list(map(strings.__getitem__, map(slice, bounds, bounds[1:])))
+
+    return cut
+
+
+def _ragged_slicer(spec: FieldSpec, column: Column) -> Slicer:
+    assert column.shapes is not None
+    shape: Any = spec.shape[1:]
+    offsets = offsets_of(column.shapes[:, 0])
+    values = column.values.reshape(offsets[-1], *shape)
+
+    def cut(start: int, stop: int, _: int | None) -> Ragged:
+        return Ragged(values[offsets[start] : offsets[stop]], offsets[start : stop + 1] - offsets[start])
 
     return cut
 

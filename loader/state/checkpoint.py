@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loader.plans.buckets import MOST_CUTS
 from loader.plans.planner import LastBatch, Planner, Position, Sorting
 from loader.state.data_digest import DataDigest
 from workers.common.arguments import is_integer
@@ -14,6 +13,7 @@ from workers.common.errors import StateError
 VERSION = 4
 
 _LONGEST_TEXT = 120
+_MOST_NUMBERS = 512  # in a sorting
 _SORTINGS = ("sorting", "carried_sorting")
 
 
@@ -105,8 +105,11 @@ def _is_count(value: object) -> bool:
 def _sorting(saved: object) -> Sorting | None:
     if saved is None:
         return None
-    sizes = range(4, 2 * MOST_CUTS + 3, 2)
-    if isinstance(saved, list | tuple) and len(saved) in sizes and all(map(_is_count, saved)):
+    if (
+        isinstance(saved, list | tuple)
+        and len(saved) in range(4, _MOST_NUMBERS, 2)
+        and all(map(_is_count, saved))
+    ):
         start, size, *rest = map(int, saved)
         cuts = tuple(zip(rest[::2], rest[1::2], strict=True))
         if all(offset < size and stride for offset, stride in cuts):

@@ -47,6 +47,11 @@ class Cursor:
     def position_to_save(self) -> Position:
         return self._standing.finished or self.position
 
+    @property
+    def next_loop_epoch(self) -> int:
+        position, restored, _ = peek.before if (peek := self._peek()) else self._standing
+        return position.epoch + (position.consumed > 0 and not restored)
+
     def begin_loop(self, planner: Planner) -> Loop:
         peek = self._peek()
         if peek:

@@ -1,6 +1,7 @@
 """What a state holds of its data: the fingerprint, and short digests that say how other data differs."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,8 +11,11 @@ from workers.formats.recordio import INSIGHTFACE
 from workers.ops.base import Op
 from workers.ops.files import files_in
 from workers.ops.leaf import Leaf
+from workers.ops.sample import Sample
 from workers.ops.subset import Subset
 from workers.orders.subset_layout import SubsetLayout
+
+_MOST_NAMED = 100
 
 
 class DataDigest(NamedTuple):
@@ -23,6 +27,7 @@ class DataDigest(NamedTuple):
     subsets: str = ""
     weights: str = ""
     shards: str = ""
+    bad_files: str = ""  # the names of those that were left out
 
     def __str__(self) -> str:
         return " ".join(self).strip()
@@ -35,11 +40,14 @@ class DataDigest(NamedTuple):
         """For one with another fingerprint."""
         if not saved.files:
             return "other bytes, another order of files, another subset or other weights"
+        if saved.bad_files != self.bad_files:
+            left_out = (f"files left out as bad: {saved.bad_files or 'none'}", self.bad_files or "none")
+            return "{} then, and {} now".format(*left_out)
         causes = {
-            "files": "other files or arrays, or other bytes in them",
+            "files": "other files or arrays, other bytes in them, or another version of a from_indexable",
             "file_order": "the same files, but another order of files",
             "subsets": "the same files, but another subset of their records",
-            "weights": "the same records, but other weights or another until= in their mix",
+            "weights": "the same records, but other weights, or other options in their mix or sample",
         }
         found = (cause for name, cause in causes.items() if getattr(self, name) != getattr(saved, name))
         return next(found, "the same files, but put together in another way")
@@ -55,8 +63,18 @@ def data_digest(tree: Op) -> DataDigest:
     shards = hashlib.blake2b(digest_size=4)
     for array in (*(layout.bounds for layout in layouts), *lines):
         shards.update(np.ascontiguousarray(array, "<i8").data)
-    terms = sorted(set(files)), dict.fromkeys(files), subsets, tree.mixture.quotas if tree.mixture else []
-    return DataDigest._make([tree.fingerprint, *map(_short, terms), shards.hexdigest()])
+    weights = (
+        tree.mixture.quotas if tree.mixture else [op.weights_digest for op in ops if isinstance(op, Sample)]
+    )
+    terms = sorted(set(files)), dict.fromkeys(files), subsets, weights
+    return DataDigest._make([tree.fingerprint, *map(_short, terms), shards.hexdigest(), _bad_files(tree)])
+
+
+def _bad_files(tree: Op) -> str:
+    """By name alone, since the files may move."""
+    names = [ascii(posixpath.basename(path)) for files in files_in(tree) for path in files.bad_files]
+    others = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def advice_for(tree: Op) -> str:

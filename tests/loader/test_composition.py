@@ -54,6 +54,7 @@ class Case:
     records: list
     mixing: Mixing | None = None
     recipe: str = ""
+    times: list | None = None  # of a sample: how often an epoch has each record
 
     def part(self, data, numbers):
         return replace(self, data=data, records=[self.records[number] for number in numbers])
@@ -101,7 +102,7 @@ class Draw(random.Random):
                 [n for n in (LEAVES if is_deep else OPS) if may_mix or n not in MIXES]
             )
             self._stack.append([])
-            case = OPS[chosen](self)
+            case = (OPS | OUTERMOST)[chosen](self)
             recipe = f"{chosen}({', '.join(self._stack.pop())})"
             if 0 < sum(case.quotas.values()) <= MOST_RECORDS and (may_mix or not case.mixing):
                 for drawn in self._stack[-1:]:
@@ -139,6 +140,19 @@ def from_arrays(draw):
     ids = draw.sample(range(5000, 9000), draw.choice((1, 2, 7, 30)))
     arrays = {"id": np.array(ids), "tokens": [np.array(tokens_of(i), np.int64) for i in ids]}
     return Case(Dataset.from_arrays(arrays, fields={"id": "id"} | TOKENS), records_of(ids))
+
+
+def from_indexable(draw):
+    ids = draw.sample(range(5000, 9000), draw.choice((1, 2, 7, 30)))
+    items = [{"id": np.int64(i), "tokens": np.array(tokens_of(i), np.int64)} for i in ids]
+    return Case(Dataset.from_indexable(items, version=1, fields=TOKENS), records_of(ids))
+
+
+def sample(draw):
+    """With whole shares, so that every epoch has the same records."""
+    case = draw.unmixed()
+    times = [1 + draw.randrange(3), *draw.numbers(3, len(case.records) - 1)]
+    return replace(case, data=case.data.sample([n / 7 for n in times], sum(times)), times=times)
 
 
 def select(draw, case=None):
@@ -181,13 +195,15 @@ def filter_(draw, case=None):
     return case.part(data, [n for n, record in enumerate(case.records) if record.values["id"] % step])
 
 
-def map_(draw):
-    case, cut = draw.case(), draw.randrange(3)
+def map_(draw, case=None):
+    case, cut = case or draw.case(), draw.randrange(3)
 
     def change(record):
         return record | {"id": record["id"] + 10_001, "tokens": record["tokens"][cut:][::-1]}
 
-    return case.changed(case.data.map(change, fields=TOKENS, version=f"cut {cut}"), change)
+    return case.changed(
+        case.data.map(change, fields=TOKENS, version=f"cut {cut}", concurrency=1 + cut), change
+    )
 
 
 def map_batches(draw):
@@ -258,7 +274,7 @@ def pickled(draw):
     return replace(case, data=pickle.loads(pickle.dumps(case.data)))
 
 
-LEAVES = {"files": files, "from_arrays": from_arrays}
+LEAVES = {"files": files, "from_arrays": from_arrays, "from_indexable": from_indexable}
 MIXES = {
     "mix": mix,
     "mix of subsets": lambda draw: mix(draw, subsets(draw)),
@@ -280,6 +296,8 @@ OPS = {
     "pickled": pickled,
     **MIXES,
 }
+# No other op takes these but a map.
+OUTERMOST = {"sample": sample, "map of a sample": lambda draw: map_(draw, draw.case("sample"))}
 
 BATCHINGS = (
     None,
@@ -337,8 +355,11 @@ def assert_is_an_epoch(case, units):
     """Each source gives its quota, in whole records, and repeats none before it has given them all."""
     segments, quotas = list(itertools.chain(*units)), case.quotas
     times = Counter(segment.record for segment in segments if segment.start == 0)
-    assert Counter(case.records[number].path for number in times.elements()) == quotas
-    for path in quotas:
+    if case.times:
+        assert [times[number] for number in range(len(case.records))] == case.times
+    else:
+        assert Counter(case.records[number].path for number in times.elements()) == quotas
+    for path in () if case.times else quotas:
         counts = [times[number] for number, record in enumerate(case.records) if record.path == path]
         assert max(counts) - min(counts) <= 1
     tokens = sum(len(case.records[number].values["tokens"]) for number in times.elements())
@@ -392,7 +413,7 @@ def check(draw, case, options, closing):
         steps = [checked_step(case, plain["batching"], [batch])[1] for batch in loader]
         units = [unit for step in steps for unit, is_real, _ in step if is_real]
         assert_is_an_epoch(case, units)
-        if not (options["shuffle"] or plain["batching"] or case.mixing):
+        if not (options["shuffle"] or plain["batching"] or case.mixing or case.times):
             assert [segment.record for (segment,) in units] == list(range(len(case.records)))
         return units
 
@@ -431,7 +452,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", OPS | OUTERMOST)
 def test_ranks_deliver_and_resume_any_composition_as_a_list_would(op, seed, folder):
     draw = Draw(f"{op} {seed}", folder)
     case = draw.case(op)

@@ -72,7 +72,7 @@ def test_rays_batches_are_the_same_when_chunks_are_stopped(stored, options):
 
 
 def test_iterating_reads_only_so_far_ahead(enlarged, result_bytes, monkeypatch):
-    monkeypatch.setattr("loader.dataset._MOST_BYTES_AHEAD", PREFETCH)
+    monkeypatch.setattr("loader.datasets.records._MOST_BYTES_AHEAD", PREFETCH)
     assert enlarged.schema and not result_bytes.clear()
     assert_is_whole([(record["id"], record["body"]) for record in enlarged])
     assert max(result_bytes) < PREFETCH

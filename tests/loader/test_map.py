@@ -219,7 +219,11 @@ def test_results_a_hundred_times_their_records_stay_within_the_budget(numbered, 
     ("fn", "problem"),
     [
         (lambda record: None, "gave None. Return a dict"),
-        (lambda record: {"a": {"b": 1}}, "field 'a': from <lambda>, it is {'b': 1}. Give a number"),
+        (
+            lambda record: {"a": {"b": 1} if record["id"] == 2 else 1},
+            r"field 'a': from <lambda>, it is {'b': 1}. Give a number.*Field\(dtype=object\)",
+        ),
+        (lambda record: {"a": threading.Lock()}, "field 'a': .* can't be pickled"),
         (lambda record: {"a": 1} | ({"b": 1} if record["id"] == 2 else {}), "record 1, .*'b': wasn't among"),
         (lambda record: {"a": 0.5 if record["id"] == 2 else 1}, "0.5 does not fit in int64"),
         (

@@ -49,6 +49,7 @@ def test_signatures_show_the_real_options():
         "filesystem",
         "message",
         "descriptors",
+        "on_bad_file",
     ]
 
 

@@ -199,6 +199,9 @@ def test_a_set_up_that_outlasts_the_timeout_is_named(numbered):
         def __init__(self):
             time.sleep(2)
 
+        def __call__(self, record):
+            return record
+
     with pytest.raises(WorkerError, match=r"Slow is still being set up after \d s, and timeout is 0.8"):
         values(numbered(4).map(Slow), "id", executor="threads", timeout=0.8)
 

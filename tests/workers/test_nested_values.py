@@ -217,6 +217,7 @@ def test_stored_bytes_are_never_unpickled(tmp_path, written):
     (tmp_path / "tar").write_bytes(tar_bytes([("0.data", pickled)]))
     (tmp_path / "npy").write_bytes(npy_bytes(np.array([pickled])))
     mapped = Dataset.from_arrays([1]).map(lambda _: {"data": pickled}, fields={"data": whole})
-    for data in (*(Dataset(tmp_path / name, fields={"data": whole}) for name in ("tar", "npy")), mapped):
+    assert mapped[0] == {"data": pickled}
+    for data in (Dataset(tmp_path / name, fields={"data": whole}) for name in ("tar", "npy")):
         with pytest.raises(ConfigError, match="never unpickled"):
             data[0]

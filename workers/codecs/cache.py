@@ -1,13 +1,10 @@
 """Decoded values, such as pixels, in one shared buffer that all of a node's workers fill and read.
 
 Nothing is ever evicted: every epoch reads every record, so keeping the first that fit does as well as can be.
-It is a memfd, found through /proc, and so vanishes with the last worker that holds it.
 """
 
 import fcntl
-import glob
 import os
-import socket
 import threading
 import weakref
 from contextlib import ExitStack, suppress
@@ -19,7 +16,7 @@ from workers.columns.column import Numbers
 from workers.common.machine import memory_limit
 from workers.common.retry import polling
 from workers.native import kernels
-from workers.protocol import shared_memory
+from workers.protocol.node_memory import open_shared
 
 _MOST_OF_MEMORY = 2 / 3
 _BUDGET_PER_SLOT = 256
@@ -45,16 +42,10 @@ class DecodedCache:
         """The node's one for this key, made if there is none. None if it can't be had just now."""
         name = f"shardloader-pixels-{os.getuid()}-{key}"
         size = min(budget, int(_MOST_OF_MEMORY * memory_limit()))
-        if not shared_memory.SUPPORTED or size < _BUDGET_PER_SLOT:
+        if size < _BUDGET_PER_SLOT:
             return None
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
-            # An abstract address is a lock that leaves nothing behind.
-            polling(lambda: lock.bind(f"\0{name}"), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
-            if (descriptor := _find(name)) is None:
-                descriptor = os.memfd_create(name)
-                os.ftruncate(descriptor, size)
-            return cls(descriptor, slots)
-        return None
+        descriptor = open_shared(name, lambda made: os.ftruncate(made, size), _LOCK_SECONDS)
+        return None if descriptor is None else cls(descriptor, slots)
 
     def find(self, slots: Numbers) -> Numbers:
         """Where each is in `memory`, or 0."""
@@ -81,17 +72,3 @@ class DecodedCache:
     def publish(self, slots: Numbers, places: Numbers) -> None:
         with self._lock:  # as any lock, it orders the values' writes before these
             self._places[slots] = places
-
-
-def _find(name: str) -> int | None:
-    def is_it(path: str) -> bool:
-        return os.readlink(path) == f"/memfd:{name} (deleted)" and os.stat(path).st_uid == os.getuid()
-
-    for path in glob.iglob("/proc/[0-9]*/fd/*"):
-        with suppress(OSError):
-            if is_it(path):
-                descriptor = os.open(path, os.O_RDWR)
-                if is_it(f"/proc/self/fd/{descriptor}"):  # the number may just have been reused
-                    return descriptor
-                os.close(descriptor)
-    return None

@@ -67,6 +67,10 @@ class UnreadableError(DataError):
     """The system refused or failed to read a file. Unlike an error in its bytes, that may pass."""
 
 
+class DamagedShardError(DataError):
+    """A row group or compressed shard can't be decoded, so each of its records is a bad one."""
+
+
 class RangeError(LoaderError, IndexError):
     """A record number or place is out of range."""
 
@@ -90,7 +94,7 @@ class RowError(Exception):
 
 
 class FileError(RowError):
-    """The error of a whole file that a row needs, which is never skipped."""
+    """The error of a whole file or shard that a row needs. Only a damaged shard's is ever skipped."""
 
     def __init__(self, row: int, cause: DataError) -> None:
         super().__init__(row, str(cause))

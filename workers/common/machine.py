@@ -76,12 +76,12 @@ class Trimmer:
 
     def trim(self, in_use: int, slack: int) -> None:
         """`in_use` is how much of this process's memory the caller accounts for."""
-        if _private_bytes() - in_use > self._other_bytes + slack:
+        if private_bytes() - in_use > self._other_bytes + slack:
             return_free_memory()
-            self._other_bytes = _private_bytes() - in_use
+            self._other_bytes = private_bytes() - in_use
 
 
-def _private_bytes() -> int:
+def private_bytes() -> int:
     import psutil
 
     memory = psutil.Process().memory_info()

@@ -7,78 +7,136 @@ import io
 import os
 import pickle
 import pkgutil
+import re
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workers.columns.buffers import Memory
 from workers.common.errors import ConfigError
+from workers.functions.arrays import writable_copies
+from workers.native import kernels
+from workers.pickling.arrays import reduced_mapping, reduced_tensor
+from workers.pickling.classes import name_of, note_original
 
 # The last two are pickled by value anyway.
 _OURS = ("loader", "workers", "_shardloader_native", "__main__", "__mp_main__")
 
 _GLOBAL_GENERATORS = ("random:_inst", "numpy.random.mtrand:_rand", "torch:default_generator")
 
+_MAKES_CLASS = "_make_skeleton"  # the start of the names of cloudpickle's functions that do
+
 _registering = threading.Lock()
+
+
+# Code that names one of these may use a global generator without moving it.
+_READS_GENERATORS = re.compile(rb"(?<!_)get_?(rng_)?state|get_bit_generator|initial_seed|fork_rng")
+
+_LEAST_BUFFER_BYTES = 64 << 10
+
+
+class Snapshot(NamedTuple):
+    function: Any
+    classes: dict[str, type]  # the copies that came with it, by name
 
 
 @dataclass(eq=False)
 class Code:
-    """A function, or a class to make one from. `folders` are where the trainer has its own modules."""
+    """A function, or a class to make one from.
+
+    folders: where the trainer has its own modules.
+    buffers: the large arrays that the pickle leaves out.
+    is_live: the function itself is run and not a snapshot, in the process that it came from.
+    lasts_an_epoch: each epoch gets a new snapshot, so what the function changed in itself is undone.
+    """
 
     key: str
     name: str
     pickled: Memory | str  # or why it can't be
     folders: tuple[str, ...]
     original: Any = field(default=None, repr=False)  # in the process that it came from
+    buffers: tuple[Memory, ...] = ()
+    is_live: bool = False
+    lasts_an_epoch: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         self.require_pickled()
-        return vars(self) | {"original": None}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"original": None}
 
     def require_pickled(self) -> None:
         if isinstance(self.pickled, str):
-            raise ConfigError(
-                f"{self.name} can't be sent to the workers: {self.pickled}. Give a class that makes such "
-                "things in its __init__, or use executor='threads' or workers=0."
-            )
+            raise ConfigError(f"{self.name} can't be sent to the workers: {self.pickled}")
 
-    def snapshot(self) -> Any:
+    @property
+    def may_read_generators(self) -> bool:
+        return isinstance(self.pickled, str) or bool(_READS_GENERATORS.search(self.pickled.data))
+
+    def snapshot(self) -> Snapshot:
         """A new copy of the function as it was when it was given. If it can't be copied, the function."""
-        if isinstance(self.pickled, str):
-            return self.original
+        if isinstance(self.pickled, str) or (self.is_live and self.original is not None):
+            return Snapshot(self.original, {})
         # For what it imports only when it runs. All that it had imported already came with it.
         sys.path += [folder for folder in self.folders if folder not in map(os.path.abspath, sys.path)]
         importlib.invalidate_caches()
+        buffers = writable_copies(self.key, self.buffers) if self.original is None else self.buffers
         try:
-            return pickle.loads(self.pickled.data)
+            return _Unpickler(io.BytesIO(self.pickled.data), buffers=buffers).snapshot()
         except Exception:
             if self.original is None:
                 raise
-            return self.original
+            return Snapshot(self.original, {})
+
+
+class _Unpickler(pickle.Unpickler):
+    def snapshot(self) -> Snapshot:
+        self._made: list[type] = []
+        return Snapshot(self.load(), {name_of(kind): kind for kind in self._made})
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+
+        def make_class(*arguments: Any) -> type:
+            self._made.append(found(*arguments))
+            return self._made[-1]
+
+        return make_class if name.startswith(_MAKES_CLASS) else found
 
 
 def packed(given: Callable[..., Any], wrap: Callable[[Any], Callable[..., Any]] = lambda fn: fn) -> Code:
     """It is pickled at once, so later changes to what it refers to don't change what it does."""
     function = wrap(given)
-    name = getattr(function, "__name__", type(function).__name__)
+    code = _packed(function, getattr(function, "__name__", type(function).__name__), holds_data=False)
+    if not isinstance(code.pickled, str):
+        return code
+    advice = "Give a class that makes such things in its __init__, or use executor='threads' or workers=0."
+    return replace(code, pickled=f"{code.pickled}. {advice}", original=wrap(_with_own_variables(given)))
+
+
+def packed_data(holder: object, name: str) -> Code:
+    """For an object that may hold much data. Its large arrays aren't copied, and mapped ones go by path."""
+    return _packed(holder, name, holds_data=True)
+
+
+def _packed(function: Any, name: str, holds_data: bool) -> Code:
     folders = tuple(path for path in map(os.path.abspath, sys.path) if not is_installed(path))
     try:
-        pickled = _pickled(function, _own_modules())
+        pickled, buffers = _pickled(function, _own_modules(), holds_data)
     except Exception as error:
         try:  # the workers may have those modules all the same
-            pickled = _pickled(function, [])
+            pickled, buffers = _pickled(function, [], holds_data)
         except Exception:
-            return Code(os.urandom(16).hex(), name, f"{error}", folders, wrap(_with_own_variables(given)))
-    key = hashlib.blake2b(pickled, digest_size=16).hexdigest()
-    return Code(key, name, np.frombuffer(pickled, np.uint8), folders, function)
+            return Code(os.urandom(16).hex(), name, f"{error}", folders, function)
+    digest = hashlib.blake2b(pickled, digest_size=16)
+    for buffer in buffers:  # a CRC is ten times as quick
+        digest.update(b"%d %d " % (len(buffer), kernels.crc32c(buffer)))
+    return Code(digest.hexdigest(), name, np.frombuffer(pickled, np.uint8), folders, function, tuple(buffers))
 
 
 def _with_own_variables(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,8 +156,15 @@ def _with_own_variables(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.update_wrapper(copy, function)
 
 
-def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
+def _pickled(function: Any, by_value: list[ModuleType], holds_data: bool) -> tuple[bytes, list[Memory]]:
     import cloudpickle
+
+    buffers: list[Memory] = []
+
+    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if is_large := buffer.raw().nbytes >= _LEAST_BUFFER_BYTES:
+            buffers.append(np.frombuffer(buffer.raw(), np.uint8))
+        return not is_large
 
     names = (name for name in _GLOBAL_GENERATORS if name.partition(":")[0] in sys.modules)
     generators = {id(pkgutil.resolve_name(name)): name for name in names}
@@ -109,7 +174,10 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
             if id(value) in generators:  # as after `from random import choice`; a copy would never be seeded
                 return pkgutil.resolve_name, (generators[id(value)],)
             if isinstance(value, type):
-                return _untracked(super().reducer_override(value))
+                return _untracked(value, super().reducer_override(value))
+            for reduce in (reduced_mapping, reduced_tensor) if holds_data else ():
+                if (reduced := reduce(value)) is not NotImplemented:
+                    return reduced
             if not isinstance(value, CodeType):
                 return super().reducer_override(value)
             # From 3.1.3, cloudpickle drops the file's name, which a traceback needs to show the user's lines.
@@ -122,18 +190,21 @@ def _pickled(function: Callable[..., Any], by_value: list[ModuleType]) -> bytes:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
-            Pickler(output := io.BytesIO()).dump(function)
-            return output.getvalue()
+            Pickler(output := io.BytesIO(), 5, is_in_band if holds_data else None).dump(function)
+            return output.getvalue(), buffers
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
 
 
-def _untracked(reduced: Any) -> Any:
+def _untracked(kind: type, reduced: Any) -> Any:
     """Given a class's id, cloudpickle would overwrite the user's class, or an earlier snapshot of it."""
-    if reduced is NotImplemented or not reduced[0].__name__.startswith("_make_skeleton"):
+    if reduced is NotImplemented or not reduced[0].__name__.startswith(_MAKES_CLASS):
         return reduced
+    note_original(kind)
     make, (*arguments, _, extra), *rest = reduced
+    if make.__name__.endswith("class") and kind.__qualname__ != kind.__name__:  # which it would leave out
+        arguments[-1] = arguments[-1] | {"__qualname__": kind.__qualname__}
     return make, (*arguments, None, extra), *rest
 
 

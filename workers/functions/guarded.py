@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from workers.common.errors import ConfigError
-from workers.functions.base import Instance, UserFunction
+from workers.functions.base import Instance, Instances, UserFunction, Watched
 from workers.functions.code import Code
 from workers.functions.seeded import torch_generator
 
@@ -45,11 +45,11 @@ class GuardedFunction(UserFunction):
         self._local = threading.local()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, epoch: int) -> Iterator[Instance]:
+        instances = vars(self._local).setdefault("instances", Instances(self.code))
         try:
-            if not hasattr(self._local, "instance"):
-                self._local.instance = _guarded(Instance, self.code)
-            yield
+            with instances.in_use(epoch, _guarded_instance) as instance:
+                yield instance
         except _Draw as draw:
             raise ConfigError(
                 f"{self.code.name} uses the global generator of {draw}, which threads share with the "
@@ -57,8 +57,18 @@ class GuardedFunction(UserFunction):
                 "a second argument, as in lambda record, rng: {'x': rng.random()}."
             ) from None
 
-    def __call__(self, argument: Any, keys: list[int], is_batch: bool) -> Any:
-        return _guarded(self._local.instance, argument, keys, is_batch)
+    def watched(self, key: int, work: Callable[[], Any], is_reseeding: bool = False) -> Watched:
+        return _guarded(work)
+
+    def unwatched(self, work: Callable[[], Any]) -> Any:
+        return _guarded(work).value
+
+
+def _guarded_instance(code: Code) -> Instance:
+    while (made := _guarded(lambda: Instance(code))).is_void:
+        pass
+    instance: Instance = made.value
+    return instance
 
 
 def guard_numpy() -> None:
@@ -89,7 +99,7 @@ class _GuardedLock:
         self._lock.release()
 
 
-def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+def _guarded(work: Callable[[], Any]) -> Watched:
     torch, profiler, tracer = torch_generator(), sys.getprofile(), sys.gettrace()
     libraries = {id(_PYTHONS_GENERATOR): "the random module"} | ({id(torch): "torch"} if torch else {})
 
@@ -110,15 +120,14 @@ def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
         _guard.is_on, _guard.draw = True, None
         sys.setprofile(check_call)
         try:
-            returned = function(*arguments)
+            returned = work()
         finally:
             sys.setprofile(profiler)
             _guard.is_on = False
             if _guard.draw:  # even if the function caught it
                 sys.settrace(tracer)
                 raise _guard.draw
-    # If the call imported torch, its draws went unseen.
-    return returned if torch_generator() is torch else _guarded(function, *arguments)
+    return Watched(returned, is_void=torch_generator() is not torch)
 
 
 @functools.cache

@@ -1,4 +1,7 @@
-"""Which of the user's functions each thread is in, so that a slow one isn't taken for a stalled worker."""
+"""Which worker this is, and which of the user's functions each of its threads is in.
+
+That keeps a slow function from being taken for a stalled worker.
+"""
 
 import threading
 import time
@@ -7,6 +10,7 @@ from collections.abc import Callable
 from workers.protocol.status import UserCall
 
 _RUNNING: dict[int | None, "Running"] = {}  # by thread
+_NUMBERS: dict[int | None, int] = {}  # by thread, or by None for a worker that is a process
 
 
 class Running:
@@ -28,3 +32,11 @@ class Running:
 def user_call_in(thread: int | None) -> UserCall | None:
     running = _RUNNING.get(thread)
     return UserCall(running.describe(), time.monotonic() - running.called_at) if running else None
+
+
+def set_worker_number(number: int, thread: int | None = None) -> None:
+    _NUMBERS[thread] = number
+
+
+def worker_number() -> int:
+    return _NUMBERS.get(threading.get_ident(), _NUMBERS.get(None, 0))

@@ -1,67 +1,112 @@
 """Runs a user's function with the global generators seeded by the record, and restores them afterwards."""
 
+import pickle
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workers.functions.base import Instance, UserFunction
+from workers.functions.base import Instance, Instances, UserFunction, Watched
+from workers.functions.code import Code
 
 # The generators are the whole process's, and two loaders may run in it.
-_generators = threading.RLock()
+_lock = threading.RLock()
 
 
-class SeededFunction(UserFunction):
-    """For where nothing else draws meanwhile: in a Ray worker, or inline while the trainer waits."""
-
-    _instance: Instance | None = None
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with _generators:
-            torch = torch_generator()
-            states = random.getstate(), np.random.get_state(), torch and torch.get_state()
-            try:
-                if self._instance is None:
-                    _seed_generators(0)
-                    self._instance = Instance(self.code)
-                yield
-            finally:
-                random.setstate(states[0])
-                np.random.set_state(states[1])
-                if torch:
-                    torch.set_state(states[2])
-
-    def __call__(self, argument: Any, keys: list[int], is_batch: bool) -> Any:
-        assert self._instance is not None
-        torch = torch_generator()
-        _seed_generators(keys[0])
-        returned = self._instance(argument, keys, is_batch)
-        # If the call imported torch, its generator was unseeded.
-        return returned if torch_generator() is torch else self(argument, keys, is_batch)
-
-    def has_drawn(self, key: int) -> bool:
-        after = _next_draws()
-        _seed_generators(key)
-        return after != _next_draws()
+class _Generator(NamedTuple):
+    seed: Callable[[int], object]
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
+    state_bytes: Callable[[], bytes]
 
 
 def torch_generator() -> Any:
     return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
-def _seed_generators(key: int) -> None:
-    """Each differently, since all three are the same algorithm."""
-    random.seed(key << 2 | 2)
-    np.random.seed([key & 0xFFFFFFFF, key >> 32, 3, 0])
-    if torch := torch_generator():
-        torch.manual_seed(key)
+# Each is seeded differently, since all three are the same algorithm.
+_GENERATORS = {
+    "random": _Generator(
+        lambda key: random.seed(key << 2 | 2),
+        random.getstate,
+        random.setstate,
+        lambda: pickle.dumps(random.getstate()),
+    ),
+    "numpy": _Generator(
+        lambda key: np.random.seed([key & 0xFFFFFFFF, key >> 32, 3, 0]),
+        lambda: np.random.get_state(legacy=False),
+        lambda state: np.random.set_state(state),
+        lambda: pickle.dumps(np.random.get_state(legacy=False)),
+    ),
+    "torch": _Generator(
+        lambda key: torch_generator().manual_seed(key),
+        lambda: torch_generator().get_state(),
+        lambda state: torch_generator().set_state(state),
+        lambda: torch_generator().get_state().numpy().tobytes(),
+    ),
+}
 
 
-def _next_draws() -> tuple[Any, ...]:
-    torch = torch_generator()
-    return random.random(), np.random.random(), torch and torch.get_state().numpy().tobytes()
+def _imported() -> dict[str, _Generator]:
+    return {name: each for name, each in _GENERATORS.items() if name != "torch" or torch_generator()}
+
+
+@contextmanager
+def seeded(key: int | None = None) -> Iterator[None]:
+    """The generators are restored afterwards. With a key, they start from it."""
+    with _lock:
+        states = [(each, each.get_state()) for each in _imported().values()]
+        try:
+            if key is not None:
+                _seed_all(key)
+            yield
+        finally:
+            for each, state in states:
+                each.set_state(state)
+
+
+def _seed_all(key: int) -> None:
+    for each in _imported().values():
+        each.seed(key)
+
+
+class SeededFunction(UserFunction):
+    """For where nothing else draws meanwhile: in a Ray worker, or inline while the trainer waits."""
+
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
+        self._instances = Instances(code)
+        self._may_read_generators = code.may_read_generators
+        self._reseeded: list[Callable[[int], object]] = []
+
+    @contextmanager
+    def running(self, epoch: int) -> Iterator[Instance]:
+        with seeded(), self._instances.in_use(epoch, _seeded_instance) as instance:
+            yield instance
+
+    def watched(self, key: int, work: Callable[[], Any], is_reseeding: bool = False) -> Watched:
+        generators = _imported()
+        _seed_all(key)
+        known = [name for name in generators if name in self.drawn or self._may_read_generators]
+        self._reseeded = [generators[name].seed for name in known]
+        watched = generators.keys() - known if is_reseeding else generators
+        before = {name: generators[name].state_bytes() for name in watched}
+        value = work()
+        drawn = frozenset(name for name, state in before.items() if generators[name].state_bytes() != state)
+        return Watched(value, drawn, is_void=len(_imported()) > len(generators))
+
+    def seed(self, key: int) -> None:
+        _seed_all(key)
+
+    def reseed(self, key: int) -> None:
+        for seed in self._reseeded:
+            seed(key)
+
+
+def _seeded_instance(code: Code) -> Instance:
+    _seed_all(0)
+    return Instance(code)

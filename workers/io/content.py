@@ -13,7 +13,7 @@ from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers, offsets_of
 from workers.common import threads
 from workers.common.cache_dir import scratch_folder
-from workers.common.errors import DataError, UnreadableError
+from workers.common.errors import DamagedShardError, DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.compression import CompressionError, decompressed
 from workers.io.files import REQUEST_BYTES, REQUESTS_AT_ONCE, SAMPLE_BYTES, OpenFile
@@ -101,7 +101,7 @@ class Content:
             try:
                 piece = stream.read(_PIECE_BYTES if stop is None else min(_PIECE_BYTES, stop - done))
             except CompressionError as error:
-                raise DataError(str(error), path=self.path) from None
+                raise DamagedShardError(str(error), path=self.path) from None
             if not piece:
                 return
             done += len(piece)

@@ -6,8 +6,10 @@ from workers.ops.concat import Concat
 from workers.ops.decode import Decode
 from workers.ops.files import Files
 from workers.ops.filter import Filter
+from workers.ops.indexable import Indexable
 from workers.ops.map import Map
 from workers.ops.mix import Mix
+from workers.ops.sample import Sample
 from workers.ops.select import Select
 from workers.ops.split import Split
 from workers.ops.subset import Subset
@@ -20,8 +22,10 @@ OPS: dict[str, type[Op]] = {
     "decode": Decode,
     "files": Files,
     "filter": Filter,
+    "indexable": Indexable,
     "map": Map,
     "mix": Mix,
+    "sample": Sample,
     "select": Select,
     "split": Split,
     "subset": Subset,

@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import dataclass, replace
 
 from workers.ops.base import Context, Op, Resolver
-from workers.ops.leaf import Leaf
+from workers.ops.leaf import ReaderLeaf
 from workers.orders.layout import Layout, cut_evenly
 from workers.readers.arrays import ArrayTable
 from workers.readers.base import Reader
@@ -16,7 +16,7 @@ _SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Arrays(Leaf):
+class Arrays(ReaderLeaf):
     table: ArrayTable
     selection: Selection
 

@@ -11,6 +11,7 @@ import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -25,14 +26,20 @@ from workers.functions.code import Code
 from workers.orders.layout import Layout
 from workers.orders.mix import Mixture
 from workers.orders.shuffle import Order, Ordering
+from workers.pickling.classes import IN_USE
+from workers.pickling.values import with_own_classes
 from workers.protocol.catalog import Catalog, Opening
 from workers.protocol.messages import Request, Result
 from workers.protocol.status import Usage, storage_reads
 from workers.readers.base import Reader
 from workers.readers.shard_cache import Pin
+from workers.schema.python_values import records_in
 from workers.schema.schema import Schema
 
 Names: TypeAlias = Collection[str] | None  # of some fields; None stands for all
+
+# In place of the names of fields, it asks an op that `has_items` for those.
+ITEMS: Names = frozenset()
 
 NO_SCHEMA = Schema((), 0.0)
 
@@ -43,7 +50,8 @@ DERIVED = {"is_derived": True}
 class Resolver(Protocol):
     """Does the reading that an op needs in order to be resolved."""
 
-    def index(self, paths: tuple[str, ...], opening: Opening) -> Catalog: ...
+    def index(self, paths: tuple[str, ...], opening: Opening, bad: dict[str, str] | None = None) -> Catalog:
+        """Given `bad`, it leaves out the files that can't be indexed, and notes each one's problem there."""
 
     def describe(self, files: "Op") -> Schema:
         """From a sample of the records of a `Files` op."""
@@ -69,21 +77,27 @@ class Context:
     keep: Callable[[Hashable, Callable[[], Any]], Any]
     scratch: Counted
     usage: Usage = field(default_factory=Usage)
+    item_classes: dict[str, type] = field(default_factory=dict)  # that the items which were read may have
 
     def read(self, op: "Op", rows: Rows, allocate: Allocate) -> Result:
         """The op's `read`, with its own time charged to its phase."""
         if op.phase is None:
             return op.read(rows, allocate, self)
+        with self.timing(op.phase):
+            return op.read(rows, allocate, self)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        """Charges the time that nothing within it has charged."""
         usage, reads = self.usage, storage_reads()
         charged, cpu, started = usage.busy_seconds, time.thread_time(), time.perf_counter()
-        result = op.read(rows, allocate, self)
+        yield
         own = time.perf_counter() - started - (usage.busy_seconds - charged)
         # A mapped file is read in the middle of decoding it, and that shows only as time off the CPU.
-        is_reading = op.phase == "decode" and storage_reads() > reads
+        is_reading = phase == "decode" and storage_reads() > reads
         waited = max(own - (time.thread_time() - cpu), 0.0) if is_reading else 0.0
         usage.charge("read", waited)
-        usage.charge(op.phase, own - waited)
-        return result
+        usage.charge(phase, own - waited)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +105,7 @@ class Op(ABC):
     phase: ClassVar[str | None] = None  # of `Usage`, that its own reading time counts under
     runs_user_code: ClassVar[bool] = False
     has_weights: ClassVar[bool] = False
-    counts_by_reading: ClassVar[bool] = False  # so `counted` needs its children's schemas
+    always_shuffles: ClassVar[bool] = False  # so it has an order of its own, which is random
 
     children: tuple["Op", ...] = ()
     schema: Schema = field(default=NO_SCHEMA, metadata=DERIVED)
@@ -115,7 +129,22 @@ class Op(ABC):
         """Whether its order draws on several sources by their weights."""
         return any(op.has_weights for op in self.walk())
 
+    @property
+    def has_items(self) -> bool:
+        """Whether its records are a user's own objects, which it can give as they are, with no schema."""
+        return False
+
+    @property
+    def threads(self) -> int:
+        """How many records it works on side by side, and so the fewest that a request should have."""
+        return 1
+
     # Resolving
+
+    @property
+    def counts_by_schema(self) -> bool:
+        """Whether `counted` needs its children's schemas."""
+        return False
 
     def counted(self, resolver: Resolver) -> "Op":
         """With all that its count and layout need. Its children are counted already."""
@@ -179,6 +208,23 @@ class Op(ABC):
         children = tuple(child.for_workers(names) for child in self.children)
         return replace(self, children=children, schema=self.schema.only(names))
 
+    def for_records(self, names: Names = None) -> "Op":
+        """As `for_workers`, for a reader that takes its records one by one from `records_in`."""
+        return self.for_workers(ITEMS if self.has_items and names is None else names)
+
+    def records_in(self, result: Result, rows: range, context: Context) -> list[Any]:
+        """Each as `data[i]` gives it, but for arrays being views of the result."""
+        if result.items is None:
+            return records_in(result.columns, self.schema.fields, rows)
+        items, theirs = result.items[rows.start : rows.stop], context.item_classes
+        # Each function has its own copies of the user's classes, and may well ask `isinstance`.
+        differs = any(theirs.get(name, kind) is not kind for name, kind in (IN_USE.get() or {}).items())
+        return list(map(with_own_classes, items)) if differs else items
+
+    def source_of(self, name: str) -> "Op | None":
+        """The tree that gives a field with the least of the user's code. None if there is no such field."""
+        return self if any(spec.name == name for spec in self.schema.fields) else None
+
     def cache_terms(self) -> object:
         """What its values depend on besides its schema and children. Cache keys hold its repr."""
         return None
@@ -193,9 +239,18 @@ class Op(ABC):
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         """Up to the first bad record. It reads its children through `context.read`."""
 
+    def finish(self, result: Result, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        """For the root of a tree, once its bad records have been dealt with."""
+        return result
+
     @abstractmethod
     def error_at(self, record: int, problem: str, context: Context) -> DataError:
         """An error that names the record's file and its place there."""
+
+    def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
+        error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem, context)
+        error.field = bad_row.field
+        return error
 
 
 class Transform(Op):
@@ -224,6 +279,9 @@ class Transform(Op):
     def mixture(self) -> Mixture | None:
         return self.child.mixture
 
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        return self.child.order(shuffle, seed, window)
+
     def sources_of(self, records: Numbers) -> Numbers | None:
         return self.child.sources_of(records)
 
@@ -233,10 +291,15 @@ class Transform(Op):
     def error_at(self, record: int, problem: str, context: Context) -> DataError:
         return self.child.error_at(record, problem, context)
 
-    def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
-        error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem, context)
-        error.field = bad_row.field
-        return error
+
+def same_records_from(op: Op, name: str) -> Op | None:
+    """The `source_of` a field, for an op that only chooses among its children's records."""
+    sources = [child.source_of(name) if child.count else child for child in op.children]
+    schemas = [each.schema.only([name]) for each in sources if each and each.count]
+    types = {str(schema[name].dtype) for schema in schemas}
+    if None in sources or len(types) != 1:
+        return Op.source_of(op, name)
+    return replace(op, children=tuple(filter(None, sources)), schema=schemas[0])
 
 
 def digest_of(identity: str) -> str:

@@ -11,7 +11,7 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers, located, offsets_of
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
-from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of, same_records_from
 from workers.ops.repeats import Repeats, repeats_among, share_draws
 from workers.ops.subset import Subset
 from workers.orders.layout import Layout
@@ -65,6 +65,13 @@ class Concat(Op):
             for child, group in zip(self.children, self.groups, strict=True)
         ]
         return Subset(children=(joined,), records=np.concatenate(records), schema=self.schema)
+
+    @property
+    def has_items(self) -> bool:
+        return all(child.has_items for child in self.children)
+
+    def source_of(self, name: str) -> Op | None:
+        return same_records_from(self, name)
 
     def needs_schema_of(self, child: Op) -> bool:
         """An empty one has no say, since nothing can be inferred from it."""

@@ -2,7 +2,7 @@
 
 import functools
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from workers import formats
 from workers.common.errors import DataError
@@ -13,7 +13,7 @@ from workers.indexing.catalogs import catalog_of
 from workers.io.files import current_stamp, open_file
 from workers.io.stores.base import Url
 from workers.ops.base import Context, Names, Op, Resolver
-from workers.ops.leaf import Leaf
+from workers.ops.leaf import ReaderLeaf
 from workers.ops.partitions import check_not_partitions
 from workers.orders.layout import Layout
 from workers.protocol.catalog import Catalog, FileSummary, Opening
@@ -23,13 +23,18 @@ from workers.schema.schema import Schema, Selection
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Files(Leaf):
-    """`indexed` is found when it is counted. It has a count for each shard, and no offsets."""
+class Files(ReaderLeaf):
+    """`indexed` is found when it is counted. It has a count for each shard, and no offsets.
+
+    So are the `bad_files` that it leaves out, each with its problem.
+    """
 
     paths: tuple[str, ...]
     opening: Opening
     selection: Selection
     indexed: Catalog | None = None
+    skips_bad_files: bool = False
+    bad_files: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         others = len(self.paths) - 1
@@ -58,11 +63,15 @@ class Files(Leaf):
                 problem = "was pickled when its lines of only blanks were no records"
                 raise DataError(f"{problem}. Make the Dataset again.", path=self.paths[0])
             return replace(self, opening=opening, indexed=indexed)
-        return replace(self, indexed=self.indexed or resolver.index(self.paths, self.opening))
+        if self.indexed:
+            return self
+        bad: dict[str, str] = {}
+        indexed = resolver.index(self.paths, self.opening, bad if self.skips_bad_files else None)
+        return replace(self, indexed=indexed, bad_files=bad)
 
     def described(self, resolver: Resolver) -> Op:
-        def describe(files: tuple[FileSummary, ...], field: Field) -> Schema:
-            selection = replace(self.selection, fields={str(field.source): field})
+        def describe(files: tuple[FileSummary, ...], wanted: Field) -> Schema:
+            selection = replace(self.selection, fields={str(wanted.source): wanted})
             return resolver.describe(
                 replace(self, indexed=catalog_of(files, self.opening), selection=selection)
             )

@@ -23,18 +23,22 @@ class Filter(Choice):
     """`code` is a `Sieve`, and `inputs` are the fields that it reads."""
 
     runs_user_code = True
-    counts_by_reading = True
 
     code: Code
     inputs: tuple[str, ...] | None
     version: str | None
     skips_bad: bool
 
+    @property
+    def counts_by_schema(self) -> bool:
+        return not (self.child.has_items and self.inputs is None)
+
     def choose(self, resolver: Resolver) -> Numbers:
         schema = self.child.schema
         if self.child.count == 0:
             return np.arange(0)
         plain = [spec.name for spec in schema.fields if spec.name not in schema.decoded]
+        names = self.inputs or plain or schema.decoded
         test = _Test(
             children=self.children,
             code=self.code,
@@ -42,7 +46,7 @@ class Filter(Choice):
             declared={_KEPT: Field(_KEPT, dtype=bool, shape=())},
             # A wrong verdict would go unnoticed, so tests that share a version must not share their verdicts.
             version=self.version and f"{self.version} {self.code.key}",
-            inputs=tuple(schema[name].name for name in self.inputs or plain or schema.decoded),
+            inputs=tuple(schema[name].name for name in names) if self.counts_by_schema else None,
         )
         verdicts = resolver.scan(test.described(resolver), self.skips_bad)
         if len(bad := np.flatnonzero(verdicts < 0)):
@@ -57,6 +61,10 @@ class Filter(Choice):
 class _Test(Map):
     may_mix_rows = False  # a `Sieve` tests each row alone
 
+    @property
+    def takes_items(self) -> bool:
+        return self.inputs is None
+
 
 class Sieve:
     """A filter's test of one record, as a function of many rows."""
@@ -67,8 +75,9 @@ class Sieve:
         self.__name__ = getattr(test, "__name__", type(test).__name__)
         self._test: Any = test
 
-    def __call__(self, rows: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, rows: dict[str, Any] | list[Any]) -> dict[str, Any]:
         if inspect.isclass(self._test):
             self._test = self._test()
-        records = (dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True))
+        if isinstance(records := rows, dict):
+            records = [dict(zip(rows, values, strict=True)) for values in zip(*records.values(), strict=True)]
         return {_KEPT: np.array([bool(self._test(record)) for record in records])}

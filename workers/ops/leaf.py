@@ -1,4 +1,4 @@
-"""The base of the ops that have no children, and get their records from a `Reader`."""
+"""The bases of the ops that have no children."""
 
 from abc import abstractmethod
 
@@ -14,11 +14,6 @@ from workers.schema.schema import FieldSpec
 
 
 class Leaf(Op):
-    phase = "decode"
-
-    @abstractmethod
-    def reader(self, context: Context) -> Reader: ...
-
     @abstractmethod
     def contents_key(self) -> str:
         """Unlike the fingerprint, it changes with any write to the records."""
@@ -40,6 +35,15 @@ class Leaf(Op):
         may_be_rounded = spec.has_given_dtype or "float" in str(spec.stored)
         is_number = name in ("json", "parquet", "arrow", "npy") and not spec.is_string and not spec.shape
         return spec.unit is not None or (is_number and may_be_rounded)
+
+
+class ReaderLeaf(Leaf):
+    """It gets its records from a `Reader`."""
+
+    phase = "decode"
+
+    @abstractmethod
+    def reader(self, context: Context) -> Reader: ...
 
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
         return self.reader(context).pin(self.schema, records, upcoming)

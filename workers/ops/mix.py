@@ -16,11 +16,13 @@ class Mix(Concat):
 
     weights: tuple[float, ...]
     until: Until
+    epoch_size: int | None = None
+    reshuffles_shards: bool = False
 
     @functools.cached_property
     def fingerprint(self) -> str:
         records = Concat(children=self.children).fingerprint
-        return digest_of(f"mix {records} {self.mixture.quotas}")
+        return digest_of(f"mix {records} {self.mixture.terms}")
 
     @functools.cached_property
     def mixture(self) -> Mixture:
@@ -34,4 +36,6 @@ class Mix(Concat):
             # As written, so that 0.7 and 0.3 are the same mix as 7 and 3.
             tuple(Fraction(repr(weight)) for weight in self.weights),
             self.until,
+            self.epoch_size,
+            self.reshuffles_shards,
         )

@@ -13,10 +13,11 @@ from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.common.errors import DataError
 from workers.common.terminal import warn
-from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform, digest_of
+from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform, digest_of, same_records_from
 from workers.ops.repeats import Repeats, repeats_in
 from workers.orders.layout import Layout
 from workers.orders.mix import Mixture
+from workers.orders.shuffle import Ordering
 from workers.orders.subset_layout import subset_layout
 from workers.protocol.messages import Result
 from workers.readers.shard_cache import Pin
@@ -32,6 +33,10 @@ class Subset(Transform):
     def __str__(self) -> str:
         return f"part of {self.child}"
 
+    @property
+    def has_items(self) -> bool:
+        return self.child.has_items
+
     def described(self, resolver: Resolver) -> Op:
         return replace(self, schema=self.child.schema)
 
@@ -45,12 +50,18 @@ class Subset(Transform):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        quotas = f" {self.mixture.quotas}" if self.mixture else ""
+        quotas = f" {self.mixture.terms}" if self.mixture else ""
         return digest_of(f"subset {self.child.fingerprint} {self.cache_terms()}{quotas}")
 
     @functools.cached_property
     def mixture(self) -> Mixture | None:
         return self.child.mixture.subset(self.records) if self.count and self.child.mixture else None
+
+    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+        return Op.order(self, shuffle, seed, window)
+
+    def source_of(self, name: str) -> Op | None:
+        return same_records_from(self, name)
 
     def child_records(self, records: Numbers) -> Iterator[tuple[Op, Numbers, Numbers]]:
         return super().child_records(self.records[records])

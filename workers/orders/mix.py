@@ -42,6 +42,7 @@ class Source(NamedTuple):
     layout: Layout
     first_stored: int
     size: Fraction
+    reshuffles_shards: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Mixture:
     first_stored: tuple[int, ...]
     weights: tuple[Fraction, ...]
     until: Until
+    epoch_size: int | None = None
+    reshuffles_shards: bool = False
 
     @property
     def count(self) -> int:
@@ -66,8 +69,17 @@ class Mixture:
         sizes = [sum(source.size for source in group) for group in groups]
         ends = [size / weight for size, weight in zip(sizes, self.weights, strict=True) if size and weight]
         end = (min if self.until == "first_exhausted" else max)(ends, default=Fraction(0))
+        if self.epoch_size and ends:
+            end = Fraction(self.epoch_size) / sum(
+                w for size, w in zip(sizes, self.weights, strict=True) if size
+            )
         return [
-            Source(source.layout, first + source.first_stored, source.size * end * weight / (size or 1))
+            Source(
+                source.layout,
+                first + source.first_stored,
+                source.size * end * weight / (size or 1),
+                source.reshuffles_shards or self.reshuffles_shards,
+            )
             for group, size, weight, first in zip(groups, sizes, self.weights, self.first_stored, strict=True)
             for source in group
         ]
@@ -76,11 +88,19 @@ class Mixture:
     def quotas(self) -> list[int]:
         """Each source's records in an epoch."""
         quotas = [max(round(source.size), 1) if source.size else 0 for source in self.sources]
+        if self.epoch_size and any(quotas):
+            quotas = _adding_up_to(self.epoch_size, quotas, [source.size for source in self.sources])
         if sum(quotas) >= 2**56:
             raise ConfigError("weights are so uneven that an epoch would never end. Raise the smallest.")
         if not any(quotas):
             raise ConfigError("Only sources with weight 0 have records left in the mix. Give one a weight.")
         return quotas
+
+    @property
+    def terms(self) -> str:
+        """What its order depends on besides its records. Fingerprints hold it, so it never changes."""
+        reshuffled = [number for number, source in enumerate(self.sources) if source.reshuffles_shards]
+        return f"{self.quotas} {reshuffled}" if reshuffled else str(self.quotas)
 
     def subset(self, records: Numbers) -> "Mixture":
         """With the same weights. `records` are in ascending order."""
@@ -99,7 +119,9 @@ class Mixture:
             if quota:
                 share = -(-window * quota // total) if is_windowed else None
                 order = Order(source.layout.count, shuffle, f"{seed} source {number}", share, source.layout)
-                orders.append(MixSourceOrder(order, quota, first, source.first_stored))
+                orders.append(
+                    MixSourceOrder(order, quota, first, source.first_stored, source.reshuffles_shards)
+                )
             first += source.layout.count
         return MixOrder(orders, shuffle, seed)
 
@@ -111,6 +133,7 @@ class MixSourceOrder(NamedTuple):
     quota: int
     first: int
     first_stored: int
+    reshuffles_shards: bool = False
 
 
 class MixOrder:
@@ -189,8 +212,24 @@ class MixOrder:
 
 
 def _source_epoch(source_order: MixSourceOrder, round_number: int) -> int:
-    """The epoch to ask the source's order for. Shards are reshuffled only if no round spans two epochs."""
-    return 0 if source_order.quota % source_order.order.size else round_number
+    """The epoch to ask the source's order for. By default it changes only if no round spans two epochs."""
+    spans_epochs = source_order.quota % source_order.order.size
+    return 0 if spans_epochs and not source_order.reshuffles_shards else round_number
+
+
+def _adding_up_to(total: int, quotas: list[int], shares: list[Fraction]) -> list[int]:
+    """The quotas that were rounded furthest give or take one record each."""
+    if (sources := np.count_nonzero(quotas)) > total:
+        raise ConfigError(
+            f"epoch_size is {total:,}, but the mix has {sources:,} sources. Give at least that."
+        )
+    quotas = list(quotas)
+    while excess := sum(quotas) - total:
+        sign = 1 if excess > 0 else -1
+        movable = [number for number, quota in enumerate(quotas) if quota > (excess > 0)]
+        for number in sorted(movable, key=lambda n: sign * (shares[n] - quotas[n]))[: abs(excess)]:
+            quotas[number] -= sign
+    return quotas
 
 
 def _scaled(numbers: Numbers, times: Numbers, over: Numbers) -> Numbers:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.stores.errors import ThrottledError
 from workers.protocol.catalog import FileSummary
+from workers.protocol.output import Output
 from workers.protocol.status import Location, Usage
+from workers.protocol.steps import Steps
 
 NO_SPANS: Numbers = np.zeros((0, 2), np.int64)
 
@@ -26,6 +28,10 @@ class Request:
     crashers: records not to touch, each with the problem to report in its place.
     upcoming: rows of (first, end) of the stored records that the loader will ask for next, soonest first.
         Their shards stay pinned until a request for the same `owner` with a higher `serial` names others.
+    epoch: the loader's, for functions that ask for it.
+    replaces_bad: a bad record that is skipped has another in its place.
+    steps: for a tree that collates, which rows go together.
+    given: for such a tree, the records, if they have been read already.
     """
 
     records: Array
@@ -39,11 +45,16 @@ class Request:
     upcoming: Numbers | None = None
     owner: int = 0
     serial: int = 0
+    epoch: int = 0
+    replaces_bad: bool = False
+    steps: Steps | None = None
+    given: "Result | None" = None
 
     def part(self, rows: Numbers | slice) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
         share = max(len(records := self.records[rows]), 1) / max(len(self.records), 1)
-        return replace(self, records=records, epochs=epochs, most_bytes=share * self.most_bytes)
+        part = replace(self, records=records, epochs=epochs, most_bytes=share * self.most_bytes)
+        return part if len(records) == len(self.records) else replace(part, steps=None, given=None)
 
 
 @dataclass
@@ -54,6 +65,9 @@ class Result:
     are the places in the chunk of the rows asked for; None stands for the whole chunk, in order.
     `skipped` has the rows that are blank in place of a bad record. `crashers` are those newly found.
     `spent` is the memory that reading asked for. A result that `is_over_budget` has no rows or columns.
+
+    `substitutes` has the record in each skipped row that isn't blank. `items` are the records of a tree that
+    was asked for those, in place of columns. `output` is what the user's code printed and warned of.
     """
 
     columns: dict[str, Column]
@@ -68,6 +82,9 @@ class Result:
     transport: str = "inline"
     worker: str = "trainer"
     usage: Usage = field(default_factory=Usage)
+    substitutes: dict[int, int] = field(default_factory=dict)
+    items: list[Any] | None = None
+    output: Output | None = None
 
     @property
     def nbytes(self) -> int:

@@ -1,6 +1,7 @@
 """Makes a result up to its first bad record, and joins the results of one request."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,10 +32,12 @@ def join(results: list[Result], allocate: Allocate) -> Result:
         return results[0]
     positions, faults = [], []
     skipped: dict[int, DataError] = {}
+    substitutes: dict[int, int] = {}
     for result in results:
         assert result.positions is not None
         positions.append(result.positions[: result.rows])
         skipped |= {int(result.positions[row]): error for row, error in result.skipped.items()}
+        substitutes |= {int(result.positions[row]): each for row, each in result.substitutes.items()}
         if result.error:
             faults.append((int(result.positions[result.rows]), result.error))
     count, error = min(faults, key=lambda bad_row: bad_row[0], default=(sum(map(len, positions)), None))
@@ -43,9 +46,13 @@ def join(results: list[Result], allocate: Allocate) -> Result:
     for number, places in enumerate(positions):
         sources[places], rows[places] = number, np.arange(len(places))
     sources, rows = sources[:count], rows[:count]
+    joined = Result({}, count, error, skipped=skipped, substitutes=substitutes)
+    if results[0].items is not None:
+        lists = [result.items or [] for result in results]
+        return replace(joined, items=[lists[n][row] for n, row in zip(sources, rows, strict=True)])
     columns = gather_even([result.columns for result in results], sources, rows, allocate)
     if others := [name for name in results[0].columns if name not in columns]:
         rows += offsets_of(np.array([result.rows for result in results]))[sources]
         for name in others:
             columns[name] = gather([result.columns[name] for result in results], rows, allocate)
-    return Result(columns, count, error, skipped=skipped)
+    return replace(joined, columns=columns)

@@ -87,3 +87,4 @@ class Status:
     calls_waiting: int
     activity: Activity | None
     usage: Usage = field(default_factory=Usage)
+    excess_growth: int = 0  # the bytes that users' code has added to its memory, once they are too many

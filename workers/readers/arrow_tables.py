@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workers.columns.column import Numbers, first_true
-from workers.common.errors import DataError, LoaderError
+from workers.common.errors import DamagedShardError, DataError, LoaderError
 from workers.decoders.arrow_leaves import Leaves
 from workers.decoders.arrow_sizes import bytes_between, may_expand
 from workers.io.content import Content
@@ -75,6 +75,7 @@ def reporting_damage(content: Content, container: str, rows: range | None = None
     except (pa.ArrowException, OSError, ValueError, IndexError, OverflowError, TypeError, KeyError) as error:
         where = f" in records {rows.start:,} to {rows.stop - 1:,}" if rows else ""
         cause, library = str(error).strip().partition("\n")[0].rstrip("."), f"pyarrow {pa.__version__}"
+        kind = DataError
         if isinstance(error, pa.ArrowCapacityError) or _PAST_A_LIMIT.search(cause):
             problem = (
                 f"since it is past a limit of {library}: {cause}. Write smaller groups, or fewer columns"
@@ -82,8 +83,8 @@ def reporting_damage(content: Content, container: str, rows: range | None = None
         elif isinstance(error, pa.ArrowNotImplementedError) or _UNSUPPORTED.search(cause):
             problem = f"since it uses something that {library} lacks: {cause}. Write it without that"
         else:
-            problem = f"so it is cut off or damaged: {cause}. Copy or write it again"
-        raise DataError(f"can't be read as {container}{where}, {problem}.", path=content.path) from None
+            problem, kind = f"so it is cut off or damaged: {cause}. Copy or write it again", DamagedShardError
+        raise kind(f"can't be read as {container}{where}, {problem}.", path=content.path) from None
 
 
 def rows_of(batches: Iterable[Any], schema: Any, first: int, leaves: Leaves, content: Content) -> Rows:

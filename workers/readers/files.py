@@ -11,7 +11,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from workers.columns.column import Numbers, located, offsets_of
-from workers.common.errors import DataError, FileError, RowError, UnreadableError
+from workers.common.errors import DamagedShardError, DataError, FileError, RowError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, current_stamp, open_file
@@ -105,10 +105,12 @@ class CatalogFiles:
 
     def place(self, error: RowError, record: int, locate: Locate | None = None) -> DataError:
         """The error as users see it, given the number of the record in its row."""
-        if isinstance(error, FileError):
+        if isinstance(error, FileError) and not isinstance(error.cause, DamagedShardError):
             return error.cause
         number = self.file_of(record)
         within = int(record - self.starts[number])
+        if isinstance(error, FileError):
+            return DamagedShardError(error.cause.args[0], path=error.cause.path, record=within)
         try:
             offset, line = locate(self.index(number), within) if locate else (None, None)
         except DataError as cause:

@@ -16,7 +16,7 @@ import numpy as np
 
 from workers.columns.column import Numbers
 from workers.common import threads
-from workers.common.errors import DataError, FileError, UnreadableError
+from workers.common.errors import DamagedShardError, DataError, FileError, UnreadableError
 from workers.common.machine import Trimmer, memory_available, memory_limit
 from workers.io.content import Content
 from workers.io.files import Stamp, current_stamp
@@ -63,6 +63,10 @@ class CachedShard:
     @property
     def has_failed(self) -> bool:
         return self.outcome.done() and self.outcome.exception() is not None
+
+    @property
+    def may_recover(self) -> bool:
+        return self.has_failed and not isinstance(self.outcome.exception(), DamagedShardError)
 
     @property
     def nbytes(self) -> int:
@@ -166,12 +170,12 @@ class ShardCache(Generic[Value]):
         _CACHES[id(self)] = self
 
     def _entry(self, shard: int, wanted: Hashable, renews: bool = False) -> CachedShard:
-        """`renews` one that has failed, or whose file on a disk has been written since."""
+        """`renews` one whose failure may pass, or whose file on a disk has been written since."""
         if self._pid != os.getpid():  # the threads that were loading didn't survive the fork
             self._start_afresh()
         with self._lock:
             entry = self._entries.get((shard, wanted))
-            if entry is None or (renews and (entry.has_failed or entry.stamp != self._stamp(shard))):
+            if entry is None or (renews and (entry.may_recover or entry.stamp != self._stamp(shard))):
                 entry = CachedShard(functools.partial(self._read_to_cache, shard, wanted), self._stamp(shard))
                 self._entries[shard, wanted] = entry
             return entry
@@ -184,7 +188,7 @@ class ShardCache(Generic[Value]):
         _check_memory(int(self.layout.sizes[shard]))
         value = self._read(shard, wanted)[0]
         if value.nbytes > _SMALL_BYTES:
-            self._trimmer.trim(_cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
+            self._trimmer.trim(cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
         return value
 
     def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
@@ -224,14 +228,14 @@ class ShardCache(Generic[Value]):
 _CACHES: "weakref.WeakValueDictionary[int, ShardCache[Any]]" = weakref.WeakValueDictionary()
 
 
-def _cached_bytes() -> int:
+def cached_bytes() -> int:
     """In this process, of all datasets."""
     return sum(cache.nbytes for ref in _CACHES.valuerefs() if (cache := ref()))
 
 
 def _check_memory(needed: int) -> None:
     """Other workers' shards, and everything else on the node, show in what is available."""
-    cached, limit = _cached_bytes(), memory_limit()
+    cached, limit = cached_bytes(), memory_limit()
     if cached > limit // 2:
         problem = "over half the memory there"
     elif cached > _NOTABLE_SHARE * limit and (left := memory_available()) < needed + _SPARE_SHARE * limit:
@@ -245,13 +249,14 @@ def _check_memory(needed: int) -> None:
 
 
 def _finish(entries: list[CachedShard]) -> None:
-    """Load them in order, up to the first that fails, past which no read can go."""
-    sound = itertools.takewhile(lambda entry: not entry.has_failed, entries)
+    """Load them in order, up to the first with a failure that may pass, past which no read can go."""
+    sound = itertools.takewhile(lambda entry: not entry.may_recover, entries)
     due = [entry for entry in sound if not entry.outcome.done()]
 
     def load(entry: CachedShard) -> None:
         entry.begin()
-        threads.result_of(entry.outcome)
+        with suppress(DamagedShardError):
+            threads.result_of(entry.outcome)
 
     with suppress(Exception):  # it stays in its entry
         threads.in_threads(load, due, _LOADS_AT_ONCE)

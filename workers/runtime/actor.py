@@ -9,30 +9,32 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Hashable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
 import ray
 from ray.util.metrics import Counter
 
-from workers.columns.buffers import Arena, Block, Memory, Recycler
+from workers.columns.buffers import Allocate, Arena, Block, Memory, Recycler
 from workers.common.errors import LoaderError, WorkerError
 from workers.common.limits import Limits
 from workers.common.machine import return_free_memory
 from workers.common.version import require_version
-from workers.functions.running import user_call_in
+from workers.functions.running import set_worker_number, user_call_in
 from workers.indexing.cache import copied
 from workers.indexing.indexer import Indexer
 from workers.io.stores.retry import within
 from workers.ops.base import Op
 from workers.ops.files import files_in
 from workers.protocol.catalog import FileSummary, Index, Opening
-from workers.protocol.messages import Caller, Opened, Request, UnknownTreeError
+from workers.protocol.messages import Caller, Opened, Request, Result, UnknownTreeError
+from workers.protocol.output import Capture
 from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
 from workers.protocol.status import Location, Status, Usage, UserCall
 from workers.protocol.surroundings import Switch
 from workers.protocol.transfer import SentResult
+from workers.runtime.growth import Growth
 from workers.runtime.isolate import read_isolated
 from workers.runtime.metrics import Exporter
 from workers.runtime.scheduler import FETCH, Scheduler
@@ -60,7 +62,8 @@ _SURROUNDINGS = contextvars.ContextVar("surroundings", default=b"")  # those of 
 class Actor:
     """Ray's threads only wait here. The work is done in one thread, in the order that `Scheduler` chooses."""
 
-    def __init__(self, surroundings: bytes = b"") -> None:
+    def __init__(self, number: int, surroundings: bytes = b"") -> None:
+        set_worker_number(number)
         Switch().enter(surroundings)  # a local service's, since its Ray may have been started for another
         self._worker = Worker(Indexer())
         self._trees: dict[str, dict[int, OpenTree]] = {}  # by loader, then by number
@@ -69,6 +72,8 @@ class Actor:
         self._scratch = Recycler(Block, keep=4)
         self._scheduler = Scheduler()
         self._switch = Switch()
+        self._capture = Capture()
+        self._growth = Growth()
         self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._usage = Usage()
         name = ray.get_runtime_context().get_actor_name() or str(self._where)
@@ -104,7 +109,9 @@ class Actor:
         scheduler = self._scheduler
         self._exporter.export(asdict(self._usage) | {"calls": scheduler.finished})
         activity = scheduler.long_activity()
-        return Status(self._where, scheduler.finished, scheduler.waiting, activity, self._usage)
+        return Status(
+            self._where, scheduler.finished, scheduler.waiting, activity, self._usage, self._growth.excess
+        )
 
     def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:
         """Each tree comes as `sizes` of the `shared` arrays: its pickle, then its large buffers."""
@@ -179,7 +186,11 @@ class Actor:
             buffer = self._buffers.open(address) if address else None
             arena = Arena(self._scratch.lend(capacity)[1] if buffer is None else buffer)
             allocate = arena.allocate
-            result = tree.read(request, allocate, prepared) if prepared else read_isolated(tree.op, request)
+            result = (
+                self._watched(tree, request, allocate, prepared)
+                if prepared
+                else read_isolated(tree.op, request)
+            )
             started, task = time.perf_counter(), self._scheduler.current
             sent = SentResult.of(result, None if buffer is None else arena)
             result.usage.transport_seconds = sending + time.perf_counter() - started
@@ -188,6 +199,13 @@ class Actor:
             return sent
 
         return self._scheduled(caller, "read", read)
+
+    def _watched(self, tree: OpenTree, request: Request, allocate: Allocate, prepared: Prepared) -> Result:
+        if not tree.has_user_code:
+            return tree.read(request, allocate, prepared)
+        with self._growth.watching(), self._capture.capturing() as output:
+            result = tree.read(request, allocate, prepared)
+        return replace(result, output=output)
 
     def _prepared(self, caller: Caller, tree: OpenTree, request: Request) -> Prepared:
         """Shards are fetched before the call's turn, so that slow storage holds up no other caller."""

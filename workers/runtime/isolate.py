@@ -42,7 +42,9 @@ def read_isolated(tree: Op, request: Request) -> Result:
         outcome = child.read(request)
         if isinstance(outcome, _Crash):
             suspects = np.unique(request.records, return_index=True)[1]
-            found = dict(_crashers(child, replace(request, skips_bad=True), suspects))
+            found = dict(
+                _crashers(child, replace(request, skips_bad=True, replaces_bad=False, steps=None), suspects)
+            )
             outcome = child.read(replace(request, crashers=request.crashers | found))
     finally:
         child.end()

@@ -1,8 +1,9 @@
-"""Reads past bad records, leaving a blank row in the place of each."""
+"""Reads past bad records, leaving a blank row or another record in the place of each."""
 
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,9 @@ from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
 
 Read: TypeAlias = Callable[[Rows, Allocate], Result]
+
+# For a bad row and its error: the record to put in its place and that record's result, if there is one.
+Substitute: TypeAlias = Callable[[Rows, DataError], tuple[int, Result | None]]
 
 # Finding an error can cost a decode of all the rows asked for, so after one, few are asked for.
 _ROWS_AFTER_ERROR = 32
@@ -35,33 +39,46 @@ def avoiding(crashers: dict[int, str], tree: Op, context: Context) -> Read:
     return read if crashers else functools.partial(context.read, tree)
 
 
-def read_skipping(read: Read, schema: Schema, records: Rows, allocate: Allocate) -> Result:
+def read_skipping(
+    read: Read, schema: Schema, substitute: Substitute | None, records: Rows, allocate: Allocate
+) -> Result:
     """Only a record's own error is skipped. That of a whole file may pass, and still ends the result."""
     parts: list[Result] = []
-    skipped: dict[int, DataError] = {}
-    done, window, error = 0, len(records), None
-    while done < len(records) and error is None:
-        part = read(records[done : done + window], fresh if parts else allocate)
+    result, window = Result({}, 0), len(records)
+    while result.rows < len(records) and result.error is None:
+        part = read(records[result.rows : result.rows + window], fresh if parts else allocate)
         if not parts and part.error is None:
             return part
         parts.append(part)
-        done += part.rows
+        result.rows += part.rows
         if part.error is None:
             window *= 2
         elif part.error.record is None:
-            error = part.error
+            result.error = part.error
         else:
-            skipped[done] = part.error
-            done, window = done + 1, _ROWS_AFTER_ERROR
+            row, window = result.rows, _ROWS_AFTER_ERROR
+            record, found = substitute(records[row : row + 1], part.error) if substitute else (-1, None)
+            if found and found.error:
+                result.error = found.error
+                break
+            result.skipped[row], result.rows = part.error, row + 1
+            if found:
+                result.substitutes[row] = record
+                parts.append(found)
+    return _with_blanks(result, parts, schema, allocate)
 
-    is_good = np.ones(done, bool)
-    is_good[list(skipped)] = False
-    rows = np.where(is_good, np.cumsum(is_good) - 1, done - len(skipped))
-    columns = {}
+
+def _with_blanks(result: Result, parts: list[Result], schema: Schema, allocate: Allocate) -> Result:
+    is_filled = np.ones(result.rows, bool)
+    is_filled[list(result.skipped.keys() - result.substitutes.keys())] = False
+    rows = np.where(is_filled, np.cumsum(is_filled) - 1, np.count_nonzero(is_filled))
+    if parts and parts[0].items is not None:
+        items = [*(item for part in parts for item in part.items or ()), None]
+        return replace(result, items=[items[row] for row in rows])
     for spec in schema.columns:
         good = [part.columns[spec.name] for part in parts]
-        columns[spec.name] = gather([*good, _blank_row(spec, good[0])], rows, allocate)
-    return Result(columns, done, error, skipped=skipped)
+        result.columns[spec.name] = gather([*good, _blank_row(spec, good[0])], rows, allocate)
+    return result
 
 
 def _blank_row(spec: FieldSpec, like: Column) -> Column:

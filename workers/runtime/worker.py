@@ -28,6 +28,7 @@ from workers.readers.base import Reader
 from workers.readers.checked import CheckedReader
 from workers.readers.shard_cache import CachedShard, Pin
 from workers.runtime.skip import Read, avoiding, read_skipping
+from workers.runtime.substitute import substitute
 from workers.schema.schema import Schema
 
 # Opening files is slow, and a job may make a new loader for each epoch.
@@ -100,6 +101,7 @@ class OpenTree:
 
     def __init__(self, worker: Worker, op: Op) -> None:
         self.op = op
+        self.has_user_code = op.has_user_code
         self._worker = worker
         self._kept: dict[Hashable, Any] = {}
         self._pinned: dict[int, tuple[int, list[Pin]]] = {}  # by owner, with the request's serial
@@ -112,7 +114,7 @@ class OpenTree:
     def prepare(self, request: Request) -> Prepared:
         """Fetch any shards that a request needs. They stay for as long as the result is referenced."""
         context, started = self._context(request), time.perf_counter()
-        if not self._has_cached_shards:
+        if request.given or not self._has_cached_shards:
             return Prepared(context, [])
         upcoming = NO_SPANS if request.upcoming is None else request.upcoming
         pins = self.op.pin(request.records.astype(np.int64, copy=False), upcoming, context)
@@ -134,9 +136,12 @@ class OpenTree:
         context, budget = prepared.context, prepared.context.scratch.budget
         read = functools.partial(_within, budget, avoiding(request.crashers, self.op, context))
         if request.skips_bad:
-            read = functools.partial(read_skipping, read, self.op.schema)
+            find = functools.partial(self._substitute, read) if request.replaces_bad else None
+            read = functools.partial(read_skipping, read, self.op.schema, find)
         try:
-            result = read(rows, allocate)
+            result = self.op.finish(
+                request.given or read(rows, allocate), rows, Counted(allocate, budget), context
+            )
         except OverBudget:
             result = Result({}, 0, is_over_budget=True)
         result.seconds, result.usage, result.spent = time.perf_counter() - started, context.usage, budget.peak
@@ -144,6 +149,9 @@ class OpenTree:
 
     def error_at(self, record: int, problem: str) -> DataError:
         return self.op.error_at(record, problem, self._context(Request(np.arange(0))))
+
+    def _substitute(self, read: Read, row: Rows, error: DataError) -> tuple[int, Result | None]:
+        return substitute(read, self.op.layout, lambda rows: self.prepare(Request(rows.records)), row, error)
 
     def _replace_pins(self, request: Request, pins: list[Pin]) -> bool:
         """False if a later request has overtaken this one."""

@@ -42,6 +42,7 @@ class Field:
     max_length: a row that is longer than this, or than `pad_to`, is an error.
     truncate: cuts such a row instead. True or "right" keeps its start, and "left" its end.
     unit: what a time, date or duration is counted in: "D", "s", "ms", "us" or "ns". By default, its column's.
+    ragged: a batch has it unpadded, as a `Ragged` of values and offsets. Only its first axis may vary.
 
     The three lengths apply to every varying axis, or to some if given as a dict, such as `{0: 100}`.
 
@@ -60,6 +61,7 @@ class Field:
     max_length: Any = None
     truncate: bool | padding.Side = False
     unit: UnitName | None = None
+    ragged: bool = False
 
     @explains_misspelling
     def __init__(
@@ -76,6 +78,7 @@ class Field:
         max_length: padding.PerAxis | None = None,
         truncate: bool | padding.Side = False,
         unit: UnitName | None = None,
+        ragged: bool = False,
     ) -> None:
         if unit is not None:
             check_choice("unit", unit, UnitName)
@@ -95,7 +98,12 @@ class Field:
             max_length=padding.per_axis("max_length", max_length),
             truncate=truncate if isinstance(truncate, bool) else padding.side("truncate", truncate),
             unit=unit,
+            ragged=bool(ragged),
         )
+        if ragged and (pad, pad_side, self.pad_to, self.pad_multiple) != (None, "right", None, None):
+            raise ConfigError(
+                "ragged fields aren't padded. Leave out pad, pad_side, pad_to and pad_multiple."
+            )
         if truncate and self.pad_to is None and self.max_length is None:
             raise ConfigError("truncate needs a length to cut to. Give max_length or pad_to as well.")
 
@@ -106,7 +114,7 @@ class Field:
         return hash(self._key())
 
     def _key(self) -> tuple[object, ...]:
-        padded = self.pad_side, repr(length_options(self)), self.truncate
+        padded = self.pad_side, repr(length_options(self)), self.truncate, self.ragged
         # The dtype goes by name, because to NumPy float64 equals None.
         default = repr(self.default) if isinstance(self.default, list | dict | set) else self.default
         return self.source, str(self.dtype), self.shape, default, self.pad, padded, self.unit
@@ -128,15 +136,15 @@ def length_options(field: Field) -> dict[str, Any]:
 
 
 def is_padded(field: Field) -> bool:
-    return field.pad is not None or bool(length_options(field))
+    return field.pad is not None or field.ragged or bool(length_options(field))
 
 
 def with_padded_axes(shape: Shape, field: Field) -> Shape:
     """An inferred shape in which the axes that the field gives lengths for vary, as a sample may not show."""
     options = length_options(field).values()
     axes = {axis for given in options if isinstance(given, dict) for axis in given}
-    if options and not axes and None not in shape:
-        axes = {0}
+    if field.ragged or (options and not axes and None not in shape):
+        axes.add(0)
     return tuple(None if axis in axes else size for axis, size in enumerate(shape or [1] * bool(axes)))
 
 

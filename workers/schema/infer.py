@@ -69,7 +69,7 @@ def check_sources(fields: Mapping[str, Field], found: list[str], may_be_unseen: 
         assert field.source is not None
         if field.source in found:
             continue
-        tolerates_absence = field.default is not None or None in (field.shape or ())
+        tolerates_absence = field.default is not None or field.ragged or None in (field.shape or ())
         is_declared = may_be_unseen and field.dtype is not None and tolerates_absence
         if is_declared and not any(_is_misspelling(field.source, name) for name in unused):
             continue
@@ -178,7 +178,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
         stored_type,
         dtype,
         shape,
-        empty_if_absent=None in (field.shape or ()),
+        empty_if_absent=field.ragged or None in (field.shape or ()),
         uses_stored_shape=has_stated_shape and shape != (None,),  # which takes any shape, flattened
         step_size=step_size,
         unit=stored.unit or common_unit((), field.unit),
@@ -247,8 +247,12 @@ def _check_shape(spec: FieldSpec) -> None:
 
 def _check_padding(spec: FieldSpec) -> None:
     field = spec.field
-    given = [*["pad"] * (field.pad is not None), *length_options(field)]
+    given = [*["pad"] * (field.pad is not None), *["ragged"] * field.ragged, *length_options(field)]
     if isinstance(spec.dtype, np.dtype):
+        if field.ragged and (spec.shape[:1] != (None,) or None in spec.shape[1:]):
+            raise ConfigError(
+                f"it is ragged, but has shape {spec.shape}. Give it one in which just the first axis varies."
+            )
         axis_rules(spec.shape, length_options(field))
         if field.pad is not None:
             _exactly(field.pad, spec.dtype, "pad")

@@ -1,6 +1,6 @@
 """Columns of Python objects: a byte string for each row, which holds its pickle.
 
-Only `objects_column` makes such a column, from values that this process already has. Whatever carries one
+Only this module makes such a column, from values that this process already has. Whatever carries one
 marks it as such, and nothing without the mark is unpickled, so bytes from a data file never are.
 """
 
@@ -19,8 +19,13 @@ _PROTOCOL = 5
 
 def objects_column(values: Sequence[Any]) -> Column:
     """None is a missing value."""
-    valid = np.array([value is not None for value in values], bool)
-    column = strings_column([pickle.dumps(value, _PROTOCOL) for value in values if value is not None])
+    return pickles_column([None if value is None else pickle.dumps(value, _PROTOCOL) for value in values])
+
+
+def pickles_column(pickles: Sequence[bytes | None]) -> Column:
+    """For pickles that this process has made."""
+    valid = np.array([each is not None for each in pickles], bool)
+    column = strings_column([each for each in pickles if each is not None])
     return replace(column, offsets=offsets_of(valid), valid=None if valid.all() else valid)
 
 

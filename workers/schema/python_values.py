@@ -1,5 +1,7 @@
 """A record's values as Python has them, from columns and back."""
 
+import itertools
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,12 +32,45 @@ def value_of(column: Column | None, spec: FieldSpec, row: int = 0) -> Any:
     return np.array(column.numbers(row)).reshape(shape)[()]
 
 
+def values_in(column: Column | None, spec: FieldSpec, rows: range) -> list[Any]:
+    """As `value_of` gives each, but arrays are views of the column."""
+    if column is None or column.gaps is not None or (spec.is_string and spec.shape):
+        return [value_of(column, spec, row) for row in rows]
+    if spec.dtype is object:
+        return objects_in(column, rows.start, rows.stop)
+    if spec.is_string:
+        return list(column.strings(rows.start, rows.stop, as_text=spec.dtype is str))
+    if column.shapes is None:
+        return list(rows_in(column, spec, rows))
+    bounds, values = column.offsets[rows.start : rows.stop + 1].tolist(), column.values
+    flat = [values[start:stop] for start, stop in itertools.pairwise(bounds)]
+    if len(spec.shape) == 1:
+        return flat
+    return list(map(np.reshape, flat, column.shapes[rows.start : rows.stop].tolist()))
+
+
+def rows_in(column: Column, spec: FieldSpec, rows: range) -> Array:
+    """A view, for numbers of a fixed shape."""
+    shape: Any = spec.shape
+    return column.values[column.offsets[rows.start] : column.offsets[rows.stop]].reshape(len(rows), *shape)
+
+
+def records_in(
+    columns: Mapping[str, Column], specs: Sequence[FieldSpec], rows: range
+) -> list[dict[str, Any]]:
+    """Their arrays are views of the columns."""
+    records: list[dict[str, Any]] = [{} for _ in rows]
+    for spec in specs:
+        name = spec.name
+        for record, value in zip(records, values_in(columns.get(name), spec, rows), strict=True):
+            record[name] = value
+    return records
+
+
 def as_array(value: Any) -> Array | None:
-    """Of numbers, or of objects that are all text or all bytes. Raises a ValueError for anything else."""
-    if value is None:
-        return None
+    """A copy, of numbers or of objects that are all text or all bytes. None for anything else."""
     numbers = None
-    with suppress(ValueError, TypeError, RuntimeError):
+    with suppress(ValueError, TypeError, RuntimeError, LookupError):
         first = value
         while isinstance(first, list | tuple) and first:
             first = first[0]
@@ -48,14 +83,7 @@ def as_array(value: Any) -> Array | None:
             array = np.asarray(value.detach() if hasattr(value, "detach") else value).copy()
             if is_number_type(array.dtype):
                 numbers = array
-    if numbers is not None:
-        try:
-            return unrounded(value, numbers) if isinstance(value, list | tuple) else numbers
-        except ConfigError as error:
-            raise ValueError(f"is {value!r:.80}. {error}") from None
-    raise ValueError(
-        f"is {value!r:.80}. Give a number, text, bytes, an array or tensor, or lists of those with one shape."
-    )
+    return unrounded(value, numbers) if numbers is not None and isinstance(value, list | tuple) else numbers
 
 
 def unrounded(items: Any, array: Array) -> Array:

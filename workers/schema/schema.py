@@ -121,13 +121,13 @@ class FieldSpec:
 class Extra(NamedTuple):
     """An output that a codec gives for each row beside its value, as `Batch.extras` names it.
 
-    `outlasts` is given some values before and after a map, and says whether the output still describes them.
+    `still_holds` is given some values before and after a map, and says whether the output describes them.
     """
 
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    outlasts: Callable[[Sequence[tuple[Any, Any]]], bool]
+    still_holds: Callable[[Sequence[tuple[Any, Any]]], bool]
 
 
 def extra_column(field: str, extra: str) -> str:
@@ -203,7 +203,9 @@ def _common_spec(ours: FieldSpec, theirs: FieldSpec) -> FieldSpec:
             f"{ours.name!r} has shape {ours.shape} in one and {theirs.shape} in the other. Give both one "
             "shape, with None for an axis that differs."
         )
-    padding = [repr((s.field.pad or 0, s.field.pad_side, length_options(s.field))) for s in (ours, theirs)]
+    padding = [
+        repr((f.pad or 0, f.pad_side, f.ragged, length_options(f))) for f in (ours.field, theirs.field)
+    ]
     if padding[0] != padding[1]:
         raise ConfigError(
             f"{ours.name!r} is padded as {ours.field} in one and {theirs.field} in the other. Pad both alike."

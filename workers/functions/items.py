@@ -1,0 +1,98 @@
+"""Gets items from a user's object that has `__getitem__`."""
+
+import functools
+import inspect
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+_MOST_SEARCHED = 256  # a larger container holds data, and no transforms
+
+# An object that can't be pickled is shared by all the threads, with its open files.
+_shared_lock = threading.RLock()
+
+
+class ItemSource:
+    """A worker runs a copy of this. Generators that the object keeps are seeded by the item's key."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.is_shared = False
+        self._generators: list[Any] = []
+
+    def set_up(self) -> None:
+        self._generators = list(_generators_in(self, set()))
+
+    def in_use(self) -> AbstractContextManager[object]:
+        """Entered around its calls."""
+        return nullcontext()
+
+    @property
+    def gets_many(self) -> bool:
+        return callable(getattr(self.dataset, "__getitems__", None)) and not self._generators
+
+    def getter(self) -> Callable[[Any, int], Any]:
+        """A function of an index and its key."""
+        dataset = self.dataset
+        return self._get if self._generators or self.is_shared else lambda index, _: dataset[index]
+
+    def get_many(self, indices: list[Any]) -> Any:
+        if not self.is_shared:
+            return self.dataset.__getitems__(indices)
+        with _shared_lock:
+            return self.dataset.__getitems__(indices)
+
+    def collate(self, items: list[Any], key: int, lend: Callable[[int], Any]) -> Any:
+        """For a subclass that makes its own batches. `lend` is that of a `CollatedWriter`."""
+        return items
+
+    def seed(self, key: int) -> None:
+        for number, generator in enumerate(self._generators):
+            _seed(generator, np.random.SeedSequence([key, 4, number]))
+
+    def _get(self, index: Any, key: int) -> Any:
+        self.seed(key)
+        if not self.is_shared:
+            return self.dataset[index]
+        with _shared_lock:
+            return self.dataset[index]
+
+
+def _generators_in(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Those that its attributes lead to, in an order that is the same for every copy."""
+    if id(value) in seen or inspect.ismodule(value) or inspect.isclass(value):
+        return
+    seen.add(id(value))
+    torch = sys.modules.get("torch")
+    kinds = (np.random.Generator, np.random.RandomState, random.Random, *([torch.Generator] if torch else []))
+    if isinstance(value, kinds):
+        shared = (random.random.__self__, np.random.mtrand._rand, torch and torch.default_generator)  # type: ignore[attr-defined]
+        yield from [value] * all(value is not each for each in shared)
+        return
+    for member in _members(value):
+        yield from _generators_in(member, seen)
+
+
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return list(members) if len(value) <= _MOST_SEARCHED else []
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if inspect.ismethod(value):
+        return [value.__self__]
+    return list(vars(value).values()) if inspect.getattr_static(value, "__dict__", None) else []
+
+
+def _seed(generator: Any, sequence: np.random.SeedSequence) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(sequence).state
+    else:
+        seed = getattr(generator, "manual_seed", None) or generator.seed
+        words = sequence.generate_state(2)
+        seed(words if isinstance(generator, np.random.RandomState) else int(words.view(np.uint64)[0]))
