@@ -10,6 +10,8 @@ from loader import Batch, Loader
 lightning = pytest.importorskip("lightning")
 torch = pytest.importorskip("torch")
 
+from loader import DataLoader  # noqa: E402
+
 pytestmark = pytest.mark.filterwarnings(  # Lightning's remarks on our toy set-up
     "ignore:.*(`num_workers`|`val_dataloader`|LeafSpec|callbacks used to create|Checkpoint directory)"
 )
@@ -44,12 +46,15 @@ class Data(lightning.LightningDataModule):
         self.state_dict, self.load_state_dict = train.state_dict, train.load_state_dict
 
 
-def fit(*data, resume=None, **options):
+def trainer_for(**options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(
+    return lightning.Trainer(
         accelerator="cpu", enable_checkpointing="callbacks" in options, **quiet, **options
     )
-    model = Recorder()
+
+
+def fit(*data, resume=None, **options):
+    trainer, model = trainer_for(**options), Recorder()
     trainer.fit(model, *data, ckpt_path=resume)
     return model
 
@@ -152,3 +157,31 @@ def test_a_batch_rebuilt_in_bf16_keeps_all_its_parts(mixed):
         lambda b: b.valid["weight"],
     ):
         assert torch.equal(part(rebuilt), part(original))
+
+
+class Items(Recorder):
+    def training_step(self, batch):
+        self.steps.append((self.current_epoch, batch.tolist()))
+        return self.weight.sum()
+
+    def validation_step(self, batch):
+        self.passes[-1] += batch.tolist()
+
+    def predict_step(self, batch):
+        return batch.tolist()
+
+
+@pytest.mark.parametrize("sampler", [None, torch.utils.data.RandomSampler(range(10), True)])
+def test_a_data_loader_trains_validates_resumes_and_predicts(tmp_path, sampler):
+    def run(resume=None, **options):
+        train, validation = DataLoader(range(10), 3, not sampler, sampler), DataLoader(range(7), 3)
+        trainer, model = trainer_for(max_epochs=3, **options), Items()
+        trainer.fit(model, train, validation, ckpt_path=resume)
+        assert trainer.predict(model, validation) == [[0, 1, 2], [3, 4, 5], [6]]
+        return model
+
+    whole, plain = run(callbacks=saving_everywhere(tmp_path)), DataLoader(range(10), 3, not sampler, sampler)
+    assert whole.steps == [(epoch, batch.tolist()) for epoch in range(3) for batch in plain]
+    assert whole.passes[1:] == [list(range(7))] * 3
+    for checkpoint in tmp_path.glob("*.ckpt"):
+        assert run(checkpoint).steps == whole.steps[step_of(checkpoint) :], checkpoint.name
