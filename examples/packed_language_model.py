@@ -3,7 +3,7 @@
     torchrun --nproc-per-node 2 examples/packed_language_model.py ['data/*.jsonl']
 
 The records have a field `text`. With no files it reads the Python reference that comes with Python. It needs
-PyTorch and tokenizers 1.0, which fetches GPT-2's vocabulary unless --tokenizer names a tokenizer.json.
+PyTorch and tokenizers, which fetches GPT-2's vocabulary unless --tokenizer names a tokenizer.json.
 """
 
 import argparse
@@ -38,7 +38,7 @@ class TinyModel(torch.nn.Module):
 
 
 def open_tokenizer(name: str) -> Any:
-    return (Tokenizer.from_file if os.path.exists(name) else Tokenizer.from_pretrained)(name).compile()
+    return (Tokenizer.from_file if os.path.exists(name) else Tokenizer.from_pretrained)(name)
 
 
 def tokenized(texts: Dataset, name: str) -> Dataset:

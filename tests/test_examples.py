@@ -208,3 +208,54 @@ def test_ranks_on_uneven_files_stay_in_step_through_collectives(mixed_folder, ne
     assert replicas[0] == replicas[1] and replicas[2] == replicas[3]
     assert sorted(i for replica in replicas[::2] for _, ids in replica for i in ids) == list(range(1108))
     assert all("disagree" in rank["own seeds"] for rank in ranks)
+
+
+@needs("transformers")
+@needs("lightning")
+def test_the_drop_in_and_the_trainer_are_exact_on_two_ranks_under_each_framework(network, tmp_path):
+    from tests.framework_ranks import under_trainer
+
+    run(
+        torchrun(network, 2, ROOT / "tests/framework_ranks.py", tmp_path),
+        ACCELERATE_USE_CPU="true",
+        **ON_LOOPBACK,
+    )
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+
+    for rank in (each["accelerate"] for each in ranks):
+        assert [rank[str(count)] for count in (17, 21, 24)] == [
+            [list(range(count)), [False, True, True]] for count in (17, 21, 24)
+        ]
+        assert rank["skipped"] == rank["whole"][1:]
+
+    steps = [one + other for one, other in zip(*(rank["lightning"]["seen"] for rank in ranks), strict=True)]
+    epochs = [[n for step in steps[start : start + 3] for n in step] for start in (0, 3)]
+    assert list(map(sorted, epochs)) == [list(range(17))] * 2 and epochs[0] != epochs[1] and len(steps) == 6
+    assert [rank["lightning"]["predicted"] for rank in ranks] == [[[0, 2, 4, 6], [8]], [[1, 3, 5, 7], [9]]]
+
+    for name, alone in under_trainer(tmp_path).items():
+        for found in (rank["trainer"][name] for rank in ranks):
+            assert (found["labels"], found["loss"]) == (alone["labels"], pytest.approx(alone["loss"], 1e-4))
+            np.testing.assert_allclose(found["weights"], alone["weights"], atol=1e-5)
+
+
+@needs("transformers")
+def test_a_chat_model_is_tuned_on_two_ranks_and_resumed_on_one(network, tmp_path):
+    from tests.tiny_models import save_chat_model
+
+    save_chat_model(tmp_path / "model")
+    turns = (("user", "what is {0} plus one"), ("assistant", "it is {1}"))
+    chats = [[{"role": role, "content": text.format(n, n + 1)} for role, text in turns] for n in range(41)]
+    (tmp_path / "chats.jsonl").write_text("".join(json.dumps({"messages": each}) + "\n" for each in chats))
+    example = [ROOT / "examples/chat_fine_tuning.py", tmp_path / "chats.jsonl", f"--model={tmp_path}/model"]
+    example += [f"--folder={tmp_path}/tuned", "--length=48", "--rate=0.02"]
+    outputs = [
+        run(torchrun(network, ranks, *example, f"--epochs={epochs}"), **ON_LOOPBACK)
+        for ranks, epochs in ((2, 2), (1, 5))
+    ]
+    (before, first), (resumed, second) = (
+        map(float, re.search(r"loss (\S+) -> (\S+)", each).groups()) for each in outputs
+    )
+    assert max(first, second) < 0.8 * before and resumed == pytest.approx(first, abs=0.01)
+    # 37 chats of 12 tokens make 10 rows, and so an epoch has 3 steps on two ranks and 5 on one.
+    assert [int(re.search(r"(\d+) batches", each)[1]) for each in outputs] == [2 * 3, 3 * 5]
