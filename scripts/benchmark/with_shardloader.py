@@ -36,10 +36,10 @@ FIELDS: dict[str, Any] = {
 def start_ray() -> None:
     """Until it is running, threads would serve a loader in its place."""
     with Loader(Dataset.from_arrays([0]), 1) as loader:
-        any(_is_past_start(loader) for _ in loader.forever())
+        any(is_past_start(loader) for _ in loader.forever())
 
 
-def _is_past_start(loader: Loader) -> bool:
+def is_past_start(loader: Loader) -> bool:
     pieces = loader.stats()["pieces"]
     return bool(pieces["segment"] or pieces["object_store"])
 
@@ -56,7 +56,7 @@ def main() -> None:
         batches: Iterator[Any] = (batch[name][: rows - batch.pad] for batch in loader.forever())
         if job.workload == "photos":
             batches = ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever())
-        report(job, batches, lambda: job.variant in WITHOUT_RAY or _is_past_start(loader))
+        report(job, batches, lambda: job.variant in WITHOUT_RAY or is_past_start(loader))
 
 
 if __name__ == "__main__":
