@@ -1,6 +1,5 @@
 """Runs a user's function with the global generators seeded by the record, and restores them afterwards."""
 
-import pickle
 import random
 import sys
 import threading
@@ -21,7 +20,13 @@ class _Generator(NamedTuple):
     seed: Callable[[int], object]
     get_state: Callable[[], Any]
     set_state: Callable[[Any], object]
-    state_bytes: Callable[[], bytes]
+    next_draw: Callable[[], object]
+
+    def has_moved_since(self, key: int) -> bool:
+        """Since it was seeded by the key. This is quicker than comparing states."""
+        found = self.next_draw()
+        self.seed(key)
+        return found != self.next_draw()
 
 
 def torch_generator() -> Any:
@@ -34,13 +39,13 @@ _GENERATORS = {
         lambda key: random.seed(key << 2 | 2),
         random.getstate,
         random.setstate,
-        lambda: pickle.dumps(random.getstate()),
+        random.random,
     ),
     "numpy": _Generator(
         lambda key: np.random.seed([key & 0xFFFFFFFF, key >> 32, 3, 0]),
         lambda: np.random.get_state(legacy=False),
         lambda state: np.random.set_state(state),
-        lambda: pickle.dumps(np.random.get_state(legacy=False)),
+        lambda: np.random.random(),
     ),
     "torch": _Generator(
         lambda key: torch_generator().manual_seed(key),
@@ -94,9 +99,8 @@ class SeededFunction(UserFunction):
         known = [name for name in generators if name in self.drawn or self._may_read_generators]
         self._reseeded = [generators[name].seed for name in known]
         watched = generators.keys() - known if is_reseeding else generators
-        before = {name: generators[name].state_bytes() for name in watched}
         value = work()
-        drawn = frozenset(name for name, state in before.items() if generators[name].state_bytes() != state)
+        drawn = frozenset(name for name in watched if generators[name].has_moved_since(key))
         return Watched(value, drawn, is_void=len(_imported()) > len(generators))
 
     def seed(self, key: int) -> None:

@@ -1,14 +1,15 @@
 """`Dataset.map` and `map_batches`: puts records through a user's function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from workers.columns.buffers import fresh
-from workers.columns.column import Column
+from workers.columns.column import Array
 from workers.columns.random import Rows
+from workers.functions.calls import Arguments
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.ops.function_op import FunctionOp
 from workers.protocol.messages import Result
@@ -70,7 +71,7 @@ class Map(FunctionOp, Transform):
 
     def call(self, rows: Rows, returned: Returned, context: Context) -> Result:
         read = context.read(self.child, rows, context.scratch)
-        arguments = self._arguments(rows, read, context)
+        arguments = self._arguments(rows, read, returned, context)
         calls = self.calls(rows[: read.rows], f"map {self.depth}", context)
         with calls.running(context.request.epoch) as instance:
             function, copy = instance.bound(context.request.epoch), returned.copy_of_record
@@ -79,7 +80,7 @@ class Map(FunctionOp, Transform):
                 return copy(function(record, key))
 
             def on_rows(given: Any, keys: list[int]) -> Any:
-                inputs = dict(given) if isinstance(given, Mapping) else {}
+                inputs = {name: given[name] for name in returned.inputs}
                 return returned.copy_of_rows(function(given, keys), len(keys), inputs)
 
             if self.is_batched:
@@ -90,30 +91,40 @@ class Map(FunctionOp, Transform):
                     returned.add_records(records)
         return replace(read, error=calls.error or read.error)
 
-    def _arguments(self, rows: Rows, read: Result, context: Context) -> Callable[[range], Any]:
+    def _arguments(self, rows: Rows, read: Result, returned: Returned, context: Context) -> Arguments:
         """Rows that were handed out before are read again, since the function may have changed them."""
-        handed_out = 0
+        specs = () if self.takes_items or not self.is_batched else self.child.schema.fields
+        wholes, handed_out = _whole_columns(read, specs), 0
+        returned.expect(wholes)
 
         def arguments(span: range) -> Any:
             nonlocal handed_out
-            result, is_new, handed_out = read, span.start >= handed_out, max(handed_out, span.stop)
+            result, arrays, is_new = read, wholes, span.start >= handed_out
+            handed_out = max(handed_out, span.stop)
             if not is_new:
-                result = context.read(self.child, rows[span.start : span.stop], fresh)
+                result, span = context.read(self.child, rows[span.start : span.stop], fresh), range(len(span))
                 if result.error:
                     raise result.error
-                span = range(len(span))
-            if self.takes_items or not self.is_batched:
+                arrays = _whole_columns(result, specs)
+                returned.expect({})
+            if not specs:
                 return self.child.records_in(result, span, context)
-            specs = self.child.schema.fields
-            return {spec.name: _values(result.columns.get(spec.name), spec, span) for spec in specs}
+            part = slice(span.start, span.stop)
+            return {
+                s.name: arrays[s.name][part] if s.name in arrays else _listed(result, s, span) for s in specs
+            }
 
         return arguments
 
 
-def _values(column: Column | None, spec: FieldSpec, span: range) -> Any:
-    """One array if the rows have one shape. Otherwise a list, since padding would depend on the others."""
-    if not (column is None or spec.is_string or spec.varies):
-        return rows_in(column, spec, span)
-    rows = values_in(column, spec, span)
+def _whole_columns(result: Result, specs: Sequence[FieldSpec]) -> dict[str, Array]:
+    """Those whose rows have one shape."""
+    even = (spec for spec in specs if spec.name in result.columns and not (spec.is_string or spec.varies))
+    return {spec.name: rows_in(result.columns[spec.name], spec, range(result.rows)) for spec in even}
+
+
+def _listed(result: Result, spec: FieldSpec, span: range) -> Any:
+    """Not padded, since that would depend on the other rows."""
+    rows = values_in(result.columns.get(spec.name), spec, span)
     is_even = spec.sampled_shape and all(np.shape(row) == spec.sampled_shape for row in rows)
     return np.stack(rows) if is_even and not spec.is_string else rows

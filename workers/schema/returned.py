@@ -32,16 +32,23 @@ class _Group(NamedTuple):
 
 
 class Returned:
-    """Values are copied as they come, since the function may fill the same memory again for the next row."""
+    """Values are copied as they come, since the function may fill the same memory again for the next row.
+
+    `inputs` are whole columns whose parts the function has been given, and has so far returned as they were.
+    """
 
     def __init__(self, name: str, specs: Sequence[FieldSpec], budget: Budget) -> None:
         self.rows = 0
+        self.inputs: dict[str, Array] = {}
         self._name = name
         self._specs = specs
         self._objects = frozenset(spec.name for spec in specs if spec.dtype is object)
         self._defaulted = frozenset(spec.name for spec in specs if spec.default)
         self._budget = budget
         self._groups: list[_Group] = []
+
+    def expect(self, inputs: Mapping[str, Array]) -> None:
+        self.inputs = {name: whole for name, whole in inputs.items() if name not in self._objects}
 
     def copy_of_record(self, given: Any) -> dict[str, Any]:
         if type(given) is not dict:
@@ -53,17 +60,14 @@ class Returned:
         return record
 
     def copy_of_rows(self, given: Any, rows: int, inputs: Mapping[str, Any]) -> _Group:
-        """`inputs` are the arrays that the function was given, which need no copy."""
+        """`inputs` are the parts of `self.inputs` that the function was given, which need no copy."""
         self._check_is_dict(given)
-        values = {}
-        for name, value in given.items():
-            is_sized = hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
-            if not is_sized or getattr(value, "ndim", None) == 0 or len(value) != rows:
-                raise self._error(name, value, "Give a value for each row of the batch.")
-            if value is inputs.get(name) and type(value) is np.ndarray and name not in self._objects:
-                values[name] = value
-            else:
-                values[name] = self._copy_of_many(name, value)
+        values = dict(given)
+        for name in [name for name, value in values.items() if value is not inputs.get(name, self)]:
+            values[name] = self._copy_of_many(name, self._checked_rows(name, values[name], rows))
+            self.inputs.pop(name, None)
+        for name in self.inputs.keys() - values.keys():
+            del self.inputs[name]
         return _Group(rows, values)
 
     def add_records(self, records: list[dict[str, Any]]) -> None:
@@ -84,10 +88,24 @@ class Returned:
                     _refuse_unknown(name, own[name], start)
                 groups.append(_Group(kept, own))
             start += rows
-        return {spec.name: _stored(groups, spec, allocate) for spec in self._specs}
+        return {
+            spec.name: self._passed(spec, count) or _stored(groups, spec, allocate) for spec in self._specs
+        }
+
+    def _passed(self, spec: FieldSpec, count: int) -> Stored | None:
+        whole = self.inputs.get(spec.name)
+        if whole is None or not (whole[:count].size and _fits(whole, spec)):
+            return None
+        return Stored(even_column(whole[:count].reshape(-1), whole[0].size))
+
+    def _checked_rows(self, name: str, values: Any, rows: int) -> Any:
+        is_sized = hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping)
+        if not is_sized or getattr(values, "ndim", None) == 0 or len(values) != rows:
+            raise self._error(name, values, "Give a value for each row of the batch.")
+        return values
 
     def _check_is_dict(self, given: Any) -> None:
-        if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        if not isinstance(given, Mapping) or not all(issubclass(kind, str) for kind in set(map(type, given))):
             raise RowError(0, f"{self._name} gave {given!r:.80}. Return a dict of the record's fields.")
 
     def _copy_of_many(self, name: str, values: Any) -> Any:
@@ -161,14 +179,14 @@ def _stored(groups: list[_Group], spec: FieldSpec, allocate: Allocate) -> Stored
 
 def _from_blocks(blocks: list[Any], spec: FieldSpec, allocate: Allocate) -> Stored | None:
     """Each has several rows."""
-    dtype, shape = spec.stored, spec.shape
-    if not (blocks and isinstance(dtype, np.dtype)) or 0 in shape:
+    if not blocks or 0 in spec.shape or not all(_fits(each, spec) for each in blocks):
         return None
-    if not all(
-        type(each) is np.ndarray and each.shape[1:] == shape and each.dtype == dtype for each in blocks
-    ):
-        return None
-    return Stored(even_column(_joined(blocks, dtype, allocate), blocks[0][0].size))
+    return Stored(even_column(_joined(blocks, blocks[0].dtype, allocate), blocks[0][0].size))
+
+
+def _fits(block: Any, spec: FieldSpec) -> bool:
+    is_numbers = type(block) is np.ndarray and isinstance(spec.stored, np.dtype)
+    return is_numbers and block.shape[1:] == spec.shape and block.dtype == spec.stored
 
 
 def _from_arrays(arrays: list[Array], spec: FieldSpec, allocate: Allocate) -> Stored | None:
