@@ -93,7 +93,7 @@ def read_files_of_ones_own() -> None:
 def run_the_readmes_example() -> None:
     for number, shard in enumerate(list(Path("data").iterdir())):
         shard.rename(f"data/train-{number}.tfrecord")
-    (example,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+    _, example = re.findall(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
     Path("train.py").write_text(f"def step(images, labels):\n    print(images.shape)\n\n\n{example}")
     expect("(256, 224, 224, 3)", "python", "train.py")
 

@@ -78,7 +78,8 @@ def _read_from(made):
         made = Loader(made, 2, workers=0)
     if isinstance(made, Loader):
         with made.split(1)[0] as copy:
-            assert next(copy.forever()).mask.any()
+            batch = next(copy.forever())
+            assert (batch if copy.current is None else copy.current).mask.any()
 
 
 def _write(path, records, **options):
@@ -96,7 +97,47 @@ def _numbers():
 
 def _readme():
     _write("data/train-0.tfrecord", [{"image/encoded": jpeg, "image/class/label": 1} for jpeg in _jpegs(6)])
-    return {"step": lambda images, labels: None}
+    return {"step": lambda images, labels: None, "dataset": _pairs()}
+
+
+def _pairs():
+    return [(np.ones(4, np.float32), n % 2) for n in range(70)]
+
+
+def _pytorch():
+    import torch
+
+    return _trainers() | {"torch": torch, "dataset": _pairs(), "step": lambda x, y: None}
+
+
+def _huggingface():
+    from tests.tiny_models import arguments, documents, language_model
+
+    data, model = Dataset.from_arrays({"input_ids": documents(21)}), language_model("llama")
+    return {"model": model, "arguments": arguments("out"), "train": data, "validation": data}
+
+
+def _own_code():
+    images = Dataset.from_arrays({"image": _jpegs(4)}, fields={"image": Image("image", RandomFlip())})
+    return {
+        "my_dataset": _pairs(),
+        "my_collate": list,
+        "step": lambda *_: None,
+        "photos": images,
+        "texts": Dataset.from_arrays({"text": ["one", "three"]}),
+        "load_tokenizer": lambda: lambda texts: {"input_ids": [list(text.encode()) for text in texts]},
+        "urls": Dataset.from_arrays({"url": ["a", "b"]}),
+        "fetch": str.encode,
+    }
+
+
+def _sequences():
+    clips = {
+        "audio": [np.ones(n) for n in range(9)],
+        "duration": np.arange(9) / 2,
+        "bucket": np.arange(9) % 2,
+    }
+    return _training() | {"clips": Dataset.from_arrays(clips)}
 
 
 def _formats():
@@ -128,8 +169,6 @@ def _images():
         "batch": next(iter(Loader(photos, 2, workers=0))),
         "row": 0,
         "point": np.array([3, 4]),
-        "texts": Dataset.from_arrays({"text": ["one", "three"]}),
-        "load_tokenizer": lambda: lambda texts: {"input_ids": [list(text.encode()) for text in texts]},
     }
 
 
@@ -179,9 +218,13 @@ GIVEN = {
     "README": _readme,
     "formats": _formats,
     "images": _images,
+    "own-code": _own_code,
+    "pytorch": _pytorch,
+    "huggingface": _huggingface,
+    "sequences": _sequences,
     "mixing": _mixing,
     "trainers": _trainers,
     "writing": _writing,
     "classic": _classic,
-    **dict.fromkeys(("epochs", "sequences", "running", "service", "tuning", "troubleshooting"), _training),
+    **dict.fromkeys(("epochs", "running", "service", "tuning", "troubleshooting"), _training),
 }

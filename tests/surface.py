@@ -1,4 +1,4 @@
-"""All that users' programs may depend on, as text: python -m tests.surface > tests/fixtures/surface.txt"""
+"""All that users' programs may depend on, as text. `python -m tests.surface` writes it to fixtures/."""
 
 import dataclasses
 import inspect
@@ -39,6 +39,13 @@ def public():
     return {name: getattr(loader, name) for name in loader.__all__ if name != "__version__"}
 
 
+def with_frameworks():
+    """The names that need PyTorch and transformers."""
+    from loader import huggingface
+
+    return {"DataLoader": loader.DataLoader, "huggingface.TrainerMixin": huggingface.TrainerMixin}
+
+
 def members(owner):
     """Those that we wrote, by name."""
     ours = [base for base in reversed(owner.__mro__) if base.__module__.startswith(("loader", "workers"))]
@@ -56,8 +63,8 @@ def signature(function):
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
 
 
-def python_lines():
-    for name, value in public().items():
+def python_lines(names):
+    for name, value in names.items():
         if not inspect.isclass(value):
             yield name + signature(value)
         elif issubclass(value, Exception):
@@ -69,8 +76,6 @@ def python_lines():
                 found |= {each.name: None for each in dataclasses.fields(value) if each.name[0] != "_"}
             for member, each in sorted(found.items()):
                 yield f"{name}.{member}{signature(each) if inspect.isfunction(each) else ''}"
-    yield f"DataError has {', '.join(vars(loader.DataError('')))}"
-    yield f"stats has {', '.join(sorted(Loader(Dataset.from_arrays([1]), 1).stats()))}"
 
 
 def command_lines():
@@ -94,7 +99,9 @@ def config_lines():
 
 
 def lines():
-    yield from python_lines()
+    yield from python_lines(public())
+    yield f"DataError has {', '.join(vars(loader.DataError('')))}"
+    yield f"stats has {', '.join(sorted(Loader(Dataset.from_arrays([1]), 1).stats()))}"
     yield from command_lines()
     yield from config_lines()
     yield f"containers: {', '.join(sorted(CONTAINERS))}"
@@ -103,4 +110,5 @@ def lines():
 
 
 if __name__ == "__main__":
-    print(*lines(), sep="\n")
+    for name, found in (("surface", lines()), ("surface-frameworks", python_lines(with_frameworks()))):
+        (Path(__file__).parent / f"fixtures/{name}.txt").write_text("".join(f"{line}\n" for line in found))

@@ -63,8 +63,8 @@ def test_the_tutorial_prints_what_it_shows_and_resumes_with_each_record_once(tmp
 )
 @pytest.mark.ray
 def test_a_pages_code_runs(page, reader, tmp_path):
-    if page == "trainers":
-        pytest.importorskip("torch")
+    if page in ("README", "trainers", "pytorch", "huggingface"):
+        pytest.importorskip("transformers" if page == "huggingface" else "torch")
     reader.do("run_python(page, folder)", page=page, folder=tmp_path)
     for block in blocks(page, "sh"):
         lines = (shlex.split(line, comments=True) for line in block.splitlines())

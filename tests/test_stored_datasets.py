@@ -86,6 +86,18 @@ def test_values_that_were_pickled_alone_are_whole(release, where):
     assert recorded.rest_of(found["array iterator"]) == recorded.rest_of(recorded.array_iterator())
 
 
+@pytest.mark.parametrize("release", [each for each in RELEASES if "collating" in PICKLES[each]])
+def test_loaders_that_collate_go_on_from_their_pickles_and_states(release):
+    pytest.importorskip("torch")
+    for name, made in recorded.collating_loaders().items():
+        pickled, state = PICKLES[release]["collating"][name]
+        assert made.state_dict() == state
+        loaded = pickle.loads(pickled)
+        for each in (loaded, made):
+            each.load_state_dict(state)
+        assert [list(loaded), list(loaded)] == [list(made), list(made)]
+
+
 @each_release
 @pytest.mark.parametrize("name", ["field", "image", "error", "batch"])
 def test_a_value_loads_in_a_process_that_has_imported_nothing(release, name):

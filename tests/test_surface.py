@@ -3,6 +3,8 @@
 import ast
 import inspect
 
+import pytest
+
 from tests import surface
 from tests.helpers import ROOT
 
@@ -10,6 +12,12 @@ from tests.helpers import ROOT
 def test_names_signatures_flags_and_config_keys_are_as_released():
     """To add to them, write the file again as tests/surface.py says. Nothing in it may go or change."""
     assert list(surface.lines()) == (ROOT / "tests/fixtures/surface.txt").read_text().splitlines()
+
+
+def test_so_are_those_that_need_a_framework():
+    pytest.importorskip("transformers")
+    pinned = (ROOT / "tests/fixtures/surface-frameworks.txt").read_text().splitlines()
+    assert list(surface.python_lines(surface.with_frameworks())) == pinned
 
 
 def test_all_that_is_public_has_a_docstring():
