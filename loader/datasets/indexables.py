@@ -39,11 +39,12 @@ def snapshot_of(source: ItemSource) -> Code:
     source.is_shared = True
     path, value = [*_unpicklable(source, "", 0)][-1]
     advice = (
-        "Open files and connections in __getitem__, when they are first needed, and leave them out of the "
+        "Open any file or connection in __getitem__, when it is first needed, and leave it out of the "
         "pickle with __getstate__. Or use executor='threads', or no workers."
     )
+    kind = f"{type(value).__module__.partition('.')[0].lstrip('_')}.{type(value).__name__}"
     culprit = path.removeprefix(".").replace("dataset", name, 1) or name
-    return replace(code, pickled=f"{culprit} is a {type(value).__name__}: {code.pickled}. {advice}")
+    return replace(code, pickled=f"{culprit} is of type {kind}: {code.pickled}. {advice}")
 
 
 def _has(given: Any, *methods: str) -> bool:

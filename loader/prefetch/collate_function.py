@@ -69,7 +69,7 @@ class FunctionCollator(Collator):
             skipped = self._filled(result, index, mask) if result.skipped else {}
             sources, nbytes = self.tree.sources_of(index), result.nbytes // max(len(used), 1)
             for number, step in zip(range(len(used)), steps, strict=False):
-                rows, value = used.numbers(number), collated_value(result.columns, number)
+                rows, value = used.numbers(number), collated_value(result, number)
                 batch = self._batch(step, index[rows], mask[rows])
                 batch.source = None if sources is None else sources[rows]
                 yield Delivery(

@@ -47,12 +47,16 @@ class TorchSource(ItemSource):
     def gets_many(self) -> bool:
         return self._is_batched and super().gets_many
 
+    @property
+    def collates_plainly(self) -> bool:
+        return self._is_batched and self.collate_fn is torch.utils.data.default_collate
+
     def collate(self, items: list[Any], key: int, lend: Lend) -> Any:
-        self.seed(key)
         # In one of its own workers, PyTorch's collation would put each batch in /dev/shm.
         with _as_worker(None) if self._is_process else nullcontext():
-            if self._is_batched and self.collate_fn is torch.utils.data.default_collate:
+            if self.collates_plainly:
                 return default_collate(items, self._functions, lend)
+            self.seed(key)
             return self.collate_fn(items if self._is_batched else items[0])
 
 

@@ -203,11 +203,11 @@ def test_a_file_that_is_opened_lazily_is_opened_in_each_worker(tmp_path):
     with DataLoader(dataset := Lazy(path), 40, num_workers=2) as loader:
         assert listed(loader) == [list(range(40))] and dataset.file is None
         assert dataset[3] == 3
-        with pytest.warns(UserWarning, match="keep it as it was: Lazy.file is a BufferedReader"):
+        with pytest.warns(UserWarning, match=r"keep it as it was: Lazy\.file is of type io"):
             assert listed(loader) == [list(range(40))]
     with (
         DataLoader(dataset, 40, num_workers=2) as loader,
-        pytest.raises(ConfigError, match=r"Lazy\.file is a"),
+        pytest.raises(ConfigError, match=r"Lazy\.file is of type"),
     ):
         list(loader)
     for options in ({}, {"num_workers": 2, "executor": "threads"}):
@@ -261,6 +261,16 @@ def test_a_bad_item_is_named_by_its_index_or_replaced():
     loader = DataLoader(dataset, 2, sampler=[7, 9, 8], on_error="replace")
     assert next(iter(loader)).tolist() == [6, 6] and loader.current.index.tolist() == [9, 9]
     assert loader.stats()["skipped_records"] == 1
+
+
+def test_with_no_workers_a_batch_may_reuse_its_memory_or_be_unpicklable():
+    reused = torch.zeros(1)
+    assert listed(list(DataLoader(numbers(9), collate_fn=lambda items: reused.fill_(items[0])))) == [
+        [n] for n in range(9)
+    ]
+    assert [
+        list(batch) for batch in DataLoader(numbers(3), 2, collate_fn=lambda items: (n for n in items))
+    ] == [[0, 1], [2]]
 
 
 def test_it_pickles_with_its_position():

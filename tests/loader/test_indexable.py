@@ -190,7 +190,7 @@ def test_what_cannot_be_pickled_is_named_and_still_runs_here(tmp_path):
     data = Dataset.from_indexable(lines := Lines())
     with lines.files["main"], Loader(data, 4, executor="threads", workers=4) as loader:
         assert [value for batch in loader for value in batch["data"]] == list(range(256))
-    with pytest.raises(ConfigError, match=r"Lines.files\['main'\] is a FileIO.*__getstate__"):
+    with pytest.raises(ConfigError, match=r"Lines.files\['main'\] is of type io.FileIO.*__getstate__"):
         first_batch(data, workers=1)
 
 

@@ -6,7 +6,7 @@ reseeded that the function is known to use. If another has moved by the end, the
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -70,12 +70,18 @@ class Calls:
         for start in rows[::_MOST_ROWS_AT_ONCE]:
             yield from self._halving(arguments, call, rows[start : start + _MOST_ROWS_AT_ONCE])
 
-    def once_each(self, arguments: Sequence[Any], call: Callable[[Any, int], Any]) -> Iterator[list[Any]]:
-        """With every generator reseeded, for arguments that can't be had again."""
-        for row, argument in enumerate(arguments):
-            self._function.seed(self._keys[row])
-            work = functools.partial(self._in_turn, call, range(row, row + 1), [argument])
-            yield from _up_to_error(self._function.unwatched(work))
+    def once_each(self, arguments: list[Any], call: Callable[[Any, int], Any], may_draw: bool) -> None:
+        """With every generator reseeded, for arguments that can't be had again. It keeps no results."""
+
+        def seeded(argument: Any, key: int) -> None:
+            self._function.seed(key)
+            call(argument, key)
+
+        work = functools.partial(
+            self._in_turn, seeded if may_draw else call, range(len(arguments)), arguments
+        )
+        if error := self._function.unwatched(work)[1]:
+            raise error
 
     def _each(
         self, arguments: Arguments, call: Callable[[Any, int], Any], rows: range

@@ -47,6 +47,11 @@ class ItemSource:
         with _shared_lock:
             return self.dataset.__getitems__(indices)
 
+    @property
+    def collates_plainly(self) -> bool:
+        """Whether `collate` makes no draws, and uses no memory twice."""
+        return False
+
     def collate(self, items: list[Any], key: int, lend: Callable[[int], Any]) -> Any:
         """For a subclass that makes its own batches. `lend` is that of a `CollatedWriter`."""
         return items

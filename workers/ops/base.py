@@ -38,6 +38,8 @@ from workers.schema.schema import Schema
 
 Names: TypeAlias = Collection[str] | None  # of some fields; None stands for all
 
+Read: TypeAlias = Callable[[Rows, Allocate], Result]
+
 # In place of the names of fields, it asks an op that `has_items` for those.
 ITEMS: Names = frozenset()
 
@@ -239,9 +241,9 @@ class Op(ABC):
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         """Up to the first bad record. It reads its children through `context.read`."""
 
-    def finish(self, result: Result, rows: Rows, allocate: Allocate, context: Context) -> Result:
-        """For the root of a tree, once its bad records have been dealt with."""
-        return result
+    def answer(self, read: Read, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        """For the root of a tree. `read` is its own, with bad records dealt with as the request says."""
+        return read(rows, allocate)
 
     @abstractmethod
     def error_at(self, record: int, problem: str, context: Context) -> DataError:

@@ -4,8 +4,10 @@ A tensor would take along the whole storage that it is a view of, and couldn't u
 mapped array would take along its whole file.
 """
 
+import importlib
 import mmap
 import os
+import pickle
 import sys
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 
 def reduced_tensor(value: Any) -> Any:
-    """As a NumPy array. NotImplemented for anything but a plain tensor on the CPU."""
+    """As its bytes. NotImplemented for anything but a plain tensor on the CPU."""
     torch = sys.modules.get("torch")
     if not (torch and type(value) is torch.Tensor and value.is_cpu and value.layout is torch.strided):
         return NotImplemented
@@ -27,9 +29,15 @@ def reduced_tensor(value: Any) -> Any:
             return NotImplemented
         value = value.contiguous()
     try:
-        return torch.from_numpy, (value.numpy(),)
+        array = value.numpy()
     except TypeError:  # a type that NumPy lacks
         return torch.Tensor.view, (value.view(getattr(torch, f"int{8 * value.itemsize}")), value.dtype)
+    return _tensor, (pickle.PickleBuffer(array), array.dtype.str, array.shape)
+
+
+def _tensor(data: Any, dtype: str, shape: tuple[int, ...]) -> Any:
+    torch = sys.modules.get("torch") or importlib.import_module("torch")
+    return torch.from_numpy(np.ndarray(shape, dtype, data))
 
 
 def reduced_mapping(value: Any) -> Any:

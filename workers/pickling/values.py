@@ -4,12 +4,16 @@ import functools
 import io
 import pickle
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from workers.pickling.arrays import reduced_tensor
 from workers.pickling.classes import reduced_class
+
+# The classes and functions that go by name. Finding that out takes longer than pickling a small batch.
+_IMPORTABLE: dict[int, object] = {}
 
 
 def pickled_value(value: Any, is_in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
@@ -32,9 +36,13 @@ def _pickler() -> Any:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if type(value) is np.ndarray:
+            if type(value) is np.ndarray or id(value) in _IMPORTABLE:
                 return NotImplemented
             reduced = reduced_class(value) if isinstance(value, type) else reduced_tensor(value)
-            return super().reducer_override(value) if reduced is NotImplemented else reduced
+            if reduced is NotImplemented:
+                reduced = super().reducer_override(value)
+            if reduced is NotImplemented and isinstance(value, type | FunctionType):
+                _IMPORTABLE[id(value)] = value
+            return reduced
 
     return Pickler

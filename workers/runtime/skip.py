@@ -12,11 +12,9 @@ from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Column, gather
 from workers.columns.random import Rows
 from workers.common.errors import DataError
-from workers.ops.base import Context, Op
+from workers.ops.base import Context, Op, Read
 from workers.protocol.messages import Result
 from workers.schema.schema import FieldSpec, Schema
-
-Read: TypeAlias = Callable[[Rows, Allocate], Result]
 
 # For a bad row and its error: the record to put in its place and that record's result, if there is one.
 Substitute: TypeAlias = Callable[[Rows, DataError], tuple[int, Result | None]]

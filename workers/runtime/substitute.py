@@ -7,9 +7,9 @@ import numpy as np
 from workers.columns.buffers import fresh
 from workers.columns.random import Rows
 from workers.common.errors import DamagedShardError, DataError
+from workers.ops.base import Read
 from workers.orders.layout import Layout
 from workers.protocol.messages import Result
-from workers.runtime.skip import Read
 
 _NEAREST = 8
 

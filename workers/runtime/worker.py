@@ -20,14 +20,14 @@ from workers.functions.base import UserFunction
 from workers.functions.code import Code
 from workers.functions.seeded import SeededFunction
 from workers.indexing.indexer import Indexer
-from workers.ops.base import Context, Op
+from workers.ops.base import Context, Op, Read
 from workers.ops.files import Files, files_in
 from workers.protocol.catalog import Catalog, FileSummary
 from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
 from workers.readers.checked import CheckedReader
 from workers.readers.shard_cache import CachedShard, Pin
-from workers.runtime.skip import Read, avoiding, read_skipping
+from workers.runtime.skip import avoiding, read_skipping
 from workers.runtime.substitute import substitute
 from workers.schema.schema import Schema
 
@@ -139,9 +139,7 @@ class OpenTree:
             find = functools.partial(self._substitute, read) if request.replaces_bad else None
             read = functools.partial(read_skipping, read, self.op.schema, find)
         try:
-            result = self.op.finish(
-                request.given or read(rows, allocate), rows, Counted(allocate, budget), context
-            )
+            result = self.op.answer(read, rows, allocate, context)
         except OverBudget:
             result = Result({}, 0, is_over_budget=True)
         result.seconds, result.usage, result.spent = time.perf_counter() - started, context.usage, budget.peak
