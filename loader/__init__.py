@@ -10,10 +10,11 @@ from loader.batch import Batch
 from loader.batching import Buckets, GroupBy, Packed, TokenBudget
 from loader.dataset import Dataset
 from loader.descriptions import DataBatch, DataDesc
-from loader.iterator import Loader, connect
+from loader.iterator import Loader
 from loader.naming import NameManager, Prefix
 from loader.ndarray_iter import NDArrayIter
 from loader.ragged import Ragged
+from loader.services import connect
 from loader.storage import Storage
 from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer

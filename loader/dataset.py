@@ -123,7 +123,7 @@ class Dataset:
         members = [*((None, each) for each in datasets), *named.items()]
         if not (members and _are_all(Dataset, [*datasets, *named.values()]) and _are_all(str, [*named])):
             raise ConfigError("zip takes datasets, as in Dataset.zip(image=Dataset(a), label=Dataset(b)).")
-        children = tuple(_unmixed("zip", each) for _, each in members)
+        children = tuple(arguments.unmixed("zip", each._op) for _, each in members)
         return cls._of(ops.Zip(children=children, names=tuple(name for name, _ in members)))
 
     @classmethod
@@ -133,7 +133,7 @@ class Dataset:
         `Batch.source` says which a row is from.
         """
         given: Any = datasets[0] if len(datasets) == 1 and isinstance(datasets[0], list | tuple) else datasets
-        children = tuple(_unmixed("concat", each) for each in _checked_list("concat", given))
+        children = tuple(arguments.unmixed("concat", each._op) for each in _checked_list("concat", given))
         return cls._of(ops.Concat(children=children, groups=groups_of(children)))
 
     @classmethod
@@ -155,7 +155,7 @@ class Dataset:
         epoch_size: the records in an epoch, in place of `until`.
         reshuffle_shards: a source with a shuffle window gets a new order of shards in each pass through it.
         """
-        children = tuple(_unsampled("mix", each) for each in _checked_list("mix", datasets))
+        children = tuple(arguments.unsampled("mix", each._op) for each in _checked_list("mix", datasets))
         check_choice("until", until, Until)
         if epoch_size is not None and until != "first_exhausted":
             raise ConfigError("epoch_size and until both say when an epoch ends. Give one of them.")
@@ -175,13 +175,13 @@ class Dataset:
         Each epoch draws afresh, in a random order. `count` is by default `len`, which counts records once.
         """
         size = None if count is None else whole_number("count", count, least=1)
-        children = (_unmixed("sample", self),)
+        children = (arguments.unmixed("sample", self._op),)
         return self._of(ops.Sample(children=children, weights=arguments.record_weights(weights), size=size))
 
     def select(self, indices: Any) -> Self:
         """The records with these numbers, in this order. It also takes a slice, or a boolean for each."""
         given = indices if isinstance(indices, slice) else arguments.selected_indices(indices)
-        return self._of(ops.Select(children=(_unmixed("select", self),), indices=given))
+        return self._of(ops.Select(children=(arguments.unmixed("select", self._op),), indices=given))
 
     def split(self, sizes: Sequence[float | None], *, seed: int = 0) -> list[Self]:
         """Random parts with no record in common, as in `train, validation = data.split([0.9, 0.1])`.
@@ -191,7 +191,7 @@ class Dataset:
         """
         checked = arguments.split_sizes(sizes, seed)
         split = functools.partial(
-            ops.Split, children=(_unsampled("split", self),), sizes=checked, seed=int(seed)
+            ops.Split, children=(arguments.unsampled("split", self._op),), sizes=checked, seed=int(seed)
         )
         return [self._of(split(part=part)) for part in range(len(checked))]
 
@@ -216,7 +216,7 @@ class Dataset:
         code, text = packed(arguments.checked_function("filter", fn), Sieve), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
         op = ops.Filter(
-            children=(_unsampled("filter", self),),
+            children=(arguments.unsampled("filter", self._op),),
             code=code,
             inputs=inputs,
             version=text,
@@ -356,25 +356,6 @@ def _checked_list(method: str, datasets: Any) -> Sequence[Dataset]:
     if not (_are_all(Dataset, datasets) and datasets):
         raise ConfigError(f"{method} takes datasets, as in Dataset.{method}([Dataset(a), Dataset(b)]).")
     return list(datasets)
-
-
-def _unsampled(method: str, dataset: Dataset) -> Op:
-    if any(op.always_shuffles for op in dataset._op.walk()):
-        first = (
-            "Concatenate the datasets and sample them together" if method == "mix" else f"Use {method} first"
-        )
-        raise ConfigError(f"{method} was given a sample, whose weights would be lost. {first}.")
-    return dataset._op
-
-
-def _unmixed(method: str, dataset: Dataset) -> Op:
-    if _unsampled(method, dataset).is_mixed:
-        raise ConfigError(
-            f"{method} was given a mix, whose weights would be lost. Use {method} first, and then mix."
-            if method != "sample"
-            else "sample was given a mix, which has weights of its own. Sample a concat instead."
-        )
-    return dataset._op
 
 
 def _decoded(op: Op, declared: dict[str, Declaration]) -> Op:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickle
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -10,8 +9,6 @@ from typing import Any, Self
 
 from loader.batch import Batch, Output
 from loader.batching import Batching, Buckets, Packed, TokenBudget
-from loader.cluster.connect import CONNECTION
-from loader.cluster.spec import service_name
 from loader.dataset import Dataset, tree_of
 from loader.datasets.arguments import checked_function
 from loader.descriptions import DataDesc
@@ -307,22 +304,6 @@ class _Batches(Iterator[Any]):
     def __del__(self) -> None:
         if self._loop is not None:
             self._loader._cursor.leave_loop(self._loop)
-
-
-_ANSWER_SECONDS = 20.0
-
-
-def connect(service: str, name: str, /, **overrides: Any) -> Loader:
-    """A new `Loader` with the settings that a running service holds under `name`, on its workers.
-
-    `overrides` are `Loader`'s options, and replace the service's. The service is looked for on the Ray
-    that this process is connected to, else at RAY_ADDRESS, else on this machine.
-    """
-    CONNECTION.attach_for(service_name("service", service))
-    from loader.cluster.client import ServiceClient, ask_with_retries
-
-    stored = ask_with_retries(ServiceClient(service), "loader", str(name), seconds=_ANSWER_SECONDS)
-    return Loader(**{"name": name} | pickle.loads(stored) | overrides | {"service": service})
 
 
 def session_of(loader: Loader) -> Session:

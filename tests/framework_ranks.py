@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import lightning
@@ -77,15 +78,37 @@ def under_lightning():
             return self.weight.sum()
 
         def predict_step(self, batch):
-            return batch.tolist()
+            return batch.tolist(), self.trainer.predict_loop.current_batch_indices
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
+    class Writer(lightning.pytorch.callbacks.BasePredictionWriter):
+        def write_on_batch_end(self, *arguments):
+            pass
+
     seen, quiet = [], {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, **quiet)
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, callbacks=Writer(), **quiet
+    )
     trainer.fit(model := Model())
-    return {"seen": seen, "predicted": trainer.predict(model, DataLoader(range(10), 4))}
+    return {"seen": seen, "predicted": trainer.predict(model, DataLoader(range(9), 4))}
+
+
+def disagreeing():
+    """Whether this rank was warned of each."""
+    rank, found = torch.distributed.get_rank(), []
+    for options in (
+        {"dataset": range(20), "shuffle": True},
+        {"dataset": range(20), "shuffle": True, "generator": torch.Generator().manual_seed(rank + 1)},
+        {"dataset": range(20), "sampler": list(range(rank, 20, 2))},
+        {"dataset": torch.utils.data.Subset(range(20), range(rank, 20, 2))},
+        {"dataset": torch.utils.data.Subset(range(20), range(rank, 20, 2)), "world_size": 1},
+    ):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            list(DataLoader(**options))
+        found.append(any("than another rank" in str(each.message) for each in caught))
+    return found
 
 
 if __name__ == "__main__":
@@ -95,4 +118,5 @@ if __name__ == "__main__":
         "accelerate": under_accelerate(),
         "lightning": under_lightning(),
     }
+    found["disagreeing"] = disagreeing()
     (folder / f"{os.environ['RANK']}.json").write_text(json.dumps(found))

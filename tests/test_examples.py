@@ -231,7 +231,9 @@ def test_the_drop_in_and_the_trainer_are_exact_on_two_ranks_under_each_framework
     steps = [one + other for one, other in zip(*(rank["lightning"]["seen"] for rank in ranks), strict=True)]
     epochs = [[n for step in steps[start : start + 3] for n in step] for start in (0, 3)]
     assert list(map(sorted, epochs)) == [list(range(17))] * 2 and epochs[0] != epochs[1] and len(steps) == 6
-    assert [rank["lightning"]["predicted"] for rank in ranks] == [[[0, 2, 4, 6], [8]], [[1, 3, 5, 7], [9]]]
+    for rank, expected in zip(ranks, ([[0, 2, 4, 6], [8]], [[1, 3, 5, 7]]), strict=True):
+        assert rank["lightning"]["predicted"] == [[batch, batch] for batch in expected]
+    assert np.sum([rank["disagreeing"] for rank in ranks], axis=0).tolist() == [0, 1, 1, 1, 0]
 
     for name, alone in under_trainer(tmp_path).items():
         for found in (rank["trainer"][name] for rank in ranks):

@@ -14,8 +14,8 @@ LAYERS = """
     loader.import_check loader.naming loader.descriptions loader.batching loader.ragged loader.interop
     loader.storage loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
     loader.settings loader.executors loader.datasets loader.prefetch loader.session loader.dataset
-    loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface loader loader.cli
-    loader.__main__
+    loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface loader.services
+    loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {

@@ -14,6 +14,7 @@ from workers.codecs.base import Declaration
 from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
+from workers.ops.base import Op
 from workers.schema.field import Field
 
 
@@ -127,3 +128,19 @@ def record_weights(given: Any) -> Array:
         raise ConfigError("weights are all 0. Give at least one record a weight above 0.")
     scaled: Array = weights / weights.max()  # so that their sum can't overflow
     return scaled
+
+
+def unsampled(method: str, op: Op) -> Op:
+    if any(each.always_shuffles for each in op.walk()):
+        remedy = (
+            "Concatenate the datasets and sample them together" if method == "mix" else f"Use {method} first"
+        )
+        raise ConfigError(f"{method} was given a sample, whose weights would be lost. {remedy}.")
+    return op
+
+
+def unmixed(method: str, op: Op) -> Op:
+    if unsampled(method, op).is_mixed:
+        remedy = "Sample a concat instead" if method == "sample" else f"Use {method} first, and then mix"
+        raise ConfigError(f"{method} was given a mix, whose weights would be lost. {remedy}.")
+    return op

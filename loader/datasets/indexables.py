@@ -43,6 +43,8 @@ def snapshot_of(source: ItemSource) -> Code:
         "pickle with __getstate__. Or use executor='threads', or no workers."
     )
     kind = f"{type(value).__module__.partition('.')[0].lstrip('_')}.{type(value).__name__}"
+    if kind.startswith("multiprocessing."):
+        advice = "Workers aren't forked, so keep a plain value in its place, and change that between epochs."
     culprit = path.removeprefix(".").replace("dataset", name, 1) or name
     return replace(code, pickled=f"{culprit} is of type {kind}: {code.pickled}. {advice}")
 
@@ -59,7 +61,8 @@ def _unpicklable(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]
             f"[{key!r}]": value[key] for key in (value if isinstance(value, dict) else range(len(value)))
         }
     else:
-        has_attributes = inspect.getattr_static(value, "__dict__", None)
+        is_system = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+        has_attributes = inspect.getattr_static(value, "__dict__", None) and not is_system
         members = {f".{key}": each for key, each in vars(value).items()} if has_attributes else {}
     for key, member in list(members.items())[:100] if depth < _DEEPEST else ():
         if isinstance(packed_data(member, "").pickled, str):

@@ -75,7 +75,7 @@ class _Scanner:
             raise ConfigError(
                 f"batching goes by {make.keywords['name']!r}, which comes through map or from_indexable. "
                 "What it needs is cached, so say which code made it, as in "
-                "data.map(tokenize, version='gpt2-1'), for each of those on the way."
+                "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1), for each on the way."
             )
         executor = self._executor
         scans = (

@@ -23,10 +23,10 @@ class Inputs(dict[str, Any]):
     weight = 1.0
 
 
-def inputs_of(loader: Any, batch: Any, parameters: Collection[str] | None) -> Inputs:
+def inputs_of(loader: Any, batch: Any, model: Any, parameters: Collection[str] | None) -> Inputs:
     """`parameters` are the model's, if the fields that it doesn't take are to be left out."""
     if loader.current is None:
-        inputs, rows = Inputs(_taken(batch, parameters)), batch
+        inputs, rows = Inputs(_taken(batch, model, parameters)), batch
     elif isinstance(batch, Mapping):
         inputs, rows = Inputs(batch), loader.current
     else:
@@ -51,8 +51,10 @@ def _world_size(loader: Any) -> int:
     return session_of(loader).planner().world_size if is_ours else int(loader.sampler.num_replicas)
 
 
-def _taken(batch: Batch, parameters: Collection[str] | None) -> dict[str, Any]:
+def _taken(batch: Batch, model: Any, parameters: Collection[str] | None) -> dict[str, Any]:
     inputs = batch.for_transformers()
+    if not ("labels" in batch or "label" in batch or _predicts_its_input(model)):
+        inputs.pop("labels", None)
     if parameters is None:
         return inputs
     if batch.segment_ids is not None and "position_ids" not in parameters:
@@ -60,3 +62,10 @@ def _taken(batch: Batch, parameters: Collection[str] | None) -> dict[str, Any]:
             "The model takes no position_ids, so it can't keep packed documents apart. Use Buckets."
         )
     return {name: value for name, value in inputs.items() if name in parameters or name not in batch}
+
+
+def _predicts_its_input(model: Any) -> bool:
+    """A model of the user's own is taken to."""
+    return not hasattr(model, "can_generate") or (
+        model.can_generate() and not model.config.is_encoder_decoder
+    )

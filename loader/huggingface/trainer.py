@@ -10,7 +10,7 @@ from loader.huggingface.inputs import Inputs, inputs_of
 from loader.huggingface.training import KeepState, TrainingBatches
 from loader.iterator import Loader
 from loader.pytorch.data_loader import DataLoader
-from workers.common.terminal import warn
+from workers.common.errors import ConfigError
 
 _Base: Any = object  # which mypy takes to have the methods of a Trainer
 
@@ -35,11 +35,6 @@ class TrainerMixin(_Base):
     def get_train_dataloader(self) -> Any:
         if not _is_loader(loader := self.train_dataset):
             return super().get_train_dataloader()
-        usual = self.data_collator is transformers.default_data_collator
-        if not (usual or isinstance(self.data_collator, transformers.DataCollatorWithPadding)):
-            warn(
-                "data_collator isn't used, since the loader makes the batches. Give it to that.", stacklevel=2
-            )
         self.remove_callback(KeepState)
         self.add_callback(KeepState(loader))
         return TrainingBatches(loader, self._inputs_of, self._checkpoint, self.args)
@@ -102,8 +97,17 @@ class TrainerMixin(_Base):
         return (loss, *outputs) if return_outputs else loss
 
     def _inputs_of(self, loader: Any, batch: Any) -> Inputs:
+        is_usual = self.data_collator is transformers.default_data_collator
+        if loader.current is None and not (
+            is_usual or type(self.data_collator) is transformers.DataCollatorWithPadding
+        ):
+            raise ConfigError(
+                "The loader makes the batches, so give data_collator to it instead, as collate=."
+            )
         self._set_signature_columns_if_needed()
-        return inputs_of(loader, batch, self._signature_columns if self.args.remove_unused_columns else None)
+        return inputs_of(
+            loader, batch, self.model, self._signature_columns if self.args.remove_unused_columns else None
+        )
 
 
 class Trainer(TrainerMixin, transformers.Trainer):

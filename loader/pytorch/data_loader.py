@@ -14,6 +14,7 @@ from loader.interop.accelerate import on_device, reporting_progress
 from loader.interop.ranks import Rank, rank_or_group
 from loader.naming import NameManager
 from loader.pytorch.arguments import Arguments
+from loader.pytorch.pitfalls import check_not_in_step, check_ranks_agree
 from loader.pytorch.plan import Plan
 from loader.pytorch.views import RankBatchSampler, RankSampler
 from loader.settings import ExecutorName, OnError
@@ -89,11 +90,12 @@ class DataLoader(torch.utils.data.DataLoader):
         given, batches = self.sampler, self.batch_sampler
         self._plan = plan = Plan(dataset, given, batches, Arguments.of(self), **options)
         view = RankSampler(plan, given)
-        if batch_sampler is not None:
+        if batch_sampler is None and batches is not None:
+            batches.sampler = view
+        elif batch_sampler is not None and not plan.lists_own_rank:
             batches = RankBatchSampler(plan, batch_sampler)
-        elif batches is not None:
-            batches = torch.utils.data.BatchSampler(view, batch_size, drop_last)
         self.__dict__.update(sampler=view, batch_sampler=batches)
+        self._shown_batches = batches
         self._current: Batch | None = None
         self._has_given_length = False
 
@@ -114,6 +116,11 @@ class DataLoader(torch.utils.data.DataLoader):
     def remaining(self) -> int:
         """The steps of `epoch` that are still to come."""
         return self._plan.loader(self.epoch).remaining
+
+    @property
+    def total_batch_size(self) -> int:
+        """Over all the ranks, as a loader that Accelerate has prepared has it."""
+        return self._plan.batch_size * self._plan.rank.world_size
 
     def __len__(self) -> int:
         self._has_given_length = True
@@ -188,11 +195,20 @@ class DataLoader(torch.utils.data.DataLoader):
 
     def _epoch(self) -> Generator[Any, None, None]:
         plan = self._plan
+        if self.batch_sampler is not self._shown_batches:
+            raise ConfigError(
+                "The loader's batch_sampler has been replaced, which it can't follow. Its workers persist "
+                "anyway, so use DataLoader as it is, and loop over loader.forever() if you want no end."
+            )
         plan.arguments = Arguments.of(self)
         loader, parts = plan.for_loop(), plan.parts
         is_renumbered = plan.made and (plan.made.sampling.indices is not None or parts > 1)
         with reporting_progress() if plan.is_accelerated else nullcontext() as progress:
-            for batch in loader:
+            for number, batch in enumerate(loader):
+                if number < 2:
+                    check_not_in_step(plan)
+                if number == 1:  # since one rank may peek alone
+                    check_ranks_agree(plan, type(self.dataset).__name__)
                 self._current = step = loader.current
                 if step is not None and is_renumbered:
                     index, count = plan.indices(step.index), step.global_count * parts

@@ -14,6 +14,7 @@ from workers.functions.seeded import seeded
 
 # A sampler may not give more than the greatest of these and its own length, or it is taken to be endless.
 _MOST_INDICES, _MOST_PER_ITEM = 1 << 20, 10
+_MOST_STATED = 1 << 28
 
 
 class _SetEpoch:
@@ -82,6 +83,11 @@ class Lister:
 
     def _listed(self, epoch: int) -> Sampling:
         stated = len(self._sampler) if isinstance(self._sampler, Sized) else 0
+        if stated > _MOST_STATED:
+            raise ConfigError(
+                f"{type(self._sampler).__name__} has a length of {stated:,}, and at most {_MOST_STATED:,} "
+                "can be listed. Have it end after an epoch, and loop over loader.forever()."
+            )
         most = max(_MOST_INDICES, _MOST_PER_ITEM * len(self._dataset), stated)
         with seeded(hashed(f"sampler {self._seed} {epoch}").item()):
             given = itertools.islice(self._sampler, most + 1)

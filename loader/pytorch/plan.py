@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torch.utils.data import BatchSampler
+import torch
+from torch.utils.data import BatchSampler, Subset
 
 from loader.dataset import Dataset, from_tree
 from loader.datasets.indexables import snapshot_of
@@ -19,8 +20,8 @@ from loader.iterator import Loader, session_of, with_cursor
 from loader.plans.planner import LastBatch, Planner, Position
 from loader.pytorch.arguments import Arguments
 from loader.pytorch.listing import Lister, SamplerEpochs
-from loader.pytorch.planners import BlockPlanner, ListedPlanner
-from loader.pytorch.samplers import Sampling, own_rank, own_seed, standard_sampling
+from loader.pytorch.planners import planner_for
+from loader.pytorch.samplers import Sampling, index_array, own_rank, own_seed, standard_sampling
 from loader.pytorch.source import TorchSource
 from loader.settings import Collation, ExecutorName
 from loader.state.cursor import Cursor
@@ -28,8 +29,8 @@ from workers.columns.column import Numbers
 from workers.common.arguments import is_integer, whole_number
 from workers.common.terminal import warn
 from workers.functions.code import Code
+from workers.functions.items import attributes_of
 from workers.ops import Indexable
-from workers.orders.shuffle import Ordering
 
 
 class Made(NamedTuple):
@@ -50,25 +51,40 @@ class Plan:
         self.made: Made | None = None
         self._dataset = dataset
         self._code: Code | None = None
-        self._last_batch: LastBatch = "pad"
-        self._batch_size, is_listed = 1, batches is not None
-        if type(batches) is BatchSampler:
-            sampler, self._batch_size, is_listed = batches.sampler, batches.batch_size, False
-            self._last_batch = "discard" if batches.drop_last else "pad"
+        self._batches = batches if type(batches) is BatchSampler else None
+        is_listed = batches is not None and self._batches is None
+        sampler = sampler if self._batches is None else batches.sampler
+        self._epoch_offset, self._is_restored = 0, False
+        self.has_default_seed = (
+            options["seed"] is None and own_seed(batches if is_listed else sampler, arguments.generator) == 0
+        )
         self._sampler = batches if is_listed else sampler
         if options["seed"] is None:
             options["seed"] = own_seed(self._sampler, arguments.generator)
         self._options, self._epochs = options, SamplerEpochs(self._sampler)
         is_standard = standard_sampling(self._sampler) is not None
         self._lister = None if is_standard else Lister(self._sampler, dataset, is_listed, options["seed"])
-        Loader(Dataset.from_arrays([0]), self._batch_size, **options)  # which checks them
+        Loader(Dataset.from_arrays([0]), self.batch_size, **options)  # which checks them
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"made": None, "_code": None}
 
     @property
+    def batch_size(self) -> int:
+        return 1 if self._batches is None else int(self._batches.batch_size)
+
+    @property
+    def _last_batch(self) -> LastBatch:
+        return "discard" if self._batches is not None and self._batches.drop_last else "pad"
+
+    @property
     def rank(self) -> ProcessRank:
         return find_rank(*own_rank(self._sampler) or (self._options["rank"], self._options["world_size"]))
+
+    @property
+    def lists_own_rank(self) -> bool:
+        """Whether the sampler gives only its own rank's indices."""
+        return self._lister is not None and own_rank(self._sampler) is not None
 
     @property
     def parts(self) -> int:
@@ -81,8 +97,14 @@ class Plan:
         self._follow_sampler()
         return self.cursor.position.epoch
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, is_count: bool = False) -> None:
+        """`is_count` if it may be a wrapper's count of loops, which starts at 0 after a state is loaded."""
         self._follow_sampler()
+        saved = self.cursor.position_to_save.epoch
+        if is_count and self._is_restored and epoch == 0 < saved:
+            self._epoch_offset = self.cursor.position.epoch
+        self._epoch_offset, self._is_restored = self._epoch_offset * is_count, False
+        epoch = whole_number("epoch", epoch) + self._epoch_offset
         self._move_to(epoch)
         self._epochs.announce(epoch)
 
@@ -92,7 +114,7 @@ class Plan:
         if sampling is None and not isinstance(self._sampler, Sized):
             return self._planner().steps_left(Position(0))
         units = (sampling.count or sampling.length) if sampling else len(self._sampler)
-        stride = self._batch_size * self.rank.world_size // self.parts
+        stride = self.batch_size * self.rank.world_size // self.parts
         return units // stride if self._last_batch == "discard" else -(-units // stride)
 
     def batches(self) -> list[list[Any]]:
@@ -100,9 +122,15 @@ class Plan:
         planner, start = self._planner(), Position(self.epoch)
         if not (steps := planner.steps_left(start)):
             return []
-        chunk, keeps_filler = planner.chunk(start, steps), self.is_accelerated
-        indices = self.indices(chunk.records).tolist()
-        return [indices[each.start : each.start + each.rows_collated(keeps_filler)] for each in chunk.steps]
+        chunk = planner.chunk(start, steps)
+        indices, stops = self.indices(chunk.records).tolist(), [each.stop for each in chunk.steps]
+        if not self.is_accelerated:  # whose filler is part of its way to gather
+            stops = [each.stop - each.pad for each in chunk.steps]
+        return [
+            indices[each.start : stop]
+            for each, stop in zip(chunk.steps, stops, strict=True)
+            if stop > each.start
+        ]
 
     def indices(self, records: Numbers) -> Any:
         """The dataset's, from the loader's record numbers."""
@@ -111,7 +139,8 @@ class Plan:
 
     def for_loop(self) -> Loader:
         self._follow_sampler()
-        if self._code is None or not self.arguments.persistent_workers:
+        self._is_restored = False
+        if self._code is None or not self.arguments.persistent_workers or _has_shared_tensor(self._dataset):
             self._code = self._snapshot()
         return self.loader(self.cursor.next_loop_epoch)
 
@@ -122,7 +151,8 @@ class Plan:
             self._epochs.announce(epoch)
             sampling = self._lister.sampling(epoch, knows_epoch=bool(self._epochs))
         code = self._code = self._code or self._snapshot()
-        terms = code.key, sampling.digest, self.rank, self.is_accelerated, self.arguments
+        batches = self.batch_size, self._last_batch, self.is_accelerated
+        terms = code.key, sampling.digest, self.rank, batches, self.arguments
         if self.made is None or self.made.terms != terms:
             before, self.made = self.made, Made(self._new_loader(code, sampling), sampling, terms)
             if before:
@@ -140,6 +170,13 @@ class Plan:
         self._epochs.announced()
         epoch = state.get("epoch") if isinstance(state, Mapping) and state.get("consumed") else None
         self.loader(epoch if is_integer(epoch) and epoch >= 0 else None).load_state_dict(state)
+        self._epoch_offset, self._is_restored = 0, True
+
+    def agreement(self) -> str:
+        """All that ranks which divide one epoch among them must have alike."""
+        assert self.made is not None
+        subset = index_array(self._dataset.indices) if isinstance(self._dataset, Subset) else None
+        return f"{self._options['seed']} {self.made.sampling.digest} {Sampling(0, indices=subset).digest}"
 
     def _planner(self) -> Planner:
         return session_of(self.loader(self.epoch)).planner()
@@ -172,15 +209,11 @@ class Plan:
         arguments, options = self.arguments, dict(self._options)
         if found := own_rank(self._sampler):
             options["rank"], options["world_size"] = (0, 1) if self._lister else found
-        planner: Any = None
-        if sampling.bounds is not None:
-            planner = functools.partial(_listed_planner, sampling.bounds)
-        elif self.is_accelerated:
-            planner = _block_planner
+        planner = functools.partial(planner_for, sampling, self.is_accelerated, options["seed"])
         collate = Collation(code, planner, self.is_accelerated, arguments.pinning(), arguments.depth)
         loader = Loader(
             self._records(code, sampling),
-            self._batch_size,
+            self.batch_size,
             shuffle=sampling.shuffle,
             last_batch=self._last_batch,
             collate=collate,
@@ -205,9 +238,6 @@ class Plan:
         return records if sampling.weights is None else records.sample(sampling.weights, sampling.count)
 
 
-def _listed_planner(bounds: Numbers, order: Ordering, rows: int, last_batch: LastBatch) -> Planner:
-    return ListedPlanner(order, rows, last_batch, 0, 1, bounds)
-
-
-def _block_planner(order: Ordering, rows: int, last_batch: LastBatch) -> Planner:
-    return BlockPlanner(order, rows, last_batch, 0, 1)
+def _has_shared_tensor(dataset: Any) -> bool:
+    """By which a script tells persistent workers of a change."""
+    return any(isinstance(each, torch.Tensor) and each.is_shared() for each in attributes_of(dataset, set()))

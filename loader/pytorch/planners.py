@@ -1,11 +1,43 @@
-"""The planners that only `DataLoader` needs."""
+"""The orders and planners that only `DataLoader` needs."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from loader.plans.planner import Chunk, PlainPlanner, Planner, Position, Step
+from loader.plans.planner import Chunk, LastBatch, PlainPlanner, Planner, Position, Step
+from loader.pytorch.samplers import Sampling
 from workers.columns.column import Numbers, offsets_of, ranges
+from workers.columns.random import Rows
+from workers.orders.shuffle import Ordering
+
+
+@dataclass(frozen=True)
+class OrderWithReplacement:
+    """Each of `size` places has any one of `whole`'s records. It never changes between releases."""
+
+    whole: Ordering
+    size: int
+    seed: int
+    shuffle = True
+    repeats = False
+
+    def draws(self, epoch: int, positions: Numbers) -> tuple[Numbers, Numbers]:
+        places = Rows(positions, np.full(len(positions), epoch), self.seed)
+        records = (places.keys("with replacement") % np.uint64(self.whole.size)).astype(np.int64)
+        return records, places.repeated(positions + 1, "with replacement").epochs
+
+    def spans(self, epoch: int, start: int, stop: int) -> Numbers:
+        return self.whole.spans(epoch, 0, self.whole.size)
+
+
+def planner_for(
+    sampling: Sampling, deals_blocks: bool, seed: int, order: Ordering, rows: int, last_batch: LastBatch
+) -> Planner:
+    if sampling.bounds is not None:
+        return ListedPlanner(order, rows, last_batch, 0, 1, sampling.bounds)
+    if sampling.count and sampling.weights is None:
+        order = OrderWithReplacement(order, sampling.count, seed)
+    return (BlockPlanner if deals_blocks else PlainPlanner)(order, rows, last_batch, 0, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ _WORLD_SIZES = ("num_replicas", "world_size", "_world_size", "num_processes")
 class Sampling:
     """The items of an epoch. `indices` are some of the dataset's, or None for all of them.
 
-    weights, count: so many of them are drawn, by these weights.
+    count: so many of them are drawn, by `weights`; or with none, each time from all of them alike.
     bounds: where each batch starts among the indices, and the last ends, if a batch sampler has chosen that.
     """
 
@@ -52,8 +52,10 @@ def standard_sampling(sampler: Any) -> Sampling | None:
     if kind is data.WeightedRandomSampler and sampler.replacement:
         weights = as_numpy(sampler.weights).astype(np.float64)
         return Sampling(len(weights), True, weights=weights, count=sampler.num_samples)
-    if kind is data.RandomSampler and not sampler.replacement:
+    if kind is data.RandomSampler:
         length, count = len(sampler.data_source), sampler.num_samples
+        if sampler.replacement:
+            return Sampling(length, True, count=count)
         return (
             Sampling(length, True)
             if count == length

@@ -5,7 +5,7 @@ They are pickled together, so that they share their classes and their data as th
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch.utils.data
@@ -39,9 +39,14 @@ class TorchSource(ItemSource):
                 self.worker_init_fn(number)
         super().set_up()
 
-    def in_use(self) -> AbstractContextManager[object]:
-        """Threads share `get_worker_info` with the trainer."""
-        return _as_worker(self._info) if self._is_process else nullcontext()
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Only a worker that is a process has settings and a `get_worker_info` of its own."""
+        with ExitStack() as stack:
+            if self._is_process:
+                stack.enter_context(super().in_use())
+                stack.enter_context(_as_worker(self._info))
+            yield
 
     @property
     def gets_many(self) -> bool:

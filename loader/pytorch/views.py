@@ -15,7 +15,7 @@ class _View:
         self._given = given
 
     def set_epoch(self, epoch: int) -> None:
-        self._plan.set_epoch(epoch)
+        self._plan.set_epoch(epoch, is_count=True)
 
     @property
     def rank(self) -> int:

@@ -76,6 +76,16 @@ def test_large_arrays_come_through_shared_memory_and_stay_the_callers(numbered):
         assert all(any(start <= each.ctypes.data < end for start, end in spans) for each in batch["large"])
 
 
+def test_its_results_also_come_through_the_object_store(numbered):
+    options = {"workers": 2, "transport": "object_store"}
+    with Loader(
+        numbered(9), 2, collate=lambda records: np.full(1 << 16, records[0]["id"]), **options
+    ) as loader:
+        assert [(set(each.tolist()), each.flags.writeable) for each in loader] == [
+            ({n}, True) for n in range(0, 9, 2)
+        ]
+
+
 def test_its_draws_differ_by_step_and_not_by_workers(numbered):
     def collate(records, rng, epoch):
         return random.random(), np.random.random(), rng.random(), epoch

@@ -1,18 +1,25 @@
 """`DataLoader`, beside PyTorch's."""
 
 import collections
+import functools
 import inspect
+import io
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import random
+import warnings
 
 import numpy as np
+import PIL.Image
+import PIL.ImageFile
 import pytest
 
 from loader import ConfigError, DataError, Dataset, StateError
 from tests.helpers import python_command, run
+from tests.images import encoded, scene
 
 torch = pytest.importorskip("torch")
 
@@ -111,7 +118,7 @@ def test_ranks_take_equal_steps_and_each_item_once(count, world_size):
         loader = DataLoader(numbers(count), 4, shuffle=True, rank=rank, world_size=world_size)
         steps.append([(batch.tolist(), loader.current) for batch in loader])
         assert len(steps[-1]) == len(loader)
-        assert list(loader.batch_sampler) == listed(loader)
+        assert list(loader.batch_sampler) == [each.tolist() for each in loader if loader.current.mask.all()]
     for step in zip(*steps, strict=True):
         assert {current.global_count for _, current in step} == {
             sum(current.mask.sum() for _, current in step)
@@ -172,6 +179,55 @@ def test_a_change_to_the_dataset_shows_in_the_next_epoch(workers):
         assert listed(loader) == [[0, -1, -2]] and loader.current.epoch == 1
         loader.collate_fn = lambda items: torch.tensor(sum(items))
         assert listed(loader) == [-3]
+        loader.batch_sampler.batch_size = 2
+        assert listed(loader) == [-1, -2]
+
+
+def test_a_shared_tensor_tells_persistent_workers_of_a_change():
+    dataset = Made(torch.zeros(1).share_memory_(), 1)
+    dataset.make = functools.partial(torch.add, dataset.make)
+    with DataLoader(dataset, num_workers=1, persistent_workers=True) as loader:
+        for epoch in range(3):
+            dataset.make.args[0].fill_(epoch)
+            assert listed(loader) == [[[epoch]]]
+    dataset.make = multiprocessing.Value("i")
+    with pytest.raises(ConfigError, match=r"Made\.make is of type multiprocessing.* a plain value"):
+        list(DataLoader(dataset, num_workers=1))
+
+
+def test_the_scripts_settings_of_pillow_and_torch_hold_in_its_workers_alone(monkeypatch):
+    def item(index):
+        return np.asarray(PIL.Image.open(io.BytesIO(cut))).shape, torch.zeros(1)
+
+    cut = encoded(scene(64, 64))[:-200]
+    with monkeypatch.context() as patch:
+        patch.setattr(PIL.ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        torch.set_default_dtype(torch.float64)
+        try:
+            ((shape, zeros),) = DataLoader(Made(item, 1), None, num_workers=1)
+        finally:
+            torch.set_default_dtype(torch.float32)
+    assert (shape, zeros.dtype) == ([64, 64, 3], torch.float64)
+    with pytest.raises(DataError, match="truncated"):
+        list(DataLoader(Made(item, 1), num_workers=1))
+
+
+def test_two_shuffled_loaders_side_by_side_are_warned_of_unless_they_have_seeds():
+    def pairs(**options):
+        return list(zip(*(DataLoader(numbers(), 4, shuffle=True, **options) for _ in range(2)), strict=True))
+
+    with pytest.warns(UserWarning, match="side by side.*its own seed="):
+        pairs()
+    with warnings.catch_warnings(action="error"):
+        pairs(seed=0)
+        validation = DataLoader(numbers(), 4, shuffle=True)
+        assert [len(list(validation)) for _ in DataLoader(numbers(), 4, shuffle=True)] == [6] * 6
+
+
+def test_a_subclass_that_swaps_the_batch_sampler_is_refused():
+    object.__setattr__(loader := DataLoader(numbers()), "batch_sampler", [[1]])
+    with pytest.raises(ConfigError, match=r"has been replaced.*forever"):
+        list(loader)
 
 
 def test_what_a_worker_changes_in_its_dataset_lasts_for_one_epoch():

@@ -167,3 +167,14 @@ def test_evaluation_sees_each_record_once(tmp_path, labels):
         )
     logits = torch.cat([each.logits for each in singly]).detach()
     np.testing.assert_allclose(trainer.predict(loader).predictions, logits, atol=1e-5)
+
+
+def test_tokens_are_the_labels_only_of_a_model_that_predicts_them(tmp_path):
+    found = Trainer(classifier(3), arguments(tmp_path)).predict(Loader(tokens(), 4, workers=0))
+    assert found.predictions.shape == (21, 3) and found.label_ids is None
+
+
+def test_a_collator_that_would_go_unused_is_refused(tmp_path):
+    trainer = Trainer(language_model("llama"), arguments(tmp_path), padding, LOADERS["padded"]())
+    with pytest.raises(ConfigError, match="give data_collator to it"):
+        trainer.train()

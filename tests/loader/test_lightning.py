@@ -1,5 +1,6 @@
 """Lightning's own loops in this process. tests/test_examples.py runs it on two."""
 
+import itertools
 import warnings
 from collections import Counter
 
@@ -185,3 +186,13 @@ def test_a_data_loader_trains_validates_resumes_and_predicts(tmp_path, sampler):
     assert whole.passes[1:] == [list(range(7))] * 3
     for checkpoint in tmp_path.glob("*.ckpt"):
         assert run(checkpoint).steps == whole.steps[step_of(checkpoint) :], checkpoint.name
+
+
+@pytest.mark.parametrize("taken", [2, 4])
+def test_fabric_counts_its_loops_from_a_restored_epoch(taken):
+    whole, saved, resumed = (DataLoader(range(10), 3, shuffle=True) for _ in range(3))
+    expected = [batch.tolist() for _ in range(5) for batch in whole]
+    list(itertools.islice(saved.forever(), 8 + taken))
+    resumed.load_state_dict(saved.state_dict())
+    wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(resumed)
+    assert [batch.tolist() for _ in range(resumed.epoch, 5) for batch in wrapped] == expected[8 + taken :]

@@ -231,3 +231,21 @@ def test_a_state_is_refused_if_the_sampler_lists_other_indices():
 def test_an_endless_sampler_is_refused(options):
     with pytest.raises(ConfigError, match=r"never to end.*forever"):
         next(iter(DataLoader(ITEMS, **options)))
+
+
+def test_a_random_sampler_with_replacement_may_be_of_any_length_and_a_listed_one_may_not():
+    class Noisy(list):
+        def __getitem__(self, index):
+            return index, random.random()
+
+    class Own(data.RandomSampler):
+        pass
+
+    indices, draws = next(
+        iter(DataLoader(Noisy(ITEMS), 3000, sampler=data.RandomSampler(ITEMS, True, 10**10)))
+    )
+    assert (
+        60 < indices.bincount().min() < 100 < indices.bincount().max() < 140 and len(draws.unique()) == 3000
+    )
+    with pytest.raises(ConfigError, match="a length of 10,000,000,000"):
+        next(iter(DataLoader(ITEMS, sampler=Own(ITEMS, True, 10**10))))

@@ -74,8 +74,8 @@ class Instance:
             if isinstance(self.function, ItemSource):
                 self.function.set_up()
         except Exception as error:
-            advice = "Every node needs what it imports."
-            raise ConfigError(f"{code.name} can't be set up. {advice}\n{user_traceback(error)}") from error
+            advice = " Every node needs what it imports." * isinstance(error, ImportError)
+            raise ConfigError(f"{code.name} can't be set up.{advice}\n{user_traceback(error)}") from error
         self._rng_name, self._takes_epoch = _extra_parameters(self.function)
 
     def bound(self, epoch: int) -> Callable[[Any, int | list[int]], Any]:

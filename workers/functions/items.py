@@ -6,10 +6,12 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+
+from workers.functions.library_settings import applied, library_settings
 
 _MOST_SEARCHED = 256  # a larger container holds data, and no transforms
 
@@ -24,13 +26,14 @@ class ItemSource:
         self.dataset = dataset
         self.is_shared = False
         self._generators: list[Any] = []
+        self._settings = library_settings()
 
     def set_up(self) -> None:
-        self._generators = list(_generators_in(self, set()))
+        self._generators = list(filter(_is_own_generator, attributes_of(self, set())))
 
     def in_use(self) -> AbstractContextManager[object]:
         """Entered around its calls."""
-        return nullcontext()
+        return applied(self._settings)
 
     @property
     def gets_many(self) -> bool:
@@ -68,19 +71,24 @@ class ItemSource:
             return self.dataset[index]
 
 
-def _generators_in(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Those that its attributes lead to, in an order that is the same for every copy."""
-    if id(value) in seen or inspect.ismodule(value) or inspect.isclass(value):
-        return
-    seen.add(id(value))
+def attributes_of(value: Any, seen: set[int]) -> Iterator[Any]:
+    """It, and all that its attributes lead to, in an order that is the same for every copy."""
+    if not (id(value) in seen or inspect.ismodule(value) or inspect.isclass(value)):
+        seen.add(id(value))
+        yield value
+        for member in _members(value):
+            yield from attributes_of(member, seen)
+
+
+def _is_own_generator(value: Any) -> bool:
     torch = sys.modules.get("torch")
     kinds = (np.random.Generator, np.random.RandomState, random.Random, *([torch.Generator] if torch else []))
-    if isinstance(value, kinds):
-        shared = (random.random.__self__, np.random.mtrand._rand, torch and torch.default_generator)  # type: ignore[attr-defined]
-        yield from [value] * all(value is not each for each in shared)
-        return
-    for member in _members(value):
-        yield from _generators_in(member, seen)
+    shared = (
+        getattr(random.random, "__self__", None),
+        np.random.mtrand._rand,
+        torch and torch.default_generator,
+    )
+    return isinstance(value, kinds) and all(value is not each for each in shared)
 
 
 def _members(value: Any) -> list[Any]:

@@ -22,14 +22,15 @@ class Growth:
 
     def __init__(self) -> None:
         self.excess = 0
-        self._grown = 0
+        self._grown = self._limit = 0
         self._least = _own_bytes()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         before = _own_bytes()
         yield
-        limit = _limit()
+        if (limit := _limit()) != self._limit:  # which another job has set
+            self._limit, self._grown = limit, 0
         # No one request counts for more than its share.
         self._add(min(_own_bytes() - before, limit // _LEAST_RISES))
         if self._grown > limit:
