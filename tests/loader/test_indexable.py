@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from loader import Buckets, ConfigError, DataError, Dataset, Field, Loader, StateError
-from tests.helpers import digests
+from tests.helpers import digests, python_command, run
 from tests.internals import await_workers
 
 EXECUTORS = ["inline", "threads", "ray"]
@@ -225,3 +225,15 @@ def test_a_live_hugging_face_dataset_is_read_with_its_transform(tmp_path):
     with Loader(data, 16, shuffle=True, workers=2) as loader:
         assert digests(loader) == digests(Loader(data, 16, shuffle=True, workers=0))
     assert first_batch(data)["meta"] == live[:3]["meta"]
+
+
+def test_cached_lengths_are_found_whichever_libraries_are_imported(tmp_path):
+    pytest.importorskip("torch")
+    script = """
+        from loader import Buckets, Dataset, Loader
+        data = Dataset.from_indexable([{"tokens": [1] * n} for n in range(1, 9)], version=1)
+        list(Loader(data, 2, batching=Buckets("tokens"), workers=0))
+    """
+    for imports in ("pass", "import torch, PIL.PngImagePlugin"):
+        run(python_command(f"\n        {imports}{script}"), SHARDLOADER_CACHE_DIR=str(tmp_path))
+    assert len(list(tmp_path.glob("lengths-*/*"))) == 1

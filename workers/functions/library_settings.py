@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-# By module and name. A name that begins with "get_" is a function, and has a "set_" to go with it.
-_NAMES = (
-    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
-    ("PIL.Image", "MAX_IMAGE_PIXELS"),
-    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
-    ("torch", "get_default_dtype"),
-)
+# Each one's default as text, by module and name. A name that begins with "get_" is a function, and has a
+# "set_" to go with it.
+_DEFAULTS = {
+    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"): "False",
+    ("PIL.Image", "MAX_IMAGE_PIXELS"): "89478485",
+    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"): "1048576",
+    ("torch", "get_default_dtype"): "torch.float32",
+}
 
 Settings: TypeAlias = dict[tuple[str, str], Any]
 
 
 def library_settings() -> Settings:
-    """Those of the libraries that are imported."""
-    return {
-        (module, name): _get(sys.modules[module], name) for module, name in _NAMES if module in sys.modules
-    }
+    """Only those that were changed, since cache keys hold them and mustn't depend on what is imported."""
+    found = {key: _get(sys.modules[key[0]], key[1]) for key in _DEFAULTS if key[0] in sys.modules}
+    return {key: value for key, value in found.items() if str(value) != _DEFAULTS[key]}
 
 
 @contextmanager
