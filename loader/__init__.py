@@ -18,6 +18,7 @@ from loader.services import connect
 from loader.storage import Storage
 from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
+from workers.codecs.file import File
 from workers.codecs.images.image import Image
 from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
@@ -37,6 +38,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "Field",
+    "File",
     "GroupBy",
     "Image",
     "Loader",

@@ -16,6 +16,7 @@ from loader.executors.inline import InlineExecutor
 from loader.interop.arrays import columns_of
 from workers import ops
 from workers.codecs.base import Declaration
+from workers.codecs.file import File
 from workers.common.arguments import check_choice, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError, RangeError
 from workers.common.limits import Limits
@@ -223,6 +224,17 @@ class Dataset:
             skips_bad=skips_bad,
         )
         return self._of(op)
+
+    def decode(self, /, **fields: Declaration | File) -> Self:
+        """With these fields added or replaced, as in `data.decode(image=Image(File("path"), Resize(256)))`.
+
+        Each is a codec such as `Image`, whose source is a field's name or a `File`; or a `File` alone, which
+        gives bytes. The other fields are kept.
+        """
+        (sources, declared), op = arguments.decoded_fields(fields), self._op
+        if sources:
+            op = ops.Fetch(children=(op,), sources=sources, limits=Limits.from_environment())
+        return self._of(_decoded(op, declared))
 
     def map(
         self,

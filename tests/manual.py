@@ -172,6 +172,17 @@ def _images():
     }
 
 
+def _manifests():
+    os.makedirs("photos/cat")
+    os.mkdir("masks")
+    for number, jpeg in enumerate(_jpegs(10)):
+        Path(f"photos/cat/{number}.jpg").write_bytes(jpeg)
+        Path(f"masks/{number}.png").write_bytes(encoded(np.ones((30, 40), np.uint8), "PNG"))
+    lines = [json.dumps({"path": f"cat/{number}.jpg", "id": number, "label": 3}) for number in range(10)]
+    Path("photos/train.jsonl").write_text("\n".join(lines))
+    return {}
+
+
 def _mixing():
     for name in ("2024", "2025", "books"):
         os.mkdir(name)
@@ -218,6 +229,7 @@ GIVEN = {
     "README": _readme,
     "formats": _formats,
     "images": _images,
+    "manifests": _manifests,
     "own-code": _own_code,
     "pytorch": _pytorch,
     "huggingface": _huggingface,

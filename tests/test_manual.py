@@ -29,6 +29,7 @@ def configs(tmp_path_factory):
     folder = shutil.copytree(ROOT / "configs", tmp_path_factory.mktemp("manual") / "configs")
     (folder / "data/train/cat").mkdir(parents=True)
     (folder / "data/train/cat/0.jpg").write_bytes(encoded(scene(30, 40)))
+    (folder / "data/train.jsonl").write_text('{"path": "cat/0.jpg", "label": 3}\n')
     (folder / "data/code-0.parquet").write_bytes(WRITERS["parquet"](range(1, 5)))
     for name in ("images-0", "validation-0"):
         write_tfrecord(folder / f"data/{name}.tfrecord", [example(image=[bytes(3072)], **{"class": [1]})])

@@ -10,6 +10,7 @@ from loader.config.keys import arguments, construct, one_of
 from loader.config.yaml_text import Place, Unquoted, read_yaml
 from loader.dataset import Dataset
 from workers.codecs import CODECS
+from workers.codecs.file import File
 from workers.schema.field import Field
 
 
@@ -22,6 +23,8 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
 
 
 def dataset_of(place: Place, content: Any) -> Dataset:
+    if isinstance(content, dict) and "decode" in content:
+        return _decoded(place, content)
     if isinstance(content, dict) and "zip" in content:
         return _zipped(place, content)
     if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
@@ -37,6 +40,17 @@ def dataset_of(place: Place, content: Any) -> Dataset:
     if isinstance(fields := options.get("fields"), dict):
         options["fields"] = {name: _field(place / "fields" / name, fields[name]) for name in fields}
     return construct(place, Dataset, options)
+
+
+def _decoded(place: Place, content: dict[str, Any]) -> Dataset:
+    data = dataset_of(place, {key: each for key, each in content.items() if key != "decode"})
+    fields, place = content["decode"], place / "decode"
+    if not isinstance(fields, dict):
+        raise place.error("decode has a name for each field, as in image: {source: {column: path}, ops: []}.")
+    decoded = {str(name): _field(place / name, each) for name, each in fields.items()}
+    for name in [name for name, each in decoded.items() if isinstance(each, Field)]:
+        raise (place / name).error(f"{name} says nothing to decode. For an image, add `ops: []`.")
+    return construct(place, data.decode, decoded)
 
 
 def _zipped(place: Place, content: dict[str, Any]) -> Dataset:
@@ -81,12 +95,28 @@ def _field(place: Place, content: Any) -> Any:
     for kind, codec in CODECS.items():
         if isinstance(content, dict) and content.keys() & codec.config_keys:
             return _declaration(place, content, kind)
+    if isinstance(content, dict) and "column" in content:
+        return _file(place, content)
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
     options = arguments(place, content, Field)
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
     return construct(place, Field, options)
+
+
+def _file(place: Place, content: dict[str, Any]) -> File:
+    def located(path: str) -> str:
+        return path if "://" in path else os.path.join(place.path.absolute().parent, os.path.expanduser(path))
+
+    options = arguments(place, content, File)
+    if options.get("root") is not None:
+        options["root"] = located(options["root"])
+    allowed = options.get("allow", [])
+    options["allow"] = [located(each) for each in ([allowed] if isinstance(allowed, str) else allowed)]
+    for key in options.keys() & {"offset", "length"}:
+        options[key] = _value(content[key], None)
+    return construct(place, File, options)
 
 
 def _declaration(place: Place, content: dict[str, Any], kind: type) -> Any:

@@ -37,6 +37,8 @@ _TEXT_TYPES: dict[str, Any] = {
     "collate": Any,
     "on_bad_file": str,
     "companions": list[str] | str | None,
+    "root": str | None,
+    "allow": list[str] | str,
     "ops": Any,
     "mode": str | None,
     "layout": str,

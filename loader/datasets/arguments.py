@@ -11,6 +11,7 @@ import numpy as np
 from loader.interop.arrays import as_numbers, as_numpy
 from workers.codecs import CODECS, codec_for
 from workers.codecs.base import Declaration
+from workers.codecs.file import File
 from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
@@ -58,6 +59,11 @@ def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Dec
     named: dict[str, Field] = {}
     declared: dict[str, Any] = {}
     for name, given in pairs:
+        if isinstance(given, File) or isinstance(getattr(given, "source", None), File):
+            raise ConfigError(
+                f"fields has a File for {name!r}, which needs a record's other fields. Give it to decode, as "
+                "in Dataset(files).decode(image=Image(File('path')))."
+            )
         if not isinstance(name, str) or not isinstance(given, (str, Field, *CODECS)):
             raise ConfigError(
                 f"fields has {given if isinstance(name, str) else name!r}. Give a list of names, or a dict "
@@ -71,6 +77,32 @@ def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Dec
     for name in declared:
         codec_for(declared[name]).check(name, declared)
     return named, declared
+
+
+def decoded_fields(fields: Mapping[str, Any]) -> tuple[dict[str, str | File], dict[str, Declaration]]:
+    """The sources of those that aren't stored under their own names, and which of them a codec decodes."""
+    if not fields:
+        raise ConfigError("decode has no fields. Name them, as in data.decode(image=Image(File('path'))).")
+    sources: dict[str, str | File] = {}
+    declared: dict[str, Any] = {}
+    for name, given in fields.items():
+        if not isinstance(given, (File, *CODECS)):
+            raise ConfigError(
+                f"decode has {given!r:.80} for {name!r}. Give a File, or a codec such as Image."
+            )
+        if not isinstance(source := given, File):
+            declared[name] = given
+            source = declared[name].source or name
+        if isinstance(source, Field):
+            raise ConfigError(
+                f"decode has a Field as the source of {name!r}. Give that in fields= where the dataset is "
+                "made, and only its name here."
+            )
+        if source != name:
+            sources[name] = source
+    for name in declared:
+        codec_for(declared[name]).check(name, declared)
+    return sources, declared
 
 
 def selected_indices(given: Any) -> Array:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from loader import Buckets, Dataset, Field, Image, Loader, Packed, RandomFlip, TokenBudget
+from loader import Buckets, Dataset, Field, File, Image, Loader, Packed, RandomFlip, TokenBudget
 from tests.images import encoded
 from tests.kinds import WRITERS, open_kind, tokens_of
 from tests.loader.model import Model
@@ -234,6 +234,20 @@ def image(draw):
     return zipped(case, images, [each.tolist() for each in pixels])
 
 
+def decode(draw):
+    """Of files that the records' ids name."""
+    case = draw.case()
+    name = f"field{len(case.fields)}"
+
+    def change(values):
+        pixels = np.full((2, 3, 3), values["id"] % 256, np.uint8)
+        (draw.folder / f"{values['id']}.png").write_bytes(encoded(pixels, "PNG"))
+        return values | {name: pixels.tolist()}
+
+    image = Image(File("id", draw.folder, suffix=".png"), RandomFlip())
+    return case.changed(case.data.decode(**{name: image}), change)
+
+
 def alike(cases):
     """With the same fields, as the members of a concatenation or mix need."""
 
@@ -291,6 +305,7 @@ OPS = {
     "map_batches": map_batches,
     "zip": zip_,
     "image": image,
+    "decode": decode,
     "concat": concat,
     "concat of subsets": lambda draw: concat(draw, subsets(draw)),
     "pickled": pickled,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple, Protocol
 
 from workers.codecs.cache import DecodedCache
+from workers.codecs.file import File
 from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
@@ -18,7 +19,7 @@ class Declaration(Protocol):
     """What a user puts among a dataset's fields, such as an `Image`. It takes `source, *ops` first."""
 
     @property
-    def source(self) -> str | Field | None: ...
+    def source(self) -> str | Field | File | None: ...
 
 
 class CachedRows(NamedTuple):

@@ -7,7 +7,8 @@ import fcntl
 import os
 import threading
 import weakref
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -54,10 +55,8 @@ class DecodedCache:
 
     def reserve(self, slots: Numbers, sizes: Numbers) -> Numbers:
         """Room for each that nobody has taken on and that fits, or 0. `publish` it once it is filled."""
-        places, mode = np.zeros(len(slots), np.int64), fcntl.LOCK_EX | fcntl.LOCK_NB
-        with self._lock, suppress(OSError), ExitStack() as unlock:
-            polling(lambda: fcntl.flock(self._descriptor, mode), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
-            unlock.callback(fcntl.flock, self._descriptor, fcntl.LOCK_UN)
+        places = np.zeros(len(slots), np.int64)
+        with suppress(OSError), self._locked():
             rows = np.unique(slots, return_index=True)[1]
             rows = rows[slots[rows] < len(self._places)]
             rows = rows[self._places[slots[rows]] == 0]
@@ -72,3 +71,29 @@ class DecodedCache:
     def publish(self, slots: Numbers, places: Numbers) -> None:
         with self._lock:  # as any lock, it orders the values' writes before these
             self._places[slots] = places
+
+    def slots_for(self, numbers: Numbers, digests: Numbers) -> Numbers:
+        """For stored values that may change. Each number has two slots, and the first holds a digest.
+
+        The value that is seen first gets the second slot. Any other gets one that is never kept.
+        """
+        slots, none = 2 * numbers + 1, len(self._places)
+        rows = np.flatnonzero(slots < none)
+        holders, digests = slots[rows] - 1, digests[rows] | 1
+        if not self._places[holders].all():
+            with suppress(OSError), self._locked():
+                is_free = self._places[holders] == 0
+                self._places[holders[is_free]] = digests[is_free]
+        slots[rows[self._places[holders] != digests]] = none
+        return slots
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Raises an OSError if another process holds the lock for too long."""
+        with self._lock:
+            mode = fcntl.LOCK_EX | fcntl.LOCK_NB
+            polling(lambda: fcntl.flock(self._descriptor, mode), _LOCK_SECONDS, _PAUSE_SECONDS, OSError)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)

@@ -67,6 +67,10 @@ class UnreadableError(DataError):
     """The system refused or failed to read a file. Unlike an error in its bytes, that may pass."""
 
 
+class MissingFileError(UnreadableError):
+    """There is no such file."""
+
+
 class DamagedShardError(DataError):
     """A row group or compressed shard can't be decoded, so each of its records is a bad one."""
 

@@ -14,6 +14,7 @@ from workers.decoders.plain import is_image
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import REQUEST_BYTES, OpenFile, Stamp, open_file, unreadable
+from workers.io.many_files import FETCHED_AT_ONCE
 from workers.io.stores.base import Url, version_of
 from workers.io.stores.retry import with_retries
 from workers.orders.layout import cut
@@ -26,7 +27,6 @@ from workers.schema.field import Field
 from workers.schema.infer import check_sources, infer_schema
 from workers.schema.schema import Schema, Selection
 
-_FETCHED_AT_ONCE = 32
 _MOST_SAMPLED = 64
 _IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "avif")
 
@@ -153,7 +153,7 @@ class _FolderReader(Reader):
                 raise FileError(row, error) from None
 
         is_remote = any(isinstance(files[number].path, Url) for number, _, _ in listed)
-        in_threads(read, range(len(listed)), _FETCHED_AT_ONCE if is_remote else 1)
+        in_threads(read, range(len(listed)), FETCHED_AT_ONCE if is_remote else 1)
         return Column(out, np.arange(len(listed) + 1), string_offsets=offsets)
 
     def _listed(self, number: int, within: int) -> tuple[str, int]:

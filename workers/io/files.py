@@ -147,9 +147,9 @@ class DiskFile(OpenFile):
 
 
 class RemoteFile(OpenFile):
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, ahead: int = 0) -> None:
         self._url = url
-        self._remote = with_retries(url, lambda: url.store.open(url.key))
+        self._remote = with_retries(url, lambda: url.store.open(url.key, ahead), ahead)
         super().__init__(url, Stamp(self._remote.size, self._remote.version))
 
     def read(self, start: int, stop: int) -> Memory:

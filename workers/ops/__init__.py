@@ -4,6 +4,7 @@ from workers.ops.arrays import Arrays
 from workers.ops.base import Op
 from workers.ops.concat import Concat
 from workers.ops.decode import Decode
+from workers.ops.fetch import Fetch
 from workers.ops.files import Files
 from workers.ops.filter import Filter
 from workers.ops.indexable import Indexable
@@ -20,6 +21,7 @@ OPS: dict[str, type[Op]] = {
     "arrays": Arrays,
     "concat": Concat,
     "decode": Decode,
+    "fetch": Fetch,
     "files": Files,
     "filter": Filter,
     "indexable": Indexable,

@@ -20,7 +20,7 @@ import numpy as np
 from workers.columns.buffers import Allocate, Counted
 from workers.columns.column import Array, Numbers
 from workers.columns.random import Rows
-from workers.common.errors import DataError, RowError
+from workers.common.errors import DataError, FileError, RowError
 from workers.functions.base import UserFunction
 from workers.functions.code import Code
 from workers.orders.layout import Layout
@@ -197,6 +197,13 @@ class Op(ABC):
 
     # Once it has its schema
 
+    def folders_of(self, name: str, records: Numbers) -> Array:
+        """For each record, the folder of the file that this field comes from, or None."""
+        folders = np.empty(len(records), object)
+        for child, rows, own in self.child_records(records):
+            folders[rows] = child.folders_of(name, own)
+        return folders
+
     def draws(self) -> list[str]:
         """What it makes random draws for, and from which stored fields. Ops that give the same draw alike."""
         return []
@@ -250,6 +257,8 @@ class Op(ABC):
         """An error that names the record's file and its place there."""
 
     def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
+        if isinstance(bad_row, FileError):
+            return bad_row.cause
         error = self.error_at(int(rows.records[bad_row.row]), bad_row.problem, context)
         error.field = bad_row.field
         return error

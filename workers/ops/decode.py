@@ -1,19 +1,24 @@
 """Decodes the fields that were declared with a codec, such as `Image`."""
 
 import hashlib
+import itertools
 import secrets
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from workers.codecs import codec_for
 from workers.codecs.base import CachedRows, Codec, Declaration
 from workers.codecs.cache import DecodedCache
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column
+from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import RowError
 from workers.common.limits import Limits
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.ops.files import Files
+from workers.ops.function_op import FunctionOp
+from workers.ops.leaf import ReaderLeaf
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error
 from workers.schema.schema import Schema, extra_column
@@ -21,12 +26,16 @@ from workers.schema.schema import Schema, extra_column
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Decode(Transform):
-    """The child has each field's stored value under the field's own name."""
+    """The child has each field's stored value under the field's own name.
+
+    `depth` counts the decodes before it, for its draws.
+    """
 
     declared: dict[str, Declaration]
     limits: Limits
     codecs: dict[str, Codec] = field(default_factory=dict, metadata=DERIVED)
     cache_key: str = field(default="", metadata=DERIVED)
+    depth: int = field(default=0, metadata=DERIVED)
 
     @property
     def phase(self) -> str:  # type: ignore[override]
@@ -35,20 +44,19 @@ class Decode(Transform):
     def described(self, resolver: Resolver) -> Op:
         stored = self.child.schema
         codecs = {
-            spec.name: codec_for(self.declared[spec.name])(spec.name, self.declared, stored, self.limits)
-            for spec in stored.fields
-            if spec.name in self.declared
+            name: codec_for(each)(name, self.declared, stored, self.limits)
+            for name, each in self.declared.items()
         }
         row_bytes = sum(codec.row_bytes for codec in codecs.values())
         if len(codecs) < len(stored.fields):
             row_bytes += min(stored.row_bytes, row_bytes / 8)  # a guess, which the first chunks correct
         specs = tuple(codecs[spec.name].spec if spec.name in codecs else spec for spec in stored.fields)
-        schema = Schema(specs, row_bytes, decoded={name: codec.extras for name, codec in codecs.items()})
-        # Only files are named alike in every process, so other data is never taken for another loader's.
-        data = self.child.catalog.key if isinstance(self.child, Files) else secrets.token_hex(8)
+        decoded = {**stored.decoded, **{name: codec.extras for name, codec in codecs.items()}}
+        schema, data = Schema(specs, row_bytes, decoded=decoded), _name_of(self.child)
         identity = ascii((data, stored.payload_name, [spec.field for spec in stored.fields], codecs))
         key = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
-        return replace(self, schema=schema, codecs=codecs, cache_key=key)
+        depth = sum(isinstance(op, Decode) for op in self.child.walk())
+        return replace(self, schema=schema, codecs=codecs, cache_key=key, depth=depth)
 
     def draws(self) -> list[str]:
         return [ascii((name, self.child.schema[name].source)) for name in self.codecs]
@@ -76,7 +84,8 @@ class Decode(Transform):
     def _decoded(
         self, name: str, stored: Column, rows: Rows, allocate: Allocate, context: Context
     ) -> dict[str, Column]:
-        cached = self._cached(name, rows, context)
+        cached = self._cached(name, stored, rows, context)
+        rows = rows.repeated(np.array([self.depth]), "decode") if self.depth else rows
         try:
             column, extras = self.codecs[name].decode(stored, rows, allocate, cached)
         except RowError as bad_row:
@@ -84,9 +93,31 @@ class Decode(Transform):
             raise
         return {name: column} | {extra_column(name, extra): values for extra, values in extras.items()}
 
-    def _cached(self, name: str, rows: Rows, context: Context) -> CachedRows | None:
+    def _cached(self, name: str, stored: Column, rows: Rows, context: Context) -> CachedRows | None:
+        # A function may give other bytes in each epoch, and a file that a record names may be written.
+        may_change = not isinstance(self.child, ReaderLeaf)
         budget, width = context.request.cache_bytes, len(self.codecs)
-        key = f"{self.cache_key}-{budget}"
-        cache = budget and context.keep(key, lambda: DecodedCache.open(key, self.count * width, budget))
+        if not budget or (may_change and stored.string_offsets is None):
+            return None
+        key, count = f"{self.cache_key}-{budget}", self.count * width * (1 + may_change)
+        if not (cache := context.keep(key, lambda: DecodedCache.open(key, count, budget))):
+            return None
         slots = rows.records * width + list(self.codecs).index(name)
-        return CachedRows(cache, slots, context.usage) if cache else None
+        return CachedRows(
+            cache, cache.slots_for(slots, _digests(stored)) if may_change else slots, context.usage
+        )
+
+
+def _name_of(op: Op) -> str:
+    """The same in the loaders that may share a cache."""
+    if isinstance(op, ReaderLeaf):  # whose values aren't checked, and only files are named alike everywhere
+        return op.catalog.key if isinstance(op, Files) else secrets.token_hex(8)
+    functions = [each.code.name for each in op.walk() if isinstance(each, FunctionOp)]
+    return ascii((op.fingerprint, functions, [each.cache_terms() for each in op.walk() if each.children]))
+
+
+def _digests(stored: Column) -> Numbers:
+    assert stored.string_offsets is not None
+    bounds = itertools.pairwise(stored.string_offsets[stored.offsets].tolist())
+    digests = [hashlib.sha256(stored.values[start:stop].data).digest()[:8] for start, stop in bounds]
+    return np.frombuffer(b"".join(digests), np.int64)

@@ -4,12 +4,16 @@ import functools
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from workers import formats
+from workers.columns.column import Array, Numbers, located, offsets_of
 from workers.common.errors import DataError
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import class_names
 from workers.formats.parquet import PARQUET
 from workers.indexing.catalogs import catalog_of
+from workers.io import folders
 from workers.io.files import current_stamp, open_file
 from workers.io.stores.base import Url
 from workers.ops.base import Context, Names, Op, Resolver
@@ -78,7 +82,10 @@ class Files(ReaderLeaf):
 
         if self.selection.fields and not formats.is_of_folders(self.catalog.container):
             check_not_partitions(self.catalog.files, self.selection.fields, describe)
-        return replace(self, schema=resolver.describe(self))
+        schema = resolver.describe(self)
+        payloads = frozenset([schema.payload] if isinstance(schema.payload, str) else [""])
+        specs = tuple(replace(spec, payloads=payloads) for spec in schema.fields)
+        return replace(self, schema=replace(schema, fields=specs))
 
     @property
     def catalog(self) -> Catalog:
@@ -99,6 +106,17 @@ class Files(ReaderLeaf):
 
     def classes(self) -> list[str]:
         return class_names(self.catalog) if formats.is_of_folders(self.catalog.container) else []
+
+    def folders_of(self, name: str, records: Numbers) -> Array:
+        starts, parents = self._folders
+        return parents[located(starts, records)]
+
+    @functools.cached_property
+    def _folders(self) -> tuple[Numbers, Array]:
+        """Each file's first record, and its folder."""
+        files = self.catalog.files
+        parents = np.fromiter((folders.parent(file.path) for file in files), object, len(files))
+        return offsets_of([file.count for file in files]), parents
 
     @property
     def format(self) -> str:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, field, replace
 
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers
+from workers.columns.column import Array, Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, digest_of
@@ -78,6 +78,16 @@ class Zip(Op):
     @property
     def fingerprint(self) -> str:
         return digest_of(" ".join(["zip", *sorted(child.fingerprint for child in self.children)]))
+
+    def folders_of(self, name: str, records: Numbers) -> Array:
+        for child, renamed in zip(self.children, self.renames, strict=True):
+            for old in [old for old, new in renamed.items() if new == name]:
+                return child.folders_of(old, records)
+        # A map has made the field, perhaps from any of them.
+        first, *others = (child.folders_of(name, records) for child in self.children)
+        for other in others:
+            first[first != other] = None
+        return first
 
     @functools.cached_property
     def _repeats(self) -> list[Repeats | None]:

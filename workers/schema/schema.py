@@ -89,6 +89,7 @@ class FieldSpec:
     has_given_dtype: bool = False  # by the user, rather than by a sample
     has_given_unit: bool = False
     sampled_shape: Shape | None = None  # if it varies only because lists of objects always may
+    payloads: frozenset[str] = frozenset([""])  # that it was stored in, which may order an image's axes
 
     @property
     def varies(self) -> bool:
@@ -213,4 +214,5 @@ def _common_spec(ours: FieldSpec, theirs: FieldSpec) -> FieldSpec:
     shape = tuple(None if None in pair else pair[0] for pair in pairs)
     default = theirs.default if ours.default is None else ours.default
     field, unit = replace(ours.field, shape=shape), ours.unit or theirs.unit
-    return replace(ours, shape=shape, field=field, default=default, unit=unit)
+    payloads = ours.payloads | theirs.payloads
+    return replace(ours, shape=shape, field=field, default=default, unit=unit, payloads=payloads)

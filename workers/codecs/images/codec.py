@@ -46,7 +46,7 @@ class ImageCodec(Codec):
         self._leader = image.like or name
         leaders = declared[self._leader].ops
         self._ops = image.ops or tuple(op for op in leaders if not isinstance(op, Normalize))
-        self._form = _form_of(self._stored, stored, image.mode)
+        self._form = _form_of(self._stored, image.mode)
         self._keeps_depth = image.mode == "P" or (image.mode == "L" and image.dtype != np.uint8)
         # An image's fill is a colour, which would be a class in its mask or a distance in its depth map.
         self._deep_fill = image.fill or ((0,) if image.like and not image.ops else None)
@@ -70,7 +70,7 @@ class ImageCodec(Codec):
         leaders = [other for other, each in declared.items() if isinstance(each, Image) and each.like is None]
         if like is not None and like not in leaders:
             raise ConfigError(
-                f"Image {name!r} is like {like!r}, which is no Image with ops of its own. "
+                f"Image {name!r} is like {like!r}, which is no Image with ops of its own beside it. "
                 f"{suggest(like, leaders)}"
             )
 
@@ -195,7 +195,17 @@ def _table(image: Image) -> Memory:
     return values.astype(image.dtype).reshape(-1).view(np.uint8)
 
 
-def _form_of(spec: FieldSpec, schema: Schema, mode: str) -> Form:
+def _form_of(spec: FieldSpec, mode: str) -> Form:
+    form, *others = {_form_in(payload, spec, mode) for payload in spec.payloads}
+    if others:
+        raise ConfigError(
+            f"Image {spec.name!r} is read from formats that order their pixels differently. Decode each "
+            "dataset before you join them."
+        )
+    return form
+
+
+def _form_in(payload: str, spec: FieldSpec, mode: str) -> Form:
     shape = spec.shape
     if spec.dtype is bytes and not shape:
         if not kernels.has_jpeg_decoder():
@@ -206,10 +216,15 @@ def _form_of(spec: FieldSpec, schema: Schema, mode: str) -> Form:
         return Form.INTERLEAVED
     if str(spec.dtype) == "uint8" and len(shape) in (2, 3):
         may_be_planar = len(shape) == 3 and shape[0] in (1, 3, 4)
-        if may_be_planar and (schema.payload in _PLANAR_PAYLOADS or shape[2] not in (1, 2, 3, 4)):
-            return Form.PLANAR_BGR if schema.payload == "datum" else Form.PLANAR
+        if may_be_planar and (payload in _PLANAR_PAYLOADS or shape[2] not in (1, 2, 3, 4)):
+            return Form.PLANAR_BGR if payload == "datum" else Form.PLANAR
         if len(shape) == 2 or shape[2] in (1, 2, 3, 4, None):
             return Form.INTERLEAVED
+    if spec.dtype is str and not shape:
+        raise ConfigError(
+            f"Image {spec.name!r} is read from text. If that is a path, use "
+            f"data.decode({spec.name}=Image(File({spec.source!r})))."
+        )
     raise ConfigError(
         f"Image {spec.name!r} is read from {spec.field}. It takes one image file's bytes, or uint8 of "
         "shape (H, W), (H, W, C) or (C, H, W); or with mode='P', any numbers of shape (H, W). Give it a "

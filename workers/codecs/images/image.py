@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from workers.codecs.file import File
 from workers.codecs.images.ops import IMAGE_OPS, ImageOp, Normalize, RandomCrop
 from workers.common.arguments import check_choice, explains_misspelling, is_integer
 from workers.common.errors import ConfigError
@@ -22,7 +23,7 @@ ChannelLayout: TypeAlias = Literal["HWC", "CHW"]
 class Image:
     """An image, decoded from its bytes or taken from an array of uint8, and put through `ops` in order.
 
-    source: its name in the records; or a `Field`, to give raw bytes a shape.
+    source: its name in the records; a `Field`, to give raw bytes a shape; or in `decode`, a `File`.
     mode: "RGB", "L" (one grey channel) or "RGBA"; or "P" for a mask or depth map: its stored numbers,
         with no channel axis. By default "RGB", or "P" with `like`.
     layout: "HWC" or "CHW".
@@ -36,7 +37,7 @@ class Image:
     Images whose sizes differ are padded to the batch's largest, with their sizes in `Batch.lengths`.
     """
 
-    source: str | Field | None
+    source: str | Field | File | None
     ops: tuple[ImageOp, ...]
     mode: Mode
     layout: ChannelLayout
@@ -47,7 +48,7 @@ class Image:
     @explains_misspelling
     def __init__(
         self,
-        source: str | Field | None = None,
+        source: str | Field | File | None = None,
         *ops: ImageOp,
         mode: Mode | None = None,
         layout: ChannelLayout = "HWC",
@@ -55,7 +56,7 @@ class Image:
         like: str | None = None,
         fill: int | float | Sequence[int] | None = None,
     ) -> None:
-        if not isinstance(source, str | Field | None):
+        if not isinstance(source, str | Field | File | None):
             raise ConfigError(f"An Image's source is {source!r}. Give its name in the records, then the ops.")
         for op in ops:
             if not isinstance(op, ImageOp):

@@ -32,7 +32,7 @@ class Store(Protocol):
         """What to tell the user when access is denied."""
 
     def open(self, key: str, ahead: int = 0) -> Remote:
-        """A file that has `ahead` bytes is about to be read whole, so they may come with the same request."""
+        """A file of up to `ahead` bytes is about to be read whole, so it may come with the same request."""
 
     def look(self, key: str) -> Entry | None:
         """None if there is no such file or folder."""

@@ -85,9 +85,9 @@ def open_by_ranges(get: Get, ahead: int, version: Callable[[Reply], int] = _vers
     # Not HEAD, which a URL that was signed for GET refuses, and whose errors have no text.
     with get(f"bytes=0-{max(ahead - 1, 0)}") as first:
         _check_codings(first)
-        if ahead and first.size == ahead and (first.is_whole or first.span == range(ahead)):
-            data = _exactly(first, ahead)
-            return Remote(ahead, version(first), lambda start, size: data[start : start + size])
+        if first.size and first.size <= ahead and (first.is_whole or first.span == range(first.size)):
+            data = _exactly(first, first.size)
+            return Remote(first.size, version(first), lambda start, size: data[start : start + size])
         if first.size is not None and (first.status != 416 or first.size == 0):
             _finish(first)
             return Remote(first.size, version(first), functools.partial(_read, get, first))

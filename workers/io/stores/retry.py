@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from workers.common import threads
-from workers.common.errors import LoaderError, UnreadableError
+from workers.common.errors import LoaderError, MissingFileError, UnreadableError
 from workers.common.retry import Backoff, throttled_pause
 from workers.io.stores.base import Url
 from workers.io.stores.errors import BusyError, LastingError, ThrottledError
@@ -92,7 +92,8 @@ def _failure(url: Url, error: BaseException, attempts: int) -> UnreadableError:
         remedy = url.store.advice
     else:
         remedy = "Check the store's address and the network. If they are just slow, raise timeout=."
-    return UnreadableError(_message(cause, remedy, attempts), path=url)
+    kind = MissingFileError if isinstance(error, FileNotFoundError | IsADirectoryError) else UnreadableError
+    return kind(_message(cause, remedy, attempts), path=url)
 
 
 def _cause(url: Url, error: BaseException) -> str:
