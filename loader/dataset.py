@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 from loader.datasets import arguments, legacy_pickles  # noqa: F401 (which registers the former names)
 from loader.datasets.arrays import table_of
 from loader.datasets.indexables import check_indexable, snapshot_of
-from loader.datasets.listing import Pattern, find_files
+from loader.datasets.listing import Pattern, expand, find_files
 from loader.datasets.pickles import saved
 from loader.datasets.protobuf import message_type
 from loader.datasets.records import RecordReader
@@ -81,6 +81,11 @@ class Dataset:
             paths=paths, opening=opening, selection=selection, skips_bad_files=on_bad_file == "skip"
         )
         self._op = _decoded(op, declared)
+
+    @classmethod
+    def from_files(cls, files: Pattern | Iterable[Pattern], *, filesystem: Any = None) -> Self:
+        """A record for each file, with its `path` and its bytes as `data`. Name files as for `Dataset`."""
+        return cls._of(ops.WholeFiles(paths=expand(files, filesystem), limits=Limits.from_environment()))
 
     @classmethod
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:

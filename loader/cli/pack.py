@@ -22,6 +22,7 @@ from workers.formats.array_files import NPY
 from workers.formats.json_lines import JSON_LINES
 from workers.io.content import Content
 from workers.io.files import open_file
+from workers.io.folders import children
 
 _DEFAULT_SHARD_SIZE = "256MiB"
 _NUMPY_SIGNATURES = {b"\x93NUM": "npy", b"PK\x03\x04": "npz"}
@@ -88,7 +89,9 @@ class ImageFolder:
         self._paths = [Path(path).relative_to(self._folder) for path in images]
         self._others = others
         self._names = names
-        classes = sorted({path.parts[0] for path in self._paths if path.parent.name})
+        # As in `Dataset`, a subfolder with no images keeps its number, so that splits are numbered alike.
+        has_classes = any(path.parent.name for path in self._paths)
+        classes = sorted(each.name for each in children(str(self._folder)) if each.is_folder and has_classes)
         self._labels = {name: label for label, name in enumerate(classes)}
         for source in names.values():
             if source not in (known := ("image", "label", "class", "path")):

@@ -48,8 +48,10 @@ def _step(folder: str, step: str, listings: Listings) -> Iterator[Child]:
     elif has_wildcard(step):
         # A step such as ".run-*" asks for folders that are otherwise left out.
         takes_side_folders = not folders.is_data(Child(step, step, True))
+        takes_sidecars = step.startswith("*.") and not folders.is_data(Child(step, step, False))  # as "*.md"
         for child in _listing(folder, listings):
-            is_wanted = folders.is_data(child) or (child.is_folder and takes_side_folders)
+            is_asked_for = takes_side_folders if child.is_folder else takes_sidecars and child.name[0] != "."
+            is_wanted = folders.is_data(child) or is_asked_for
             if is_wanted and fnmatch.fnmatchcase(child.name, step):
                 yield child
     elif isinstance(folder, Url):

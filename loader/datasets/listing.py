@@ -39,10 +39,11 @@ class _Named(NamedTuple):
     is_glob: bool
 
 
-def expand(files: Pattern | Iterable[Pattern]) -> tuple[str, ...]:
+def expand(files: Pattern | Iterable[Pattern], filesystem: Any = None) -> tuple[str, ...]:
     """Absolute paths. A list keeps its order, and each pattern's matches are in natural order."""
     listings = Listings()
-    return tuple(path for named in _resolve(files, None, listings) for path in _live_files(named, listings))
+    names = _resolve(files, filesystem, listings)
+    return tuple(path for named in names for path in _live_files(named, listings))
 
 
 def find_files(

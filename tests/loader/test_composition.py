@@ -234,6 +234,15 @@ def image(draw):
     return zipped(case, images, [each.tolist() for each in pixels])
 
 
+def from_files(draw):
+    case = draw.unmixed()
+    numbers = draw.numbers(9, len(case.records))
+    for number in numbers:
+        (draw.folder / f"whole-{number}").write_bytes(bytes([number]))
+    whole = Dataset.from_files([draw.folder / f"whole-{number}" for number in numbers])
+    return zipped(case, whole.map(lambda record: {"first": record["data"][0]}, version=1), numbers)
+
+
 def decode(draw):
     """Of files that the records' ids name."""
     case = draw.case()
@@ -305,6 +314,7 @@ OPS = {
     "map_batches": map_batches,
     "zip": zip_,
     "image": image,
+    "from_files": from_files,
     "decode": decode,
     "concat": concat,
     "concat of subsets": lambda draw: concat(draw, subsets(draw)),

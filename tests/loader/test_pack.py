@@ -113,3 +113,13 @@ def test_a_source_that_does_not_fit_is_explained_and_nothing_is_written(images, 
         with pytest.raises(LoaderError, match=message):
             pack(*arguments, tmp_path / "out")
     assert set(tmp_path.iterdir()) == before
+
+
+def test_classes_are_numbered_as_a_dataset_numbers_them(tmp_path):
+    for name in ("b/0.jpg", "c/notes.txt", "d/1.jpg"):
+        (path := tmp_path / "photos" / name).parent.mkdir(parents=True)
+        path.write_bytes(JPEG if name.endswith("jpg") else b"none")
+    (tmp_path / "photos/a").mkdir()
+    pack(tmp_path / "photos", tmp_path / "out")
+    packed = Dataset(tmp_path / "out").column("image/class/label")
+    assert packed.tolist() == Dataset(tmp_path / "photos").column("label").tolist() == [1, 3]

@@ -9,14 +9,12 @@ import numpy as np
 from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of, strings_column
 from workers.common.errors import DataError, FileError, RowError
-from workers.common.threads import in_threads
 from workers.decoders.plain import is_image
 from workers.io import folders
 from workers.io.content import Content
-from workers.io.files import REQUEST_BYTES, OpenFile, Stamp, open_file, unreadable
-from workers.io.many_files import FETCHED_AT_ONCE
-from workers.io.stores.base import Url, version_of
-from workers.io.stores.retry import with_retries
+from workers.io.files import OpenFile, Stamp, open_file
+from workers.io.listed_files import listed_size, read_listed
+from workers.io.stores.base import version_of
 from workers.orders.layout import cut
 from workers.protocol.catalog import Catalog, Index
 from workers.readers.base import Reader
@@ -49,7 +47,7 @@ class ClassFolder(OpenFile):
 
     def __init__(self, path: str, only_images: bool) -> None:
         self._paths = [each for each in folders.walk(path) if not only_images or looks_like_image(each)]
-        self.sizes = np.array(list(map(_size_of, self._paths)), np.int64)
+        self.sizes = np.array(list(map(listed_size, self._paths)), np.int64)
         root = folders.key_of(folders.below(path, ""))
         self.names = [folders.key_of(each)[len(root) :] for each in self._paths]
         version = version_of(only_images, self.names, self.sizes.tobytes(), 1)
@@ -138,23 +136,10 @@ class _FolderReader(Reader):
             encoded = [os.fsencode(text).decode(errors="backslashreplace").encode() for text in texts[name]]
             stored[name] = Stored(strings_column(encoded), is_text=True)
         if self._body in sources:
-            stored[self._body] = Stored(self._bodies(listed, allocate))
+            files = self._files.catalog.files
+            paths = [folders.below(files[number].path, name) for number, name, _ in listed]
+            stored[self._body] = Stored(read_listed(paths, [size for *_, size in listed], allocate))
         return stored
-
-    def _bodies(self, listed: list[tuple[int, str, int]], allocate: Allocate) -> Column:
-        offsets = offsets_of([size for _, _, size in listed])
-        out, files = allocate(int(offsets[-1])), self._files.catalog.files
-
-        def read(row: int) -> None:
-            number, name, _ = listed[row]
-            try:
-                _read_whole(folders.below(files[number].path, name), out[offsets[row] : offsets[row + 1]])
-            except DataError as error:
-                raise FileError(row, error) from None
-
-        is_remote = any(isinstance(files[number].path, Url) for number, _, _ in listed)
-        in_threads(read, range(len(listed)), FETCHED_AT_ONCE if is_remote else 1)
-        return Column(out, np.arange(len(listed) + 1), string_offsets=offsets)
 
     def _listed(self, number: int, within: int) -> tuple[str, int]:
         """A file's name within its class folder, and its size."""
@@ -163,37 +148,6 @@ class _FolderReader(Reader):
         numbers, names = self._indexes[number].numbers, self._indexes[number].blob
         start = numbers[2 * within - 1] if within else 0
         return os.fsdecode(names[start : numbers[2 * within + 1]].tobytes()), int(numbers[2 * within])
-
-
-def _read_whole(path: str, out: Memory) -> None:
-    def check_size(size: int) -> None:
-        if size != len(out):
-            problem = f"no longer has the {len(out):,} bytes that were listed. Leave files unchanged."
-            raise DataError(problem, path=path)
-
-    def fetch(url: Url) -> bytes:
-        """In one request where the store can, since the requests are most of a small file's cost."""
-        remote = url.store.open(url.key, len(out))
-        check_size(remote.size)
-        if len(data := remote.read(0, len(out))) != len(out):
-            raise OSError("the store's answer was cut off")
-        return data
-
-    if isinstance(url := path, Url) and 0 < len(out) <= REQUEST_BYTES:
-        out[:] = np.frombuffer(with_retries(url, lambda: fetch(url), len(out)), np.uint8)
-        return
-    with open_file(path) as file:
-        check_size(file.stamp.size)
-        file.read_into(out, 0)
-
-
-def _size_of(path: str) -> int:
-    if isinstance(path, Url):
-        return path.size or 0
-    try:
-        return os.stat(path).st_size
-    except OSError as error:
-        raise unreadable(path, error) from None
 
 
 IMAGE_FOLDER = FolderContainer("image_folder", only_images=True)

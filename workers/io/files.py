@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ SAMPLE_BYTES = 4096
 
 REQUEST_BYTES = 16 << 20
 REQUESTS_AT_ONCE = 8
+FILES_AT_ONCE = 32
 
 _paths_by_thread: dict[int, str] = {}
 
@@ -202,6 +203,11 @@ def _checked(file: OpenFile) -> Iterator[OpenFile]:
         file.check_mappings()  # whose zeros would pass for damage
         raise
     file.check_mappings()
+
+
+def threads_for(paths: Iterable[str]) -> int:
+    """For reading many small files."""
+    return FILES_AT_ONCE if any(isinstance(path, Url) for path in paths) else 1
 
 
 def unreadable(path: str, error: OSError) -> UnreadableError:

@@ -14,6 +14,7 @@ from workers.ops.sample import Sample
 from workers.ops.select import Select
 from workers.ops.split import Split
 from workers.ops.subset import Subset
+from workers.ops.whole_files import WholeFiles
 from workers.ops.zip import Zip
 
 # Pickles name the ops by these keys, which never change.
@@ -31,5 +32,6 @@ OPS: dict[str, type[Op]] = {
     "select": Select,
     "split": Split,
     "subset": Subset,
+    "whole_files": WholeFiles,
     "zip": Zip,
 }

@@ -13,7 +13,8 @@ from workers.columns.random import Rows
 from workers.common.errors import ConfigError, DataError, RowError
 from workers.common.limits import Limits
 from workers.io import folders
-from workers.io.many_files import FETCHED_AT_ONCE, FilePart, read_files
+from workers.io.files import threads_for
+from workers.io.named_files import FilePart, read_files
 from workers.io.stores.base import Url
 from workers.io.untrusted_paths import Locator
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
@@ -32,11 +33,11 @@ class Fetch(Transform):
 
     sources: dict[str, str | File]
     limits: Limits
-    is_remote: bool = field(default=False, metadata=DERIVED)
+    files_at_once: int = field(default=1, metadata=DERIVED)
 
     @property
     def threads(self) -> int:
-        return FETCHED_AT_ONCE if self.is_remote else 1
+        return self.files_at_once
 
     def described(self, resolver: Resolver) -> Op:
         given, files = self.child.schema, [each for each in self.sources.values() if isinstance(each, File)]
@@ -45,7 +46,7 @@ class Fetch(Transform):
         decoded = {name: extras for name, extras in given.decoded.items() if name not in self.sources}
         schema = Schema(tuple(specs.values()), given.row_bytes + _FILE_BYTES * len(files), decoded=decoded)
         folders_read = [each for file in files for each in (self._first_root(file), *file.allow)]
-        return replace(self, schema=schema, is_remote=any(isinstance(each, Url) for each in folders_read))
+        return replace(self, schema=schema, files_at_once=threads_for(filter(None, folders_read)))
 
     def _first_root(self, file: File) -> str | None:
         """Raises for a root that isn't there, which would make every record a bad one."""

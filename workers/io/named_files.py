@@ -1,4 +1,4 @@
-"""Reads a file, or a part of one, for each row. Remote files are fetched many at a time."""
+"""Reads the files, or parts of files, that records name. They may be of any size, or missing."""
 
 import functools
 import os
@@ -14,10 +14,8 @@ from workers.columns.column import Column, offsets_of
 from workers.common.errors import DataError, FileError, MissingFileError, RowError, UnreadableError
 from workers.common.limits import Limits
 from workers.common.threads import in_threads
-from workers.io.files import RemoteFile, open_file, unreadable
+from workers.io.files import RemoteFile, open_file, threads_for, unreadable
 from workers.io.stores.base import Url
-
-FETCHED_AT_ONCE = 32
 
 # A file of up to this size comes with the request that opens it.
 _SMALL_BYTES = 1 << 20
@@ -38,7 +36,7 @@ def read_files(
     parts: Sequence[FilePart], allocate: Allocate, limits: Limits
 ) -> tuple[Column, RowError | None]:
     """Their bytes up to the first bad row, and its error. That is a FileError if the failure may pass."""
-    threads = FETCHED_AT_ONCE if any(isinstance(part.path, Url) for part in parts) else 1
+    threads = threads_for(part.path for part in parts)
     opened, open_once = dict[int, _Opened](), functools.cache(_open)
 
     def measure(row: int) -> None:
