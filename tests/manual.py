@@ -172,7 +172,7 @@ def _images():
     }
 
 
-def _manifests():
+def _named_files():
     os.makedirs("photos/cat")
     os.mkdir("masks")
     for number, jpeg in enumerate(_jpegs(10)):
@@ -229,7 +229,7 @@ GIVEN = {
     "README": _readme,
     "formats": _formats,
     "images": _images,
-    "manifests": _manifests,
+    "named-files": _named_files,
     "own-code": _own_code,
     "pytorch": _pytorch,
     "huggingface": _huggingface,

@@ -138,6 +138,7 @@ def test_a_root_may_be_a_link_and_have_links_within_it(folder):
 OUTSIDE = [
     "../secret",
     "../set2/x",
+    "..\\secret",
     "{local}/secret",
     "file://{local}/secret",
     "{url}/secret",

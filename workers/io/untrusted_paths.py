@@ -52,8 +52,10 @@ class Locator:
 def _in_store(value: str, root: Url, trusted: Sequence[str]) -> str:
     scheme, _, start = _prefix(root).partition("://")
     # Quoted, so that a server can't take a name for a query or for escaped dots.
-    text = f"{scheme}://" + posixpath.normpath(start + (quote(value) if scheme in _WEB else value))
-    if (holder := _holder(text, trusted)) is None or ".." in text.split("\\"):
+    text = f"{scheme}://" + posixpath.normpath(
+        start + (quote(os.fsencode(value)) if scheme in _WEB else value)
+    )
+    if (holder := _holder(text, trusted)) is None or _has_parent_step(text):
         raise _outside(value, text, root)
     return _within(holder, text)
 
@@ -63,11 +65,16 @@ def _url(value: str, parts: Parts, root: str | None, trusted: Sequence[str]) -> 
     # A store's options can name another server.
     if parts.user or (parts.query and parts.scheme not in _WEB):
         raise DataError(f"is {shown!r:.200}, with a user or options. Give those in File's root= or allow=.")
-    if ".." in re.split(r"[/\\]", unquote(parts.path)):
+    if _has_parent_step(parts.path):
         raise DataError(f"is {shown!r:.200}, a URL with '..' in it. Write it without that.")
     if (holder := _holder(text, trusted)) is None:
         raise _outside(shown, text, root)
     return url_of(value) if parts.query else _within(holder, text)
+
+
+def _has_parent_step(path: str) -> bool:
+    """As any server might read it."""
+    return ".." in re.split(r"[/\\]", unquote(path))
 
 
 def _prefix(folder: Url) -> str:
