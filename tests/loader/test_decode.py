@@ -96,11 +96,11 @@ def hits_of(loader):
 def test_loaders_of_the_same_subset_share_a_cache():
     def make(**options):
         data = stored().split([0.5, None])[0].decode(pixels=Image("image", *OPS))
-        return Loader(data, 5, workers=0, **options)
+        return Loader(data, 5, shuffle=True, workers=0, **options)
 
     with make(cache="1MiB") as first, make(cache="1MiB") as second:
-        assert digests(first) == digests(second) == digests(make())
-        assert (hits_of(first), hits_of(second)) == (0, 10)
+        assert digests(first, 2) == digests(second, 2) == digests(make(), 2)
+        assert (hits_of(first), hits_of(second)) == (10, 20)
 
 
 def test_the_cache_never_stands_in_for_bytes_that_a_map_has_changed():
@@ -131,3 +131,15 @@ def test_a_wrong_field_is_explained(fields, message):
 def test_a_file_among_fields_is_sent_to_decode():
     with pytest.raises(ConfigError, match="Give it to decode"):
         Dataset.from_arrays({"path": ["a"]}, fields={"image": Image(File("path"))})
+
+
+@pytest.mark.parametrize("place", [0, 11])
+def test_the_cache_notices_a_file_that_is_written_with_the_same_size(tmp_path, place):
+    pixels = PIXELS[0].copy()
+    (tmp_path / "0").write_bytes(encoded(pixels, "BMP"))
+    data = Dataset.from_arrays([0]).decode(image=Image(File("data", tmp_path)))
+    with Loader(data, 1, workers=0, cache="1MiB") as first:
+        assert np.array_equal(next(iter(first))["image"][0], pixels)
+        pixels[place, 0, 0] ^= 1
+        (tmp_path / "0").write_bytes(encoded(pixels, "BMP"))
+        assert np.array_equal(only_batch(data, cache="1MiB")["image"][0], pixels)

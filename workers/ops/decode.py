@@ -15,6 +15,7 @@ from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.errors import RowError
 from workers.common.limits import Limits
+from workers.native import kernels
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.ops.files import Files
 from workers.ops.function_op import FunctionOp
@@ -117,7 +118,11 @@ def _name_of(op: Op) -> str:
 
 
 def _digests(stored: Column) -> Numbers:
+    """64 bits, from a CRC of each half. A hash would take a third of a cached image's time."""
     assert stored.string_offsets is not None
-    bounds = itertools.pairwise(stored.string_offsets[stored.offsets].tolist())
-    digests = [hashlib.sha256(stored.values[start:stop].data).digest()[:8] for start, stop in bounds]
-    return np.frombuffer(b"".join(digests), np.int64)
+    bounds = stored.string_offsets[stored.offsets]
+    cuts = np.repeat(bounds, 2)[:-1]
+    cuts[1::2] += np.diff(bounds) // 2
+    sums = [kernels.crc32c(stored.values[start:stop]) for start, stop in itertools.pairwise(cuts.tolist())]
+    digests: Numbers = np.array(sums, np.uint32).view(np.int64) ^ np.diff(bounds) << 1
+    return digests
