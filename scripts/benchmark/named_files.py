@@ -5,15 +5,14 @@ import json
 import multiprocessing
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.queues import Queue
 from pathlib import Path
-from typing import Any
 
 from benchmark import photos
 from benchmark.contenders import OURS, Contender, print_table, take_turns
 from benchmark.machine import scratch_folder
 from benchmark.timing import Job
+from benchmark.web_server import QuietHandler, serve
 from benchmark.with_named_files import VARIANTS
 from benchmark.with_shardloader import start_ray
 from loader import Dataset, File, Loader
@@ -55,10 +54,7 @@ def _fetch_from_afar(rounds: int) -> None:
 
 
 def _serve(ports: "Queue[int]") -> None:
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
+    class Handler(QuietHandler):
         def do_GET(self) -> None:
             time.sleep(_LATENCY_SECONDS)
             self.send_response(200)
@@ -66,13 +62,7 @@ def _serve(ports: "Queue[int]") -> None:
             self.end_headers()
             self.wfile.write(bytes(_SMALL_BYTES))
 
-        def log_message(self, format: str, *arguments: Any) -> None:
-            pass
-
-    ThreadingHTTPServer.request_queue_size = 256
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    ports.put(server.server_port)
-    server.serve_forever()
+    serve(Handler, ports)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
@@ -24,6 +23,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmark.web_server import QuietHandler, serve
 from benchmark.workloads import write_examples
 from loader import Dataset, Loader
 from workers.columns.column import Array
@@ -59,10 +59,7 @@ _WRITERS: dict[str, Callable[[Path, range, Array], None]] = {
 
 
 def _serve(folder: Path, sent: Any, ports: "Queue[int]") -> None:
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
+    class Handler(QuietHandler):
         def do_GET(self) -> None:
             path = folder / self.path[1:]
             if not path.is_file():
@@ -81,13 +78,7 @@ def _serve(folder: Path, sent: Any, ports: "Queue[int]") -> None:
             with open(path, "rb") as file:
                 self.connection.sendfile(file, start, size)
 
-        def log_message(self, format: str, *arguments: Any) -> None:
-            pass
-
-    ThreadingHTTPServer.request_queue_size = 256
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    ports.put(server.server_port)
-    server.serve_forever()
+    serve(Handler, ports)
 
 
 def _train(loader: Loader, step: Barrier, sent: Any, results: "Queue[list[tuple[int, int]]]") -> None:
