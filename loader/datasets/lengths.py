@@ -124,7 +124,7 @@ def _check_not_random(part: Op, executor: Executor) -> None:
             change = f"has {found[0]:,} items with some random draws and {found[-1]:,} with others"
             problem = (
                 f"{change if type(part) is Length else 'changes with the epoch or the random draws'}, but "
-                "batching plans every epoch from one length or value for each record. Make the map's the "
+                "batching plans every epoch from one length or value for each record. Have the map give the "
                 "same in every epoch, or leave batching out."
             )
             raise error_at(part, record, part.schema.fields[0].name, problem)
