@@ -103,7 +103,7 @@ class Loader:
             collate = Collation(packed(checked_function("collate", collate)))
         settings = Settings(
             batch_size,
-            shuffle or any(op.always_shuffles for op in tree_of(dataset).walk()),
+            shuffle or tree_of(dataset).is_sampled,
             seed,
             last_batch,
             rank,

@@ -163,7 +163,7 @@ def record_weights(given: Any) -> Array:
 
 
 def unsampled(method: str, op: Op) -> Op:
-    if any(each.always_shuffles for each in op.walk()):
+    if op.is_sampled:
         remedy = (
             "Concatenate the datasets and sample them together" if method == "mix" else f"Use {method} first"
         )

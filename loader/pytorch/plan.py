@@ -55,12 +55,11 @@ class Plan:
         is_listed = batches is not None and self._batches is None
         sampler = sampler if self._batches is None else batches.sampler
         self._epoch_offset, self._is_restored = 0, False
-        self.has_default_seed = (
-            options["seed"] is None and own_seed(batches if is_listed else sampler, arguments.generator) == 0
-        )
         self._sampler = batches if is_listed else sampler
-        if options["seed"] is None:
+        is_unseeded = options["seed"] is None
+        if is_unseeded:
             options["seed"] = own_seed(self._sampler, arguments.generator)
+        self.has_default_seed = is_unseeded and options["seed"] == 0
         self._options, self._epochs = options, SamplerEpochs(self._sampler)
         is_standard = standard_sampling(self._sampler) is not None
         self._lister = None if is_standard else Lister(self._sampler, dataset, is_listed, options["seed"])

@@ -1,5 +1,6 @@
 """Says what a PyTorch sampler asks for, in the terms of our plans."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +31,7 @@ class Sampling:
     count: int | None = None
     bounds: Numbers | None = None
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
         """Saved states depend on it, so it never changes."""
         digest = hashlib.blake2b(ascii((self.length, self.count)).encode(), digest_size=16)

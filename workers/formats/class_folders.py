@@ -13,7 +13,7 @@ from workers.decoders.plain import is_image
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import OpenFile, Stamp, open_file
-from workers.io.listed_files import listed_size, read_listed
+from workers.io.listed_files import listed_size, names_column, read_listed
 from workers.io.stores.base import version_of
 from workers.orders.layout import cut
 from workers.protocol.catalog import Catalog, Index
@@ -133,8 +133,7 @@ class _FolderReader(Reader):
         }
         stored = {"label": Stored(Column(self._labels[numbers], np.arange(len(records) + 1)))}
         for name in sources & texts.keys():
-            encoded = [os.fsencode(text).decode(errors="backslashreplace").encode() for text in texts[name]]
-            stored[name] = Stored(strings_column(encoded), is_text=True)
+            stored[name] = Stored(names_column(texts[name]), is_text=True)
         if self._body in sources:
             files = self._files.catalog.files
             paths = [folders.below(files[number].path, name) for number, name, _ in listed]

@@ -1,12 +1,12 @@
 """Reads whole files whose sizes are known from a listing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory
-from workers.columns.column import Column, offsets_of
+from workers.columns.column import Column, offsets_of, strings_column
 from workers.common.errors import DataError, FileError
 from workers.common.threads import in_threads
 from workers.io.files import REQUEST_BYTES, open_file, threads_for, unreadable
@@ -27,6 +27,11 @@ def read_listed(paths: Sequence[str], sizes: Sequence[int], allocate: Allocate) 
 
     in_threads(read, range(len(paths)), threads_for(paths))
     return Column(out, np.arange(len(paths) + 1), string_offsets=offsets)
+
+
+def names_column(names: Iterable[str]) -> Column:
+    """As text. A byte of a name that isn't UTF-8 is shown as an escape."""
+    return strings_column([os.fsencode(name).decode(errors="backslashreplace").encode() for name in names])
 
 
 def _read_whole(path: str, out: Memory) -> None:

@@ -132,6 +132,11 @@ class Op(ABC):
         return any(op.has_weights for op in self.walk())
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether its order draws records by their weights, and so is always random."""
+        return any(op.always_shuffles for op in self.walk())
+
+    @property
     def has_items(self) -> bool:
         """Whether its records are a user's own objects, which it can give as they are, with no schema."""
         return False

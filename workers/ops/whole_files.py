@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from workers.columns.buffers import Allocate
-from workers.columns.column import Array, Column, Numbers, first_true, offsets_of, strings_column
+from workers.columns.column import Array, Column, Numbers, first_true, offsets_of
 from workers.columns.random import Rows
 from workers.common.errors import DataError, RowError
 from workers.common.limits import Limits
 from workers.io import folders
 from workers.io.files import current_stamp, threads_for
-from workers.io.listed_files import listed_size, read_listed
+from workers.io.listed_files import listed_size, names_column, read_listed
 from workers.io.stores.base import Url
 from workers.ops.base import Context, Op, Resolver, digest_of
 from workers.ops.leaf import Leaf
@@ -91,7 +91,7 @@ class WholeFiles(Leaf):
     def _column(self, name: str, records: Numbers, allocate: Allocate) -> Column:
         paths, sizes = [self.paths[record] for record in records.tolist()], self.sizes[records]
         if name == "path":
-            return strings_column([os.fsencode(p).decode(errors="backslashreplace").encode() for p in paths])
+            return names_column(paths)
         if (row := first_true(sizes > self.limits.record_size)) is not None:
             raise RowError(row, f"has {sizes[row]:,} bytes, {self.limits.exceeded('record_size')}")
         return read_listed(paths, sizes.tolist(), allocate)
