@@ -16,9 +16,11 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/arrays.cpp
   workers/native/arrays_module.cpp
   workers/native/crc32c.cpp
+  workers/native/csv.cpp
   workers/native/files_module.cpp
   workers/native/frames.cpp
   workers/native/jpeg.cpp
+  workers/native/json_array.cpp
   workers/native/lines.cpp
   workers/native/mappings.cpp
   workers/native/module.cpp
@@ -33,6 +35,7 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/rows.cpp
   workers/native/tar.cpp
   workers/native/tar_members.cpp
+  workers/native/text_module.cpp
   workers/native/varints.cpp)
 
 if(SHARDLOADER_JPEG)

@@ -18,9 +18,12 @@ from loader.services import connect
 from loader.storage import Storage
 from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
+from workers.codecs.audio.audio import Audio
 from workers.codecs.file import File
+from workers.codecs.images.boxes import Boxes
 from workers.codecs.images.image import Image
 from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from workers.codecs.video.video import Video
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.common.version import __version__
 from workers.schema.field import Field
@@ -29,7 +32,9 @@ if TYPE_CHECKING:
     from loader.pytorch.data_loader import DataLoader as DataLoader
 
 __all__ = [
+    "Audio",
     "Batch",
+    "Boxes",
     "Buckets",
     "CenterCrop",
     "ConfigError",
@@ -57,6 +62,7 @@ __all__ = [
     "Storage",
     "TensorProto",
     "TokenBudget",
+    "Video",
     "WorkerError",
     "Writer",
     "__version__",

@@ -6,10 +6,12 @@ from typing import Any, Literal, Self, TypeAlias
 
 from loader.datasets import arguments, legacy_pickles  # noqa: F401 (which registers the former names)
 from loader.datasets.arrays import table_of
+from loader.datasets.fields import wanted_fields, with_decoded
 from loader.datasets.indexables import check_indexable, snapshot_of
-from loader.datasets.listing import Pattern, expand, find_files
+from loader.datasets.listing import Pattern, expand
+from loader.datasets.opening import files_tree
 from loader.datasets.pickles import saved
-from loader.datasets.protobuf import message_type
+from loader.datasets.pruning import pruned
 from loader.datasets.records import RecordReader
 from loader.datasets.resolve import resolve
 from loader.executors.inline import InlineExecutor
@@ -20,7 +22,7 @@ from workers.codecs.file import File
 from workers.common.arguments import check_choice, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError, RangeError
 from workers.common.limits import Limits
-from workers.formats import check_takes_payloads, parse_format
+from workers.formats.csv.options import Header, options_text
 from workers.functions.code import packed
 from workers.functions.items import ItemSource
 from workers.ops.base import Op
@@ -28,7 +30,6 @@ from workers.ops.concat import groups_of
 from workers.ops.files import files_in
 from workers.ops.filter import Sieve
 from workers.orders.mix import Until
-from workers.protocol.catalog import Opening
 from workers.schema.field import Field
 from workers.schema.schema import Selection
 
@@ -48,6 +49,9 @@ class Dataset:
     message: your own protobuf message, as its generated class, or as its full name together with
         `descriptors`, a descriptor set or the path of one. Nested fields go by dotted names.
     on_bad_file: "skip" leaves out the files that can't be indexed, with a warning. `bad_files` lists them.
+    default: stands in for the missing values of every field that has none. If it is a number, text gets "".
+    separator, encoding: of CSV. By default the separator is found from the first rows, and the text is UTF-8.
+    header: of CSV. True or False, the number of lines above it, or the names for a file that has none.
 
     Files are listed at once, and indexed when their records are first counted or read.
     """
@@ -63,24 +67,23 @@ class Dataset:
         message: Any = None,
         descriptors: Any = None,
         on_bad_file: OnBad = "raise",
+        default: float | str | None = None,
+        separator: str | None = None,
+        header: Header = "auto",
+        encoding: str | None = None,
     ) -> None:
         check_choice("on_bad_file", on_bad_file, OnBad)
-        container, payload = parse_format(format)
-        is_own = message is not None or descriptors is not None
-        if is_own and payload:
-            raise ConfigError(
-                f"format is {format!r}, but message= says what the records hold. Give {container!r}."
-            )
-        named, declared = arguments.named_fields(fields)
-        selection = Selection(message_type(message, descriptors) if is_own else payload, named)
-        paths, container = find_files(files, filesystem, container)
-        if is_own and container:
-            check_takes_payloads(container)
-        opening = Opening(container, Limits.from_environment())
-        op = ops.Files(
-            paths=paths, opening=opening, selection=selection, skips_bad_files=on_bad_file == "skip"
+        self._op = files_tree(
+            files,
+            wanted_fields(fields),
+            format=format,
+            filesystem=filesystem,
+            message=message,
+            descriptors=descriptors,
+            csv_options=options_text(separator, header, encoding),
+            default=default,
+            skips_bad_files=on_bad_file == "skip",
         )
-        self._op = _decoded(op, declared)
 
     @classmethod
     def from_files(cls, files: Pattern | Iterable[Pattern], *, filesystem: Any = None) -> Self:
@@ -89,17 +92,17 @@ class Dataset:
 
     @classmethod
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
-        """Records that are the rows of arrays in memory: a dict or table of them, or one, named `data`.
+        """Records that are the rows of arrays: a dict or table of them, or one, named `data`.
 
         Each is an array or tensor of numbers, or a list of text, bytes, dicts, or arrays whose shapes vary.
         Contiguous arrays aren't copied, so leave them unchanged. For a loader's workers they are put in
-        Ray's shared memory, once.
+        Ray's shared memory, once. A memory map, or an HDF5 or Zarr array, stays in its file, which they open.
         """
         named = arrays if isinstance(arrays, Mapping) else columns_of(arrays) or {"data": arrays}
-        selected, declared = arguments.named_fields(fields)
-        op = ops.Arrays(table=table_of(named), selection=Selection(None, selected))
+        wanted = wanted_fields(fields)
+        op = ops.Arrays(table=table_of(named), selection=Selection(None, wanted.stored))
         resolve(op)  # which reads nothing, and raises at once for a wrong field
-        return cls._of(_decoded(op, declared))
+        return cls._of(wanted.above(op))
 
     @classmethod
     def from_indexable(
@@ -211,7 +214,8 @@ class Dataset:
     ) -> Self:
         """The records for which `fn(record)` is true, worked out once, when they are first counted.
 
-        fields: the only ones to read for it. By default, all but the images.
+        fields: the only ones to read for it. By default, all but the decoded ones. If they are all partition
+            columns, it chooses among the files, and the others are never opened.
         version: caches the answers on disk. Change it when something that `fn` reads from elsewhere does.
         on_error: "skip" leaves out a record that can't be read or tested, with a warning.
         """
@@ -221,6 +225,8 @@ class Dataset:
         check_choice("on_error", on_error, OnBad)
         code, text = packed(arguments.checked_function("filter", fn), Sieve), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
+        if inputs and (fewer_files := pruned(self._op, fn, inputs)):
+            return self._of(fewer_files)
         op = ops.Filter(
             children=(arguments.unsampled("filter", self._op),),
             code=code,
@@ -236,10 +242,7 @@ class Dataset:
         Each is a codec such as `Image`, whose source is a field's name or a `File`; or a `File` alone, which
         gives bytes. The other fields are kept.
         """
-        (sources, declared), op = arguments.decoded_fields(fields), self._op
-        if sources:
-            op = ops.Fetch(children=(op,), sources=sources, limits=Limits.from_environment())
-        return self._of(_decoded(op, declared))
+        return self._of(with_decoded(self._op, fields))
 
     def map(
         self,
@@ -373,7 +376,3 @@ def _checked_list(method: str, datasets: Any) -> Sequence[Dataset]:
     if not (_are_all(Dataset, datasets) and datasets):
         raise ConfigError(f"{method} takes datasets, as in Dataset.{method}([Dataset(a), Dataset(b)]).")
     return list(datasets)
-
-
-def _decoded(op: Op, declared: dict[str, Declaration]) -> Op:
-    return ops.Decode(children=(op,), declared=declared, limits=Limits.from_environment()) if declared else op

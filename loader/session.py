@@ -37,6 +37,7 @@ from workers.common.errors import ConfigError, DataError, StateError
 from workers.common.machine import memory_limit
 from workers.common.terminal import warn
 from workers.ops.base import Op
+from workers.ops.files import read_at_random
 from workers.ops.map import Map
 from workers.orders.shuffle import default_window
 from workers.schema.schema import Schema
@@ -255,6 +256,8 @@ class Session:
         tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
         self._registration.rank = planner.rank
         window = self._window(tree)
+        if settings.shuffle and window == tree.count > default_window(tree.layout):
+            tree = read_at_random(tree)
         self._pipeline = Pipeline(tree, window, planner, executor, self.lengths(), settings, self._stats)
         self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
         return self._pipeline

@@ -36,6 +36,7 @@ class Framing(enum.Enum):
     TAR = 6
     LINE = 7
     SPANS = 8
+    ARRAY_ITEM = 9
 
 class Encoding(enum.Enum):
     BOOL = 0
@@ -83,6 +84,58 @@ class TarListing:
 class LineScanner:
     def scan(self, piece: _Bytes, /) -> tuple[_Numbers, _Numbers]:
         """Where the records start that begin in a file's next piece, and the numbers of their lines."""
+
+class JsonArrayState(enum.Enum):
+    BEFORE = 0
+    FIRST = 1
+    WITHIN = 2
+    BETWEEN = 3
+    NEXT = 4
+    AFTER = 5
+
+class JsonArrayScanner:
+    state: JsonArrayState
+    line: int
+    def scan(self, piece: _Bytes, /) -> tuple[_Numbers, _Numbers, bool]:
+        """As `LineScanner.scan`, and whether all of the piece was sound."""
+
+class CsvDialect:
+    def __init__(self, separator: int, has_quotes: bool, /) -> None: ...
+
+class CsvState(enum.Enum):
+    WHOLE = 0
+    UNFINISHED = 1
+    OPEN_QUOTE = 2
+    STRAY_QUOTE = 3
+
+class CellKind(enum.IntEnum):
+    INTEGER = 1
+    LONG_INTEGER = 2
+    FLOAT = 4
+    POINT_FLOAT = 8
+    COMMA_FLOAT = 16
+    BOOLEAN = 32
+    NULL = 64
+    TEXT = 128
+
+class CsvScanner:
+    kinds: list[int]
+    line: int
+    ragged_rows: int
+    line_breaks: int
+    state: CsvState
+    def __init__(
+        self, dialect: CsvDialect, width: int, header: bytes, nulls: list[str], line: int, /
+    ) -> None: ...
+    def scan(self, text: _Bytes, is_last: bool, /) -> tuple[_Numbers, _Numbers, int]:
+        """Where its records start, their lines, and the size of the whole rows that it has taken."""
+
+def csv_rows(
+    data: _Bytes, dialect: CsvDialect, is_last: bool, most: int, /
+) -> list[tuple[list[bytes], bytes, int, int, int]]:
+    """For each that isn't blank: its cells, its text, its line, and the next row's line and offset."""
+
+def join_csv_rows(data: _Bytes, offsets: _Numbers, dialect: CsvDialect, out: _Bytes, /) -> _Numbers: ...
 
 class Rule:
     def __init__(

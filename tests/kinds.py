@@ -1,6 +1,7 @@
 """The same records in every format: each has an id, and tokens that follow from it."""
 
 import bz2
+import csv
 import gzip
 import io
 import json
@@ -78,6 +79,15 @@ def _rows(ids):
     return np.array([[i, i + 1, i + 2] for i in ids], np.int32).reshape(-1, 3)
 
 
+def _csv(separator):
+    def write(ids):
+        writer = csv.writer(out := io.StringIO(), delimiter=separator)
+        writer.writerows([["a", "note", "b", "c"], *([i, f'"{i}",\n' * (i % 3), i + 1, i + 2] for i in ids)])
+        return out.getvalue().encode()
+
+    return write
+
+
 def _packed(compress, write):
     return lambda ids: compress(write(ids))
 
@@ -96,6 +106,9 @@ WRITERS = {
     "jsonl": _jsonl,
     "jsonl.zst": _packed(lambda data: pa.compress(data, "zstd", asbytes=True), _jsonl),
     "jsonl.bz2": _packed(bz2.compress, _jsonl),
+    "json": lambda ids: json.dumps([{"id": i, "tokens": tokens_of(i)} for i in ids], indent=1).encode(),
+    "csv": _csv(","),
+    "tsv.gz": _packed(gzip.compress, _csv("\t")),
     "mdb": _lmdb,
     "npy": lambda ids: writers.npy_bytes(_rows(ids)),
     "f.npy": lambda ids: writers.npy_bytes(np.asfortranarray(_rows(ids))),
@@ -119,6 +132,8 @@ def write_kind(folder, kind, counts=COUNTS):
 def open_kind(files, kind, **options):
     if kind.startswith("tar"):
         options["fields"] = {"id": Field("cls", dtype="int64"), "tokens": Field("npy", shape=(None,))}
+    if kind in ("csv", "tsv.gz"):
+        options["fields"] = {"data": Field(["a", "b", "c"], dtype="int32")}
     return Dataset(files, format="recordio/example" if kind == "rec" else None, **options)
 
 

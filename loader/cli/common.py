@@ -21,6 +21,11 @@ Inputs = Annotated[
 ]
 FieldNames = Annotated[list[str] | None, typer.Option(help="A field to read; repeat it.  [default: all]")]
 Format = Annotated[str | None, typer.Option(help="Such as recordio/raw.  [default: from the bytes]")]
+Separator = Annotated[
+    str | None, typer.Option(help="Of CSV, such as ';' or '\\t'.  [default: from the rows]")
+]
+Header = Annotated[str | None, typer.Option(help="Of CSV: true, false, or the number of lines above it.")]
+Encoding = Annotated[str | None, typer.Option(help="Of CSV, such as cp1252.  [default: UTF-8]")]
 Workers = Annotated[
     int | None, typer.Option(help="Ray actors; 0 decodes in the trainers.  [default: one per core]")
 ]
@@ -35,9 +40,16 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
     return inputs[0]
 
 
-def dataset_from(inputs: list[str], field: list[str] | None, format: str | None) -> Dataset:
-    config = config_among(inputs, field, format)
-    return read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format)
+def dataset_from(inputs: list[str], field: list[str] | None, format: str | None, **options: Any) -> Dataset:
+    config = config_among(inputs, field, format, options)
+    return read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format, **options)
+
+
+def csv_options(separator: str | None, header: str | None, encoding: str | None) -> dict[str, Any]:
+    flag = {"true": True, "false": False}.get((header or "").lower(), header)
+    return given(
+        separator=separator, header=int(header) if header and header.isdecimal() else flag, encoding=encoding
+    )
 
 
 def given(**flags: object) -> dict[str, Any]:

@@ -12,23 +12,29 @@ import yaml
 
 from loader import DataError, Dataset, Field
 from loader.cli.common import (
+    Encoding,
     FieldNames,
     Format,
+    Header,
     Inputs,
+    Separator,
     config_among,
+    csv_options,
     dataset_from,
     print_table,
     some,
 )
 from loader.config.datasets import beside
 from loader.dataset import tree_of
+from loader.datasets.media_folders import MEDIA_FORMATS
 from loader.datasets.resolve import resolve
 from loader.executors.inline import InlineExecutor
 from workers.columns.column import Column, Numbers, offsets_of
 from workers.common.errors import UnreadableError
 from workers.common.terminal import printable
 from workers.io.stores.urls import without_credentials
-from workers.ops.files import files_in
+from workers.ops import Files, WholeFiles
+from workers.ops.base import Op
 from workers.orders.layout import Layout
 from workers.protocol.messages import Request
 from workers.schema.field import type_name
@@ -78,32 +84,37 @@ def inspect(
     inputs: Inputs,
     field: FieldNames = None,
     format: Format = None,
+    separator: Separator = None,
+    header: Header = None,
+    encoding: Encoding = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the format, counts, fields, shapes and lengths of some files, and a config that reads them."""
-    data = dataset_from(inputs, field, format)
-    report = _report(data, None if config_among(inputs) else inputs)
+    csv = csv_options(separator, header, encoding)
+    data = dataset_from(inputs, field, format, **csv)
+    report = _report(data, None if config_among(inputs) else inputs, format, csv)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
 
 
-def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
-    sources = [op for each in files_in(tree_of(data)) for op in files_in(resolve(each))]
-    files = [file for each in sources for file in each.catalog.files]
-    format = " + ".join(each.format for each in sources)
-    counts = [file.count for file in files]
+def _report(
+    data: Dataset, patterns: list[str] | None, given_format: str | None, csv: dict[str, Any]
+) -> dict[str, Any]:
+    leaves = [resolve(op) for op in tree_of(data).walk() if isinstance(op, Files | WholeFiles)]
+    format = " + ".join(each.format if isinstance(each, Files) else "files" for each in leaves)
+    sizes, counts = zip(*(file for each in leaves for file in _sizes_and_counts(each)), strict=True)
     found = survey(data)
     dataset = {
         "files": [without_credentials(beside(Path.cwd(), each)) for each in patterns or ()],
-        "format": format,
+        "format": given_format if given_format in MEDIA_FORMATS else format,
         "fields": {name: _as_config(each.tolerant) for name, each in found.fields.items()} or None,
-    }
+    } | csv
     return {
         "format": format,
-        "files": len(files),
-        "bytes": sum(file.size for file in files),
+        "files": len(counts),
+        "bytes": sum(sizes),
         "records": len(data),
         "records_per_file": {"min": min(counts), "max": max(counts)},
         "sampled": found.sampled,
@@ -111,6 +122,13 @@ def _report(data: Dataset, patterns: list[str] | None) -> dict[str, Any]:
         "fields": {name: _described(each) for name, each in found.fields.items()},
         "config": {"dataset": dataset, "batch_size": _BATCH_SIZE, "shuffle": True} if patterns else None,
     }
+
+
+def _sizes_and_counts(leaf: Op) -> list[tuple[int, int]]:
+    if isinstance(leaf, WholeFiles):
+        return [(size, 1) for size in leaf.sizes.tolist()]
+    assert isinstance(leaf, Files)
+    return [(file.size, file.count) for file in leaf.catalog.files]
 
 
 def survey(data: Dataset) -> Survey:

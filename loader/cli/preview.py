@@ -1,26 +1,24 @@
 """`loader preview`: a contact sheet of one batch, as a trainer gets it."""
 
-import math
+import itertools
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import typer
 
-from loader import Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Normalize
+from loader import Audio, Batch, ConfigError, DataError, Dataset, Field, Image, Loader, Video
 from loader.cli.common import Format, Inputs, config_among, given
+from loader.cli.contact_sheet import contact_sheet
 from loader.dataset import tree_of
 from loader.iterator import session_of
-from workers.columns.column import Array
-from workers.common.dtypes import widened
-from workers.common.terminal import printable
 from workers.decoders.plain import is_image
 from workers.ops.decode import Decode
 
 _BATCH_SIZE = 32
-_TILE, _CAPTION, _GAP, _MOST_COLUMNS = 160, 30, 8, 8
-_MOST_LABELS = 2
-_PAPER, _INK, _RED = (255, 255, 255), (0, 0, 0), (210, 30, 30)
+_SOUND = rb"(?s)RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe3\xf3\xfb]"
+_VIDEO = rb"(?s)RIFF....AVI |....ftyp(?!avif|heic)|\x1a\x45\xdf\xa3"
 
 
 def preview(
@@ -31,20 +29,25 @@ def preview(
     shuffle: Annotated[bool | None, typer.Option(help="[default: the config's, or no-shuffle]")] = None,
     format: Format = None,
 ) -> None:
-    """Write a contact sheet of one batch's images, with their labels, and with filler rows marked."""
+    """Write a contact sheet of one batch's images, boxes, clips and sounds, with labels and filler marked."""
     options = given(batch_size=batch_size, shuffle=shuffle)
-    options |= {"workers": 0, "output": "numpy", "cache": None, "batching": None}
+    options |= {"workers": 0, "output": "numpy", "cache": None}
     if config := config_among(inputs, format):
         loader = Loader.from_config(config, **options)
     else:
         options.setdefault("batch_size", _BATCH_SIZE)
-        loader = Loader(_with_images(inputs, format), **options)
-    declared = tree.declared if isinstance(tree := tree_of(loader.dataset), Decode) else {}
-    images = {name: each for name, each in declared.items() if isinstance(each, Image)}
+        loader = Loader(_with_media(inputs, format), **options)
+    decodes = [op for op in tree_of(loader.dataset).walk() if isinstance(op, Decode)]
+    declared = {name: each for op in reversed(decodes) for name, each in op.declared.items()}
     batch = _batch_at(loader, step)
-    if not (names := list(batch.crop) or [name for name, value in batch.items() if _is_pixels(value)]):
+    decoded = {
+        name for extra in ("crop", "frame_numbers", "sample_rate") for name in batch.extras.get(extra, ())
+    }
+    if not (
+        names := [name for name in batch if name in decoded] or [n for n in batch if _is_pixels(batch[n])]
+    ):
         raise ConfigError("The batch has no images. In the config, give the field that has them `ops: []`.")
-    sheet = _sheet(batch, {name: images.get(name) for name in names}, loader.dataset.classes)
+    sheet = contact_sheet(batch, names, declared, loader.dataset.classes)
     try:
         sheet.save(output, format=None if output.suffix else "PNG")
     except (OSError, ValueError) as error:
@@ -53,22 +56,30 @@ def preview(
     print(f"Wrote step {batch.step} of {len(loader)} to {output}: {rows}")
 
 
-def _with_images(inputs: list[str], format: str | None) -> Dataset:
-    """The fields that hold images, and some that may be their labels."""
+def _with_media(inputs: list[str], format: str | None) -> Dataset:
+    """The fields that hold images, sounds or videos, and some that may be their labels."""
     data = Dataset(inputs, format=format)
     record = data[0] if len(data) else {}
-    fields: dict[str, Any] = {
-        name: Image(name)
-        for name, value in record.items()
-        if (isinstance(value, bytes) and is_image(value))
-        or (isinstance(value, np.ndarray) and _is_pixels(value[None]))
-    }
+    fields: dict[str, Any] = {name: codec for name, value in record.items() if (codec := _codec_for(value))}
     if not fields:
-        raise ConfigError("The first record has no image. For raw pixels, give their shape in a config.")
+        raise ConfigError(
+            "The first record has no image, sound or video. For raw pixels, or for files that records name, "
+            "give a config."
+        )
     for name, value in record.items():
         if isinstance(value, np.generic) or name == "cls":
             fields[name] = Field(dtype="int64" if name == "cls" else None, default=0)
     return Dataset(inputs, format=format, fields=fields)
+
+
+def _codec_for(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return Image() if isinstance(value, np.ndarray) and _is_pixels(value[None]) else None
+    if re.match(_SOUND, value):
+        return Audio()
+    if re.match(_VIDEO, value):
+        return Video(frames=8, stride=4, start="even")
+    return Image() if is_image(value) else None
 
 
 def _is_pixels(rows: Any) -> bool:
@@ -83,58 +94,9 @@ def _batch_at(loader: Loader, step: int) -> Batch:
         raise ConfigError(
             f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
         )
+    if session_of(loader).settings.batching:  # whose steps take no set number of records
+        return cast(Batch, next(itertools.islice(loader, step % steps, None)))
     stride = loader.batch_size * session_of(loader).planner().world_size
     loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
     batch: Batch = next(iter(loader))
     return batch
-
-
-def _sheet(batch: Batch, images: dict[str, Image | None], classes: list[str]) -> Any:
-    from PIL import Image as Canvas
-    from PIL import ImageDraw, ImageOps
-
-    rows, width, height = len(batch.index), len(images) * _TILE + _GAP, _TILE + _CAPTION + _GAP
-    columns = min(rows, max(_MOST_COLUMNS // len(images), math.isqrt(rows // len(images)), 1))
-    sheet = Canvas.new("RGB", (columns * width + _GAP, -(-rows // columns) * height + _GAP), _PAPER)
-    pen = ImageDraw.Draw(sheet)
-    for row in range(rows):
-        left, top = _GAP + row % columns * width, _GAP + row // columns * height
-        for place, (name, image) in enumerate(images.items()):
-            tile = Canvas.fromarray(_viewable(batch[name][row], image)).convert("RGB")
-            method = Canvas.Resampling.NEAREST if max(tile.size) < _TILE else Canvas.Resampling.BICUBIC
-            sheet.paste(ImageOps.contain(tile, (_TILE, _TILE), method), (left + place * _TILE, top))
-        note = "filler" if row >= rows - batch.pad else "" if batch.mask[row] else "skipped"
-        if note:
-            right, bottom = left + width - _GAP - 1, top + _TILE - 1
-            pen.rectangle((left, top, right, bottom), outline=_RED, width=3)
-            pen.line((left, bottom, right, top), _RED, width=3)
-        caption = f"#{batch.index[row]} {note}\n{_labels(batch, row, classes)[: 30 * len(images)]}"
-        pen.multiline_text((left, top + _TILE + 2), caption, _RED if note else _INK, spacing=2)
-    return sheet
-
-
-def _viewable(pixels: Array, image: Image | None) -> Array:
-    """uint8 with the channels last, and any scaling undone."""
-    if pixels.ndim == 3 and (image.layout == "CHW" if image else pixels.shape[2] not in (1, 3, 4)):
-        pixels = np.moveaxis(pixels, 0, 2)
-    if image and image.mode == "P":  # a colour for each number
-        numbers = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0) % 256
-        return (numbers.astype(np.int64)[..., None] * (97, 181, 233) % 256).astype(np.uint8)
-    if image and image.is_float:
-        pixels = widened(pixels).astype(np.float32)
-        if image.ops and isinstance(last := image.ops[-1], Normalize):
-            pixels = pixels * np.array(last.std) + np.array(last.mean)
-        pixels = np.round(pixels * 255)
-    if image and image.mode == "L":  # a depth map may go past white
-        pixels = np.nan_to_num(pixels.astype(np.float64), posinf=0)
-        pixels = np.round(pixels * 255 / max(pixels.max(), 255))
-    pixels = np.clip(pixels, 0, 255).astype(np.uint8)
-    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-
-
-def _labels(batch: Batch, row: int, classes: list[str]) -> str:
-    values = {name: rows[row] for name, rows in batch.items() if isinstance(rows[row], np.generic | str)}
-    names = sorted(values, key=lambda name: not any(word in name for word in ("label", "cls", "class")))
-    if classes and "label" in values:
-        values["label"] = f"{values['label']} ({classes[int(values['label'])]})"
-    return printable(", ".join(f"{name.rpartition('/')[2]} {values[name]}" for name in names[:_MOST_LABELS]))

@@ -11,11 +11,15 @@ import typer
 
 from loader import DataError
 from loader.cli.common import (
+    Encoding,
     FieldNames,
     Format,
+    Header,
     Inputs,
+    Separator,
     Workers,
     config_among,
+    csv_options,
     dataset_from,
     progress_bar,
     some,
@@ -31,7 +35,7 @@ from loader.settings import Settings
 from workers.common.errors import DamagedShardError
 from workers.common.terminal import printable
 from workers.indexing.catalogs import catalog_of
-from workers.ops import Concat, Files
+from workers.ops import Concat, Files, WholeFiles
 from workers.ops.base import Op
 from workers.ops.files import files_in
 from workers.protocol.messages import Request
@@ -40,12 +44,20 @@ _MOST_ROWS, _BATCH_BYTES = 1024, 4 << 20
 _NO_LIMIT = 2**62
 
 
-def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, workers: Workers = None) -> None:
+def verify(
+    inputs: Inputs,
+    field: FieldNames = None,
+    format: Format = None,
+    workers: Workers = None,
+    separator: Separator = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
     """Read every record, and list each bad file and record. Exits with 1 if there is one.
 
     Records are held to a config's fields, or else to those that `loader inspect` suggests.
     """
-    whole = tree_of(dataset_from(inputs, field, format))
+    whole = tree_of(dataset_from(inputs, field, format, **csv_options(separator, header, encoding)))
     settings = Settings(1, False, 0, "pad", 0, 1, workers, on_error="skip", max_skipped=_NO_LIMIT)
     with closing(Session(whole, settings)) as session:
         indexed = {each: _indexed(each, session.executor()) for each in files_in(whole)}
@@ -73,7 +85,8 @@ def verify(inputs: Inputs, field: FieldNames = None, format: Format = None, work
             print(printable(str(error)), flush=True)
             errors[error.record is not None] += 1
     bad_records, bad_shards = errors[True], errors[False]
-    read = f"{some(max(counts), 'record')} in {some(len(files), 'file')}"
+    whole_files = sum(len(op.paths) for op in whole.walk() if isinstance(op, WholeFiles))
+    read = f"{some(max(counts), 'record')} in {some(len(files) + whole_files, 'file')}"
     if not bad_files and not errors:
         print(f"OK: {read}")
         return

@@ -29,17 +29,37 @@ def dataset_of(place: Place, content: Any) -> Dataset:
         return _zipped(place, content)
     if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
         return _concat_or_mix(place, content)
+    if isinstance(content, dict) and "from_files" in content:
+        return _whole_files(place, content)
     folder = place.path.absolute().parent
     options = arguments(place, content, Dataset)
+    for key in options.keys() & {"default", "header"}:
+        options[key] = (
+            list(map(str, content[key]))
+            if key == "header" and isinstance(content[key], list)
+            else _value(content[key], None)
+        )
     if options.get("filesystem") is not None:
         raise (place / "filesystem").error("filesystem can be given only in Python. Use URLs here.")
-    files = options["files"]
-    options["files"] = [beside(folder, pattern) for pattern in ([files] if isinstance(files, str) else files)]
+    options["files"] = _patterns(folder, options["files"])
     if options.get("descriptors"):
         options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
     if isinstance(fields := options.get("fields"), dict):
         options["fields"] = {name: _field(place / "fields" / name, fields[name]) for name in fields}
     return construct(place, Dataset, options)
+
+
+def _whole_files(place: Place, content: dict[str, Any]) -> Dataset:
+    files, place = content["from_files"], place / "from_files"
+    if len(content) > 1 or not all(
+        isinstance(each, str) for each in (files if isinstance(files, list) else [files])
+    ):
+        raise place.error("from_files stands alone or beside decode, and has a pattern or a list of them.")
+    return construct(place, Dataset.from_files, {"files": _patterns(place.path.absolute().parent, files)})
+
+
+def _patterns(folder: Path, files: str | list[str]) -> list[str]:
+    return [beside(folder, str(pattern)) for pattern in ([files] if isinstance(files, str) else files)]
 
 
 def _decoded(place: Place, content: dict[str, Any]) -> Dataset:
@@ -49,7 +69,8 @@ def _decoded(place: Place, content: dict[str, Any]) -> Dataset:
         raise place.error("decode has a name for each field, as in image: {source: {column: path}, ops: []}.")
     decoded = {str(name): _field(place / name, each) for name, each in fields.items()}
     for name in [name for name, each in decoded.items() if isinstance(each, Field)]:
-        raise (place / name).error(f"{name} says nothing to decode. For an image, add `ops: []`.")
+        advice = "For an image, add `ops: []`, and for sound, `mono: true`."
+        raise (place / name).error(f"{name} says nothing to decode. {advice}")
     return construct(place, data.decode, decoded)
 
 
@@ -100,6 +121,10 @@ def _field(place: Place, content: Any) -> Any:
     if content is None or isinstance(content, str):
         return Field(None if content is None else str(content))
     options = arguments(place, content, Field)
+    if isinstance(source := options.get("source"), str | list):
+        options["source"] = (
+            str(source) if isinstance(source, str) else [_value(each, "str") for each in source]
+        )
     for key in options.keys() & {"default", "pad"}:
         options[key] = _value(options[key], options.get("dtype"))
     return construct(place, Field, options)
@@ -125,10 +150,16 @@ def _declaration(place: Place, content: dict[str, Any], kind: type) -> Any:
     source = options.pop("source", None)
     if isinstance(source, dict):
         source = _field(place / "source", source)
+    elif isinstance(source, str):
+        source = str(source)
+    if listed and not CODECS[kind].ops:
+        raise (place / "ops").error(f"{kind.__name__} takes no ops. Leave them out.")
     if not isinstance(listed, list):
         raise (place / "ops").error("ops must be a list, as in [{Resize: 256}, RandomFlip].")
     ops = [one_of(place / "ops" / number, each, "op", CODECS[kind].ops) for number, each in enumerate(listed)]
     options = arguments(place, options, kind, given={"ops"})
+    for key in options.keys() & {"offset", "duration"}:
+        options[key] = _value(options[key], None)
     return construct(place, functools.partial(kind, source, *ops), options)
 
 

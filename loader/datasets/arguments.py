@@ -2,16 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from loader.interop.arrays import as_numbers, as_numpy
-from workers.codecs import CODECS, codec_for
-from workers.codecs.base import Declaration
-from workers.codecs.file import File
 from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError
@@ -40,69 +37,6 @@ def declared_fields(fields: Mapping[str, Field] | None) -> dict[str, Field]:
     if fields is not None and not is_sound:
         raise ConfigError("fields must be a dict from the name of each result to a Field with no source.")
     return {name: replace(field, source=name) for name, field in (fields or {}).items()}
-
-
-def named_fields(fields: object) -> tuple[dict[str, Field] | None, dict[str, Declaration]]:
-    """What to read from the records, and which of that a codec decodes."""
-    if fields is None:
-        return None, {}
-    if isinstance(fields, str):
-        fields = [fields]
-    if isinstance(fields, Mapping):
-        pairs: list[tuple[Any, Any]] = list(fields.items())
-    elif isinstance(fields, Iterable):
-        pairs = [(name, name) for name in fields]
-    else:
-        pairs = [(fields, fields)]
-    if not pairs:
-        raise ConfigError("fields is empty. Name the fields to read, or leave it out to read all.")
-    named: dict[str, Field] = {}
-    declared: dict[str, Any] = {}
-    for name, given in pairs:
-        if isinstance(given, File) or isinstance(getattr(given, "source", None), File):
-            raise ConfigError(
-                f"fields has a File for {name!r}, which needs a record's other fields. Give it to decode, as "
-                "in Dataset(files).decode(image=Image(File('path')))."
-            )
-        if not isinstance(name, str) or not isinstance(given, (str, Field, *CODECS)):
-            raise ConfigError(
-                f"fields has {given if isinstance(name, str) else name!r}. Give a list of names, or a dict "
-                "from each output name to a source name, a Field or a codec such as Image."
-            )
-        if not isinstance(given, str | Field):
-            declared[name] = given
-            given = declared[name].source or name
-        field = Field(given) if isinstance(given, str) else given
-        named[name] = replace(field, source=name) if field.source is None else field
-    for name in declared:
-        codec_for(declared[name]).check(name, declared)
-    return named, declared
-
-
-def decoded_fields(fields: Mapping[str, Any]) -> tuple[dict[str, str | File], dict[str, Declaration]]:
-    """The sources of those that aren't stored under their own names, and which of them a codec decodes."""
-    if not fields:
-        raise ConfigError("decode has no fields. Name them, as in data.decode(image=Image(File('path'))).")
-    sources: dict[str, str | File] = {}
-    declared: dict[str, Any] = {}
-    for name, given in fields.items():
-        if not isinstance(given, (File, *CODECS)):
-            raise ConfigError(
-                f"decode has {given!r:.80} for {name!r}. Give a File, or a codec such as Image."
-            )
-        if not isinstance(source := given, File):
-            declared[name] = given
-            source = declared[name].source or name
-        if isinstance(source, Field):
-            raise ConfigError(
-                f"decode has a Field as the source of {name!r}. Give that in fields= where the dataset is "
-                "made, and only its name here."
-            )
-        if source != name:
-            sources[name] = source
-    for name in declared:
-        codec_for(declared[name]).check(name, declared)
-    return sources, declared
 
 
 def selected_indices(given: Any) -> Array:

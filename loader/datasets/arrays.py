@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from loader.datasets.file_arrays import file_array_of
 from loader.interop.arrays import as_numpy, nested_values
 from workers.columns.column import Array, offsets_of, value_offsets
 from workers.common.dtypes import is_number_type
 from workers.common.errors import ConfigError
 from workers.readers.arrays import ArrayTable, StoredArray
+from workers.readers.file_arrays import FileArray
 from workers.schema.casts import cast_into
 from workers.schema.field import Shape
 from workers.schema.infer import common_shape
@@ -21,15 +23,16 @@ from workers.schema.objects import objects_column
 def table_of(arrays: Mapping[str, Any]) -> ArrayTable:
     if not arrays or not all(isinstance(name, str) for name in arrays):
         raise ConfigError("arrays must be one array, or a dict from names to one or more arrays.")
-    rows = {name: _rows(name, value) for name, value in arrays.items()}
+    rows = {name: file_array_of(value) or _rows(name, value) for name, value in arrays.items()}
+    counts = {name: each.count if isinstance(each, FileArray) else len(each) for name, each in rows.items()}
     first, *others = rows
     for name in others:
-        if len(rows[name]) != len(rows[first]):
+        if counts[name] != counts[first]:
             raise ConfigError(
-                f"{name!r} has {len(rows[name]):,} rows, but {first!r} has {len(rows[first]):,}. Give "
+                f"{name!r} has {counts[name]:,} rows, but {first!r} has {counts[first]:,}. Give "
                 "arrays of one length, with a row for each record along axis 0."
             )
-    return ArrayTable(len(rows[first]), {name: _stored(name, rows[name]) for name in rows})
+    return ArrayTable(counts[first], {name: _stored(name, rows[name]) for name in rows})
 
 
 def _rows(name: str, value: Any) -> Array | list[Any]:
@@ -49,7 +52,9 @@ def _rows(name: str, value: Any) -> Array | list[Any]:
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
 
-def _stored(name: str, rows: Array | list[Any]) -> StoredArray:
+def _stored(name: str, rows: Array | list[Any] | FileArray) -> StoredArray | FileArray:
+    if isinstance(rows, FileArray):
+        return rows
     if isinstance(rows, list):
         return _objects(name, rows)
     if rows.dtype != object:

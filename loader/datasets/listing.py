@@ -15,6 +15,7 @@ from workers.common.limits import Limits
 from workers.common.threads import in_threads
 from workers.formats.class_folders import IMAGE_FOLDER, FolderContainer, looks_like_image
 from workers.formats.json_lines import JSON_LINES
+from workers.formats.mds import INDEX_NAME, SHARD_NAME
 from workers.io import folders
 from workers.io.content import Content
 from workers.io.files import open_file
@@ -48,8 +49,11 @@ def expand(files: Pattern | Iterable[Pattern], filesystem: Any = None) -> tuple[
 
 def find_files(
     files: Pattern | Iterable[Pattern], filesystem: Any, container: str | None
-) -> tuple[tuple[str, ...], str | None]:
-    """As `expand`, with the container; but for a folder of images, its class folders."""
+) -> tuple[tuple[str, ...], str | None, int]:
+    """As `expand`; but for a folder of images, its class folders, and for MDS, its indexes.
+
+    With the container, and how many steps of the paths lead to the folder that was named.
+    """
     listings = Listings()
     names = _resolve(files, filesystem, listings)
     if container is None and all(match.is_folder for named in names for match in named.matches):
@@ -58,8 +62,50 @@ def find_files(
     if isinstance(kind := formats.CONTAINERS.get(container or ""), FolderContainer):
         roots = [match for named in names for match in _listed(named, named.matches)]
         classes = (_class_folders(root, kind.only_images, len(roots) > 1) for root in roots)
-        return tuple(itertools.chain.from_iterable(classes)), container
-    return tuple(path for named in names for path in _live_files(named, listings)), container
+        return tuple(itertools.chain.from_iterable(classes)), container, 0
+    paths = tuple(path for named in names for path in _mds_indexes(_live_files(named, listings)))
+    return (
+        paths,
+        container,
+        sum(1 for _ in itertools.takewhile(_are_alike, zip(*map(_fixed_steps, names), strict=False))),
+    )
+
+
+def _are_alike(steps: tuple[str, ...]) -> bool:
+    return len(set(steps)) == 1
+
+
+def _fixed_steps(named: _Named) -> list[str]:
+    if not named.is_glob:
+        (match,) = named.matches
+        return (
+            folders.key_of(match.path if match.is_folder else folders.parent(match.path))
+            .rstrip("/")
+            .split("/")
+        )
+    given = list(
+        itertools.takewhile(
+            lambda step: not globs.has_wildcard(step), folders.key_of(named.pattern).split("/")
+        )
+    )
+    return (
+        given
+        if isinstance(named.pattern, Url)
+        else globs.absolute("/".join([*given, ""])).rstrip("/").split("/")
+    )
+
+
+def _mds_indexes(files: list[str]) -> list[str]:
+    """In place of their shards. An index that others were merged into stands for those too."""
+    indexes = {folders.parent(path): path for path in files if folders.name_of(path) == INDEX_NAME}
+    if not (indexes and any(map(SHARD_NAME.fullmatch, files))):
+        return files
+    return [path for folder, path in indexes.items() if not any(map(indexes.__contains__, _parents(folder)))]
+
+
+def _parents(folder: str) -> Iterator[str]:
+    while (above := folders.parent(folder)) != folder:
+        yield (folder := above)
 
 
 def _resolve(files: Pattern | Iterable[Pattern], filesystem: Any, listings: Listings) -> list[_Named]:
@@ -138,8 +184,9 @@ def _are_images(paths: list[str]) -> bool:
     for path in paths:
         try:
             with open_file(path) as file:
-                if formats.recognised(Content(file, "", Limits())) not in (None, JSON_LINES):
-                    return False
+                found = formats.recognised(Content(file, "", Limits()))
+            if found and found.name not in (JSON_LINES.name, *formats.SIDE_FORMATS):
+                return False
             images += looks_like_image(path)
         except DataError:  # indexing says so, unless the workers can read what this process can't
             continue

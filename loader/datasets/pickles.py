@@ -15,20 +15,24 @@ from workers.ops import OPS
 from workers.ops.base import DERIVED, Op
 from workers.protocol.catalog import Catalog, FileSummary, Opening
 from workers.readers.arrays import ArrayTable, StoredArray
+from workers.readers.file_arrays import Hdf5Array, MappedArray, ZarrArray
 from workers.schema.schema import MessageType, Selection
 
-VERSION = 1
+VERSION = 2  # which only added arguments that have defaults
 
 _CLASSES: dict[str, type] = OPS | {
     "array": StoredArray,
     "catalog": Catalog,
     "code": Code,
     "file": FileSummary,
+    "hdf5_array": Hdf5Array,
     "limits": Limits,
+    "mapped_array": MappedArray,
     "message": MessageType,
     "opening": Opening,
     "selection": Selection,
     "table": ArrayTable,
+    "zarr_array": ZarrArray,
 }
 _NAMES = {kind: name for name, kind in _CLASSES.items()}
 
@@ -61,7 +65,8 @@ class _SavedValue:
         self._value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self._value.__getstate__()
+        # One that an earlier release pickled lacks the later arguments.
+        state = vars(type(self._value)) | self._value.__getstate__()
         names = [each.name for each in dataclasses.fields(self._value) if each.metadata != DERIVED]
         return rebuild, (VERSION, _NAMES[type(self._value)], {name: saved(state[name]) for name in names})
 

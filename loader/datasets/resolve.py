@@ -61,7 +61,7 @@ class _Resolver:
         self._executor = executor or InlineExecutor()
 
     def index(self, paths: tuple[str, ...], opening: Opening, bad: dict[str, str] | None = None) -> Catalog:
-        files, errors, known = [], [], _cached_summaries(paths, opening)
+        files, errors, known = list[FileSummary](), list[DataError](), _cached_summaries(paths, opening)
         with closing(_outcomes(paths, known, opening, self._executor)) as outcomes:
             for outcome in outcomes:
                 if not isinstance(outcome, DataError):
@@ -71,6 +71,8 @@ class _Resolver:
                     raise outcome
                 else:
                     errors.append(outcome)
+        if bad is not None:
+            files, errors = _without_side_files(files, errors)
         if errors and bad is not None:
             if not files:
                 raise errors[0]
@@ -100,6 +102,18 @@ class _Resolver:
 
     def scan(self, op: Op, skips_bad: bool) -> Array:
         return scan(op, self._executor, skips_bad)
+
+
+def _without_side_files(
+    files: list[FileSummary], errors: list[DataError]
+) -> tuple[list[FileSummary], list[DataError]]:
+    """Such as a CSV of labels among TFRecords."""
+    others = [file for file in files if file.container not in formats.SIDE_FORMATS]
+    if not any(file.count for file in others):
+        return files, errors
+    sides = (file for file in files if file.container in formats.SIDE_FORMATS)
+    problem = "file among those of another format. Leave it out with a narrower pattern."
+    return others, errors + [DataError(f"is a {file.container} {problem}", path=file.path) for file in sides]
 
 
 def _cached_summaries(paths: tuple[str, ...], opening: Opening) -> dict[str, FileSummary | DataError]:

@@ -28,6 +28,7 @@ def choose_executor(tree: Op, settings: Settings, registration: Registration) ->
         or not CONNECTION.would_start_ray
         or loads_much
         or tree.has_user_code
+        or tree.may_crash
         or settings.collate
     ):
         return ray

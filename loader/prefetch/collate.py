@@ -14,11 +14,11 @@ from loader.prefetch.mismatches import up_to_other_group, up_to_other_length
 from loader.prefetch.skips import Skipped, is_sound, with_substitutes
 from loader.prefetch.slicers import slicer, varying_sizes
 from loader.settings import Settings
-from workers.columns.buffers import Block, Recycler
+from workers.columns.buffers import Block, Recycler, fresh
 from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.protocol.results import join
-from workers.schema.schema import FieldSpec, extra_column
+from workers.schema.schema import FieldSpec
 
 # A slice keeps its whole chunk in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
@@ -52,6 +52,7 @@ class Collator:
         self._left_padded = frozenset(spec.name for spec in schema.fields if spec.field.pad_side == "left")
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
+        self._extras = [(e.name, name, e.spec(name)) for name, each in schema.decoded.items() for e in each]
         self._convert = converter(settings.output)
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
@@ -88,9 +89,8 @@ class Collator:
         lengths = {spec.name: varying_sizes(spec, columns[spec.name]) for spec in self._specs if spec.varies}
         valid = {name: column.valid.copy() for name, column in columns.items() if column.valid is not None}
         extras = [
-            (extra.name, name, columns[extra_column(name, extra.name)].values.reshape(-1, *extra.shape))
-            for name, each in self.tree.schema.decoded.items()
-            for extra in each
+            (extra, name, slicer(spec, columns[spec.name], chunk, fresh, is_small=False))
+            for extra, name, spec in self._extras
         ]
         padded = {
             s.name: columns[s.name].offsets
@@ -116,8 +116,8 @@ class Collator:
                 _object_fields=self._object_fields,
                 _left_padded=self._left_padded,
             )
-            for extra, name, values in extras:
-                batch.extras.setdefault(extra, {})[name] = values[start:stop].copy()
+            for extra, name, cut in extras:
+                batch.extras.setdefault(extra, {})[name] = cut(start, stop, width).copy()
             if global_tokens is not None:
                 batch.global_tokens, batch.bucket_key = map(self._lengths.stated, (global_tokens, width))
             if sources is not None:

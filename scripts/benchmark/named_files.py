@@ -1,4 +1,4 @@
-"""Files that records name: photos by a table of paths, and small files from a distant server."""
+"""Files that records name: photos by a CSV of paths, and small files from a distant server."""
 
 import argparse
 import json
@@ -30,8 +30,8 @@ def main() -> None:
         folder = scratch / "data"
         job = Job("photos", "", str(folder), _PHOTOS, photos.make(folder, _PHOTOS, options.photos), 0.0)
         paths = [path.relative_to(folder) for path in sorted(folder.glob("classes/*/*"))]
-        lines = [json.dumps({"path": str(path), "label": int(path.parent.name)}) for path in paths]
-        (folder / "photos.jsonl").write_text("\n".join(lines))
+        lines = [f"{path},{int(path.parent.name)}\n" for path in paths]
+        (folder / "photos.csv").write_text("".join(["path,label\n", *lines]))
         contenders = [Contender(f"{OURS}, {v}", v, sys.executable, "with_named_files") for v in VARIANTS]
         print_table(f"photos: {_PHOTOS:,} records", take_turns(contenders, job, options.rounds, scratch))
     _fetch_from_afar(options.rounds)

@@ -1,10 +1,10 @@
-"""Shardloader on photos that are each a file, found by their class folders or by a table of paths."""
+"""Shardloader on photos that are each a file, found by their class folders or by a CSV of paths."""
 
 from benchmark.timing import PHOTO_SIDE, Job, report
 from benchmark.with_shardloader import FIELDS, OPTIONS, is_past_start
 from loader import Dataset, File, Image, Loader, RandomFlip, RandomResizedCrop
 
-VARIANTS = ("class folders", "table of paths", "class folders, cached", "table of paths, cached")
+VARIANTS = ("class folders", "CSV of paths", "class folders, cached", "CSV of paths, cached")
 
 
 def main() -> None:
@@ -13,7 +13,7 @@ def main() -> None:
         data = Dataset(f"{job.folder}/classes", fields=FIELDS["photos"])
     else:
         image = Image(File("path"), RandomResizedCrop(PHOTO_SIDE), RandomFlip())
-        data = Dataset(job.files("jsonl")).decode(image=image)
+        data = Dataset(job.files("csv")).decode(image=image)
     options = OPTIONS["cached" if job.variant.endswith("cached") else "defaults"]
     with Loader(data, job.batch_size, shuffle=True, **options) as loader:
         batches = ((batch["image"], batch["label"][batch.mask]) for batch in loader.forever())

@@ -180,14 +180,14 @@ def test_random_damage_gives_a_loader_error_or_a_batch_and_nothing_else(path, co
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"label,text\n1,hello\n", "no known format.*'tfrecord', .*'parquet'"),
+        (b"Some notes.\nOf no form, it seems.\n", "no known format.*'tfrecord', .*'parquet'"),
         (bytes(100), "no known format"),
         (b"\1", "no known format"),
         (gzip.compress(b"label,text", mtime=0), "no known format once read as gzip: it begins b'label"),
         (b"PK\3\4", "zip or .npz archive. Unpack it"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"<!DOCTYPE html><title>Sign in", "failed download"),
-        (b'[{"a": 1}, {"a": 2}]', "JSON array"),
+        (b"[1, 2]", "JSON array whose items aren't objects"),
         (b"\x80\x04\x95", "pickle"),
         (b"\x89PNG\r\n\x1a\n", "naming their folder"),
     ],

@@ -1,8 +1,10 @@
 """The seam for codecs: a stored value in, an array and some extra outputs out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from workers.codecs.cache import DecodedCache
 from workers.codecs.file import File
@@ -34,12 +36,15 @@ class Codec(ABC):
     """Decodes one field. It is made in the trainer and sent to the workers. Cache keys hold its repr."""
 
     phase: ClassVar[str] = "decode"  # of `Usage`, that its time counts under
-    extras: ClassVar[tuple[Extra, ...]] = ()
+    reads_ranges: ClassVar[bool] = False  # so for a `File` it is given a `FilePart`, and not the bytes
+    may_crash: ClassVar[bool] = False  # as for `Op`
+    is_cached: ClassVar[bool] = False  # in the node's cache of decoded values
     config_keys: ClassVar[frozenset[str]]  # any of which marks a field in a config as this codec's
     ops: ClassVar[Mapping[str, type]] = {}  # that a config may list, by name
 
     spec: FieldSpec  # of what it gives
     row_bytes: float
+    extras: tuple[Extra, ...] = ()
 
     @abstractmethod
     def __init__(
@@ -53,6 +58,11 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(
-        self, stored: Column, rows: Rows, allocate: Allocate, cached: CachedRows | None
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
     ) -> tuple[Column, dict[str, Column]]:
-        """The values, and each of `extras` by name. Raises a RowError for a bad row."""
+        """The values, and each of `extras` by name, from all fields. Raises a RowError for a bad row."""
+
+
+def has_same_length(pairs: Sequence[tuple[Any, Any]]) -> bool:
+    """For an `Extra` that describes a value for as long as a map keeps its first axis."""
+    return all(np.shape(before)[:1] == np.shape(after)[:1] for before, after in pairs)

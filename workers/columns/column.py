@@ -178,6 +178,13 @@ def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Colu
 
 def substituted(column: Column, is_kept: Flags, substitute: Column, allocate: Allocate) -> Column:
     """With the one row of `substitute` in place of each that isn't kept."""
+    step = len(substitute.values)
+    is_plain = column.string_offsets is None and column.shapes is None and column.valid is is_kept
+    if is_plain and step and len(column.values) == step * np.count_nonzero(is_kept):
+        values = allocate(len(column) * substitute.values.nbytes).view(column.values.dtype)
+        values.reshape(-1, step)[:] = substitute.values
+        values[np.repeat(is_kept, step) if step > 1 else is_kept] = column.values
+        return Column(values, even_column(values, step).offsets, valid=is_kept)
     return gather([column, substitute], np.where(is_kept, np.arange(len(column)), len(column)), allocate)
 
 

@@ -15,6 +15,7 @@ class Limits:
     nesting: int = 30
     pixels: int = 1 << 28
     config_size: int = 16 << 20
+    seconds: int = 3600
 
     @classmethod
     def from_environment(cls) -> "Limits":

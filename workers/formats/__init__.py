@@ -1,6 +1,7 @@
 """The containers, and how to tell which one a file is."""
 
 import re
+from collections.abc import Iterable
 
 from workers.common.errors import ConfigError, DataError, UnreadableError, suggest
 from workers.decoders import PAYLOADS
@@ -8,8 +9,12 @@ from workers.decoders.plain import is_image
 from workers.formats.array_files import MNIST, NPY
 from workers.formats.arrow_ipc import ARROW
 from workers.formats.class_folders import FILE_FOLDER, IMAGE_FOLDER, ClassFolder, FolderContainer
-from workers.formats.json_lines import BLANKS, JSON_LINES, RAW_LINES
+from workers.formats.coco import COCO
+from workers.formats.csv.container import CSV
+from workers.formats.json_array import JSON_ARRAY
+from workers.formats.json_lines import JSON_LINES, RAW_LINES
 from workers.formats.lmdb import LMDB
+from workers.formats.mds import MDS, SHARD_NAME
 from workers.formats.onnx import ONNX, ONNX_SEQUENCE
 from workers.formats.parquet import PARQUET
 from workers.formats.recordio import INSIGHTFACE, RECORDIO
@@ -19,25 +24,31 @@ from workers.formats.webdataset import WEBDATASET
 from workers.io.compression import compression_of, may_be_text
 from workers.io.content import Content
 from workers.io.files import OpenFile
-from workers.protocol.catalog import Opening
+from workers.protocol.catalog import FileSummary, Opening
 from workers.readers.base import Container
 from workers.readers.framed import FramedContainer
+from workers.readers.text import BLANKS
 
 # Those with the firmest signatures come first. SINGA's shards and ONNX's files have none.
 CONTAINERS: dict[str, Container] = {
     container.name: container
     for container in (
         *(TFRECORD, INSIGHTFACE, RECORDIO, WEBDATASET, LMDB, PARQUET, ARROW, NPY, SINGA_BINFILE),
-        *(MNIST, SINGA, JSON_LINES, RAW_LINES, ONNX_SEQUENCE, ONNX, IMAGE_FOLDER, FILE_FOLDER),
+        *(MNIST, SINGA, MDS, COCO, JSON_LINES, JSON_ARRAY, RAW_LINES, ONNX_SEQUENCE, ONNX, CSV),
+        *(IMAGE_FOLDER, FILE_FOLDER),
     )
 }
 
+# Files of these often lie beside data of other formats, as its labels or notes.
+SIDE_FORMATS = frozenset(each.name for each in (CSV, JSON_ARRAY, COCO, MDS))
+
 _LOOKALIKES = {
-    rb"PK\x03\x04": "a zip or .npz archive. Unpack it",
+    rb"PK\x03\x04": "a zip or .npz archive. Unpack it; or if it is a spreadsheet, save it as CSV",
     rb"FEA1": "Feather 1, which is not Arrow's format. Write it again as Feather 2",
     rb"version https://git-lfs": "a Git LFS pointer in place of the data. Run `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, as a failed download leaves. Download it again",
-    BLANKS + rb"\[": "a JSON array. Write each record as an object on its own line, as `jq -c '.[]'` does",
+    BLANKS
+    + rb'\[\s*[-\d"[]': "a JSON array whose items aren't objects. Make each an object with named values",
     rb"\x80[\x02-\x05]": (
         "a pickle, which could run code and is never loaded. Save the data in another format"
     ),
@@ -46,13 +57,13 @@ _LOOKALIKES = {
 
 def identify(file: OpenFile, opening: Opening) -> tuple[Container | None, Content]:
     """A file's container, and its content. There is no container if that is empty."""
-    plain = Content(file, "", opening.limits)
+    plain = Content(file, "", opening.limits, opening.options)
     named = CONTAINERS[opening.container] if opening.container else None
     if isinstance(file, ClassFolder):
         return named, plain
     if container := recognised(plain, named):
         return container, plain
-    content = Content(file, compression_of(file.head), opening.limits)
+    content = Content(file, compression_of(file.head), opening.limits, opening.options)
     try:
         if not content.head:
             return None, content
@@ -66,17 +77,26 @@ def identify(file: OpenFile, opening: Opening) -> tuple[Container | None, Conten
 
 
 def recognised(content: Content, only: Container | None = None) -> Container | None:
-    candidates = [only] if only else CONTAINERS.values()
-    return next((each for each in candidates if each.recognises(content)), None)
+    found = next(
+        (each for each in ([only] if only else CONTAINERS.values()) if each.recognises(content)), None
+    )
+    return None if found is CSV and not only and _lookalikes(content) else found
 
 
-def may_be_read_as(container: str, file: OpenFile, opening: Opening) -> bool:
-    """Whether an index that was made for this container serves."""
-    if container == RAW_LINES.name:
+def may_be_read_as(summary: FileSummary, file: OpenFile, opening: Opening) -> bool:
+    """Whether the index that was made for it serves."""
+    container = summary.container
+    if opening.container or container == RAW_LINES.name:
         return opening.container == container
-    if opening.container or container != RECORDIO.name:
-        return opening.container in (None, container)
-    return not INSIGHTFACE.recognises(Content(file, "", opening.limits))
+    # These are special cases of another container, which may have been asked for, or known first.
+    special: dict[str, list[Container]] = {
+        RECORDIO.name: [INSIGHTFACE],
+        JSON_LINES.name: [MDS, COCO] * (summary.count == 1),
+    }
+    content = Content(file, summary.compression, opening.limits)
+    if container == CSV.name and not file.is_remote:  # which reads any text if it is asked to
+        return recognised(content) is CSV
+    return not any(each.recognises(content) for each in special.get(container, []))
 
 
 def is_of_folders(container: str | None) -> bool:
@@ -88,13 +108,13 @@ def family_of(container: str) -> str:
     return RECORDIO.name if container == INSIGHTFACE.name else container
 
 
-def parse_format(name: object) -> tuple[str | None, str | None]:
-    """The container and payload named by "container" or "container/payload"."""
+def parse_format(name: object, others: Iterable[str] = ()) -> tuple[str | None, str | None]:
+    """The container and payload named by "container" or "container/payload". `others` are suggested too."""
     if name is None:
         return None, None
     container, separator, payload = str(name).partition("/")
     if container not in CONTAINERS:
-        raise ConfigError(f"There is no format {container!r}. {suggest(container, CONTAINERS)}")
+        raise ConfigError(f"There is no format {container!r}. {suggest(container, [*CONTAINERS, *others])}")
     if separator:
         check_takes_payloads(container)
     if separator and payload not in PAYLOADS:
@@ -104,13 +124,20 @@ def parse_format(name: object) -> tuple[str | None, str | None]:
 
 
 def check_takes_payloads(container: str) -> None:
-    if not isinstance(CONTAINERS[container], FramedContainer):
+    if not (isinstance(kind := CONTAINERS[container], FramedContainer) and kind.takes_payloads):
         raise ConfigError(f"{container} files say what they hold. Leave out any payload or message.")
+
+
+def _lookalikes(content: Content) -> list[str]:
+    kinds = [kind for pattern, kind in _LOOKALIKES.items() if re.match(pattern, content.head)]
+    if SHARD_NAME.fullmatch(content.path):
+        kinds.append("a shard of MDS. Name its folder, which has its index.json")
+    return kinds
 
 
 def _unknown(content: Content) -> DataError:
     head, once = content.head, f" once read as {content.compression}" if content.compression else ""
-    kinds = [kind for pattern, kind in _LOOKALIKES.items() if re.match(pattern, head)]
+    kinds = _lookalikes(content)
     if is_image(head):
         kinds.append("an image. Images are read by naming their folder, with a subfolder for each class")
     if kinds:

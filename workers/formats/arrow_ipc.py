@@ -12,11 +12,15 @@ import numpy as np
 from workers.columns.column import Numbers, offsets_of
 from workers.common.errors import DataError
 from workers.decoders.arrow_leaves import Leaves
+from workers.formats.arrow_rows import ArrowRowReader
 from workers.io.content import Content
+from workers.io.stores.base import Url
 from workers.orders.layout import cut
-from workers.protocol.catalog import Index
+from workers.protocol.catalog import FileSummary, Index
 from workers.readers.arrow_tables import SeekableContent, reporting_damage, rows_of
+from workers.readers.base import Reader
 from workers.readers.blocks import Rows, Wanted
+from workers.readers.files import CatalogFiles
 from workers.readers.tables import TableContainer
 
 _MAGIC, _CONTINUATION = b"ARROW1", b"\xff" * 4
@@ -197,4 +201,20 @@ def _load(content: Content, index: Index, records: range, wanted: Wanted) -> Row
         return rows_of(batches, reader.schema, records.start, leaves, content)
 
 
-ARROW = TableContainer("arrow", _recognises, _index, _load)
+def can_be_read_at_random(file: FileSummary) -> bool:
+    """Whether it is on a disk, and neither it nor its batches are compressed."""
+    decoded_size = int(np.frombuffer(file.shards, "<i8")[1::2].sum())
+    is_plain = not (file.compression or isinstance(file.path, Url)) and decoded_size <= file.size
+    return file.container == ARROW.name and is_plain
+
+
+class _Arrow(TableContainer):
+    def reader(self, files: CatalogFiles) -> Reader:
+        return (
+            super().reader(files)
+            if files.catalog.is_cached or not files.catalog.count
+            else ArrowRowReader(self, files)
+        )
+
+
+ARROW = _Arrow("arrow", _recognises, _index, _load)

@@ -5,12 +5,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from workers.functions.base import Instance, Instances, UserFunction, Watched
 from workers.functions.code import Code
+
+Value = TypeVar("Value")
 
 # The generators are the whole process's, and two loaders may run in it.
 _lock = threading.RLock()
@@ -72,6 +74,13 @@ def seeded(key: int | None = None) -> Iterator[None]:
         finally:
             for each, state in states:
                 each.set_state(state)
+
+
+def with_no_draws(work: Callable[[], Value]) -> Value | None:
+    """None if it drew from a global generator."""
+    with seeded(0):
+        value = work()
+        return None if any(each.has_moved_since(0) for each in _imported().values()) else value
 
 
 def _seed_all(key: int) -> None:

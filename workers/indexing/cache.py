@@ -44,9 +44,10 @@ class Entry:
     index: Index
 
 
-def load(path: str, with_body: bool) -> Entry | None:
+def load(path: str, options: str, with_body: bool) -> Entry | None:
     """None if it is absent or damaged. Without its body, the index has no numbers and no blob."""
-    with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(_place(path), "rb") as file:
+    place = _place(path, options)
+    with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(place, "rb") as file:
         magic, length, crc = _PREAMBLE.unpack(file.read(_PREAMBLE.size))
         body_size = os.fstat(file.fileno()).st_size - _PREAMBLE.size - length
         if body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
@@ -56,7 +57,7 @@ def load(path: str, with_body: bool) -> Entry | None:
             return None
         body = _body(file, body_size) if with_body else fresh(0)
         if not with_body or kernels.crc32c(body) == header["crc"]:
-            return _entry(path, header, body)
+            return _entry(path, options, header, body)
     return None
 
 
@@ -80,7 +81,7 @@ def store(entry: Entry) -> bool:
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # which aligns the numbers
     preamble = _PREAMBLE.pack(_magic(header), len(text), zlib.crc32(text))
-    return replace_file(_place(summary.path), preamble, text, body.data)
+    return replace_file(_place(summary.path, summary.options), preamble, text, body.data)
 
 
 def copied(index: Index, path: str) -> Index:
@@ -109,8 +110,8 @@ def _magic(header: dict[str, Any]) -> bytes:
     return _CORRECTED_MAGIC if _CORRECTED & {header["container"], header["compression"]} else _MAGIC
 
 
-def _place(path: str, version: int = 2) -> Path:
-    name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+def _place(path: str, options: str = "", version: int = 2) -> Path:
+    name = hashlib.blake2b(os.fsencode(f"{path}\0{options}" if options else path), digest_size=16).hexdigest()
     return cache_folder() / f"index-v{version}" / name
 
 
@@ -119,7 +120,7 @@ def _body(file: BinaryIO, size: int) -> Memory:
     return np.frombuffer(file.read(), np.uint8) if mapped is None else mapped[file.tell() :]
 
 
-def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
+def _entry(path: str, options: str, header: dict[str, Any], body: Memory) -> Entry:
     split = min(8 * header["numbers"], len(body))
     shards = np.array(header["shards"], np.int64).reshape(-1, 2)
     details = {key: header[key] for key in _INDEX_KEYS}
@@ -127,5 +128,5 @@ def _entry(path: str, header: dict[str, Any], body: Memory) -> Entry:
     stamp = Stamp(*header["stamp"])
     summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
     compression, version, is_cached = header["compression"], header["version"], header["is_held"]
-    summary = replace(summary, compression=compression, version=version, is_cached=is_cached)
+    summary = replace(summary, compression=compression, version=version, is_cached=is_cached, options=options)
     return Entry(stamp, summary, index)

@@ -23,7 +23,7 @@ from workers.readers.framed import index_of_frames
 
 class Indexer:
     def __init__(self) -> None:
-        self._unsaved: dict[str, Entry] = {}  # only used when the cache can't be written
+        self._unsaved: dict[tuple[str, str], Entry] = {}  # only used when the cache can't be written
         self.scans = 0
 
     def summarise(self, path: str, opening: Opening) -> FileSummary | DataError:
@@ -38,7 +38,7 @@ class Indexer:
         return in_threads(lambda path: self.summarise(path, opening), paths, threads)
 
     def cached_summary(self, path: str, opening: Opening) -> FileSummary | None:
-        if isinstance(path, Url) and not self._entry(path, with_body=False):
+        if isinstance(path, Url) and not self._entry(path, opening.options, with_body=False):
             return None
         with _opened(path, opening.container) as file:
             return self._known_summary(file, opening)
@@ -78,11 +78,11 @@ class Indexer:
             _check_unchanged(file, summary)
             self._keep(Entry(file.stamp, summary, index))
 
-    def _entry(self, path: str, with_body: bool) -> Entry | None:
-        return self._unsaved.get(path) or cache.load(path, with_body)
+    def _entry(self, path: str, options: str, with_body: bool) -> Entry | None:
+        return self._unsaved.get((path, options)) or cache.load(path, options, with_body)
 
     def _versioned(self, summary: FileSummary, with_body: bool) -> Entry | None:
-        entry = self._entry(summary.path, with_body) if summary.version else None
+        entry = self._entry(summary.path, summary.options, with_body) if summary.version else None
         return entry if entry and (entry.summary, entry.stamp.version) == (summary, summary.version) else None
 
     def _known_summary(self, file: OpenFile, opening: Opening) -> FileSummary | None:
@@ -93,7 +93,7 @@ class Indexer:
 
     def _current(self, file: OpenFile, opening: Opening, with_body: bool) -> Entry | None:
         """The entry for the file as it is now, and as it is to be opened."""
-        entry = self._entry(file.path, with_body)
+        entry = self._entry(file.path, opening.options, with_body)
         if entry is None or entry.stamp != file.stamp:
             return self._migrated(file, opening)
         summary, index, limits = entry.summary, entry.index, opening.limits
@@ -101,15 +101,16 @@ class Indexer:
         is_same = (file.is_remote and file.stamp.version) or summary.digest == file.digest
         decompressed = index.shards[:, 1].sum() if summary.compression else 0
         is_within_limits = index.largest <= limits.record_size and decompressed <= limits.decompressed_size
-        is_fit = is_same and is_within_limits and formats.may_be_read_as(summary.container, file, opening)
+        is_fit = is_same and is_within_limits and formats.may_be_read_as(summary, file, opening)
         return entry if is_fit and _has_its_companion(file, index) else None
 
     def _migrated(self, file: OpenFile, opening: Opening) -> Entry | None:
         found = None if file.is_remote else cache.load_version_1(file)
-        if not found or not formats.may_be_read_as(found[0], file, opening):
+        if not found or opening.container not in (None, found[0]):
             return None
         content = Content(file, "", opening.limits)
-        return self._keep(_new_entry(content, found[0], index_of_frames(found[1], content)))
+        entry = _new_entry(content, found[0], index_of_frames(found[1], content))
+        return self._keep(entry) if formats.may_be_read_as(entry.summary, file, opening) else None
 
     def _scan(self, file: OpenFile, opening: Opening) -> Entry:
         container, content = formats.identify(file, opening)
@@ -120,9 +121,9 @@ class Indexer:
         return self._keep(_new_entry(content, container.name if container else "", index))
 
     def _keep(self, entry: Entry) -> Entry:
-        self._unsaved.pop(entry.summary.path, None)
+        self._unsaved.pop(key := (entry.summary.path, entry.summary.options), None)
         if not cache.store(entry):
-            self._unsaved[entry.summary.path] = entry
+            self._unsaved[key] = entry
         return entry
 
 
@@ -136,7 +137,7 @@ def _opened(path: str, container: str | None) -> Iterator[OpenFile]:
 
 
 def _opening_of(summary: FileSummary, limits: Limits) -> Opening:
-    return Opening(summary.container or None, limits)
+    return Opening(summary.container or None, limits, summary.options)
 
 
 def _new_entry(content: Content, container: str, index: Index) -> Entry:
@@ -148,6 +149,7 @@ def _new_entry(content: Content, container: str, index: Index) -> Entry:
         compression=content.compression,
         is_cached=not is_folder and not (content.is_mappable and index.is_random),
         version=file.stamp.version if file.is_remote or is_folder else 0,
+        options=content.options,
     )
     return Entry(file.stamp, summary, index)
 

@@ -29,11 +29,12 @@ _WIDEST_GAP = 32 << 10  # reading a gap up to this size is cheaper than another 
 class Content:
     """For one thread at a time."""
 
-    def __init__(self, file: OpenFile, compression: str, limits: Limits) -> None:
+    def __init__(self, file: OpenFile, compression: str, limits: Limits, options: str = "") -> None:
         self.file = file
         self.path = file.path
         self.compression = compression
         self.limits = limits
+        self.options = options  # as in `Opening`
         self._head: bytes | None = None
         self._whole: Memory | None = None
 

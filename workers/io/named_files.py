@@ -3,7 +3,8 @@
 import functools
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from errno import ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from workers.columns.column import Column, offsets_of
 from workers.common.errors import DataError, FileError, MissingFileError, RowError, UnreadableError
 from workers.common.limits import Limits
 from workers.common.threads import in_threads
-from workers.io.files import RemoteFile, open_file, threads_for, unreadable
+from workers.io.files import OpenFile, RemoteFile, open_file, threads_for, unreadable
 from workers.io.stores.base import Url
 
 # A file of up to this size comes with the request that opens it.
@@ -42,22 +43,24 @@ def read_files(
     def measure(row: int) -> None:
         path, offset, length = parts[row]
         file = open_once(path, is_whole=not offset and length is None)
-        opened[row] = file._replace(size=_size_of(parts[row], file.size, limits))
+        if (size := _size_of(parts[row], file.size)) > limits.record_size:
+            raise DataError(f"gives {size:,} bytes, {limits.exceeded('record_size')}", path=path)
+        opened[row] = file._replace(size=size)
 
     def read(row: int) -> None:
         opened[row].read_into(out[offsets[row] : offsets[row + 1]], parts[row].offset)
 
     # All the sizes come first, so that the memory is counted before it is taken.
-    error = _first_error(measure, len(parts), threads)
+    error = first_error(measure, len(parts), threads)
     count = error.row if error else len(parts)
     offsets = offsets_of([opened[row].size for row in range(count)])
     out = allocate(int(offsets[-1]))
-    error = _first_error(read, count, threads) or error
+    error = first_error(read, count, threads) or error
     column = Column(out, np.arange(count + 1), string_offsets=offsets)
     return column.head(error.row if error else count), error
 
 
-def _first_error(work: Callable[[int], None], count: int, threads: int) -> RowError | None:
+def first_error(work: Callable[[int], None], count: int, threads: int) -> RowError | None:
     """The work is done for every row before it."""
 
     def on_row(row: int) -> None:
@@ -81,14 +84,7 @@ def _open(path: str, is_whole: bool) -> _Opened:
     if isinstance(path, Url):
         remote = RemoteFile(path, _SMALL_BYTES if is_whole else 0)
         return _Opened(remote.stamp.size, remote.read_into)
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        if error.errno in (ENOENT, ENOTDIR, ELOOP, ENAMETOOLONG):
-            raise MissingFileError("", path=path) from None
-        raise unreadable(path, error) from None
-    if not stat.S_ISREG(status.st_mode):
-        raise DataError("is not a regular file. Correct the value, or give File a suffix.", path=path)
+    status = _status(path)
 
     def read_into(out: Memory, start: int) -> None:
         with open_file(path) as file:
@@ -99,13 +95,35 @@ def _open(path: str, is_whole: bool) -> _Opened:
     return _Opened(status.st_size, read_into)
 
 
-def _size_of(part: FilePart, whole: int, limits: Limits) -> int:
+@contextmanager
+def opened_part(part: FilePart) -> Iterator[tuple[OpenFile, range]]:
+    """Its file, and where in that it lies."""
+    with ExitStack() as stack:
+        if isinstance(part.path, Url):
+            file: OpenFile = RemoteFile(part.path, _SMALL_BYTES if part[1:] == (0, None) else 0)
+        else:
+            _status(part.path)
+            file = stack.enter_context(open_file(part.path))
+        yield file, range(part.offset, part.offset + _size_of(part, file.stamp.size))
+
+
+def _status(path: str) -> os.stat_result:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if error.errno in (ENOENT, ENOTDIR, ELOOP, ENAMETOOLONG):
+            raise MissingFileError("", path=path) from None
+        raise unreadable(path, error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError("is not a regular file. Correct the value, or give File a suffix.", path=path)
+    return status
+
+
+def _size_of(part: FilePart, whole: int) -> int:
     size = whole - part.offset if part.length is None else part.length
     if part.offset < 0 or size < 0 or part.offset + size > whole:
         asked = f"offset {part.offset:,}" + ("" if part.length is None else f" and length {part.length:,}")
         raise DataError(f"has {whole:,} bytes, so {asked} can't be read. Correct the record.", path=part.path)
-    if size > limits.record_size:
-        raise DataError(f"gives {size:,} bytes, {limits.exceeded('record_size')}", path=part.path)
     return size
 
 

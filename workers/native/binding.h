@@ -34,5 +34,6 @@ void bind_arrays(nb::module_& m);
 void bind_images(nb::module_& m);
 void bind_mappings(nb::module_& m);
 void bind_tar(nb::module_& m);
+void bind_text(nb::module_& m);
 
 }  // namespace shardloader

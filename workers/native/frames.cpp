@@ -1,6 +1,7 @@
 #include "frames.h"
 
 #include "crc32c.h"
+#include "json_array.h"
 #include "lines.h"
 #include "wire.h"
 
@@ -118,6 +119,8 @@ Record read_frame(Framing framing, FrameReader& in, std::vector<uint8_t>* joined
       return read_key_value(in, true);
     case Framing::kLine:
       return {{}, first_line(in.take(in.rest().size))};
+    case Framing::kArrayItem:
+      return {{}, array_item(in.take(in.rest().size))};
     case Framing::kTar:
     case Framing::kWholeFile:
     case Framing::kSpans:

@@ -7,8 +7,10 @@
 
 namespace shardloader {
 
-// Lines and tar files have scanners of their own. Spans have no frames: their index gives each key's and value's place.
-enum class Framing { kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence, kTar, kLine, kSpans };
+// Text and tar files have scanners of their own. Spans have no frames: their index gives each key's and value's place.
+enum class Framing {
+  kTfRecord, kRecordIo, kSingaKv, kSingaBin, kWholeFile, kOnnxSequence, kTar, kLine, kSpans, kArrayItem
+};
 
 struct Record {
   Bytes key;

@@ -6,7 +6,6 @@
 
 #include "binding.h"
 #include "crc32c.h"
-#include "lines.h"
 #include "payloads.h"
 #include "protobuf.h"
 #include "records.h"
@@ -197,7 +196,8 @@ void bind_files(nb::module_& m) {
       .value("ONNX_SEQUENCE", Framing::kOnnxSequence)
       .value("TAR", Framing::kTar)
       .value("LINE", Framing::kLine)
-      .value("SPANS", Framing::kSpans);
+      .value("SPANS", Framing::kSpans)
+      .value("ARRAY_ITEM", Framing::kArrayItem);
 
   m.def("crc32c", [](const Input<uint8_t>& data) { return crc32c(bytes_of(data)); }, WithoutGil());
   m.def("crc32c_portable", [](const Input<uint8_t>& data) { return crc32c_portable(bytes_of(data)); }, WithoutGil());
@@ -209,16 +209,6 @@ void bind_files(nb::module_& m) {
     }
     return to_numpy(std::move(offsets));
   });
-  nb::class_<LineScanner>(m, "LineScanner")
-      .def(nb::init<>())
-      .def("scan", [](LineScanner& scanner, const Input<uint8_t>& piece) {
-        std::vector<int64_t> starts, lines;
-        {
-          nb::gil_scoped_release released;
-          scanner.scan(bytes_of(piece), starts, lines);
-        }
-        return nb::make_tuple(to_numpy(std::move(starts)), to_numpy(std::move(lines)));
-      });
 
   nb::class_<FileTable>(m, "FileTable")
       .def(nb::init<Framing, size_t>())
@@ -242,6 +232,7 @@ NB_MODULE(_shardloader_native, m) {
   bind_files(m);
   bind_mappings(m);
   bind_tar(m);
+  bind_text(m);
   bind_buffers(m);
   bind_arrays(m);
   bind_images(m);

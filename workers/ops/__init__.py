@@ -10,9 +10,11 @@ from workers.ops.filter import Filter
 from workers.ops.indexable import Indexable
 from workers.ops.map import Map
 from workers.ops.mix import Mix
+from workers.ops.partitions import PartitionedFiles
 from workers.ops.sample import Sample
 from workers.ops.select import Select
 from workers.ops.split import Split
+from workers.ops.stack import Stack
 from workers.ops.subset import Subset
 from workers.ops.whole_files import WholeFiles
 from workers.ops.zip import Zip
@@ -28,9 +30,11 @@ OPS: dict[str, type[Op]] = {
     "indexable": Indexable,
     "map": Map,
     "mix": Mix,
+    "partitioned_files": PartitionedFiles,
     "sample": Sample,
     "select": Select,
     "split": Split,
+    "stack": Stack,
     "subset": Subset,
     "whole_files": WholeFiles,
     "zip": Zip,

@@ -1,4 +1,4 @@
-"""`Dataset.from_arrays`: records that are the rows of arrays in memory."""
+"""`Dataset.from_arrays`: records that are the rows of arrays."""
 
 import functools
 import hashlib
@@ -9,6 +9,7 @@ from workers.ops.leaf import ReaderLeaf
 from workers.orders.layout import Layout, cut_evenly
 from workers.readers.arrays import ArrayTable
 from workers.readers.base import Reader
+from workers.readers.chunked_arrays import ChunkedReader, Chunks, chunked_layout
 from workers.schema.schema import Selection
 
 # Saved states identify arrays by these samples, so their places and size never change.
@@ -30,27 +31,43 @@ class Arrays(ReaderLeaf):
     def count(self) -> int:
         return self.table.count
 
+    @property
+    def has_cached_shards(self) -> bool:
+        return bool(self.table.chunked)
+
     @functools.cached_property
     def layout(self) -> Layout:
+        if self.table.chunked:
+            return chunked_layout(self.table)
         return Layout.of(cut_evenly(self.count, self.table.nbytes // max(self.count, 1)))
 
     @functools.cached_property
     def fingerprint(self) -> str:
         digests = []
-        for values in (array.values for array in self.table.arrays.values()):
-            last = max(len(values) - _SAMPLE_BYTES, 0)
-            samples = [values[start : start + _SAMPLE_BYTES].tobytes() for start in (0, last // 2, last)]
-            sizes = b"%d %d " % (self.count, len(values))
+        for array in self.table.arrays.values():
+            last = max(array.nbytes - _SAMPLE_BYTES, 0)
+            samples = [
+                array.bytes_between(start, start + _SAMPLE_BYTES).tobytes() for start in (0, last // 2, last)
+            ]
+            sizes = b"%d %d " % (self.count, array.nbytes)
             digests.append(hashlib.blake2b(sizes + b"".join(samples)).digest())
         return hashlib.blake2b(b"".join(sorted(digests)), digest_size=16).hexdigest()
 
     def contents_key(self) -> str:
         digest = hashlib.blake2b(digest_size=16)
         for name, stored in self.table.arrays.items():
-            digest.update(ascii((name, stored.item_type, stored.shape, len(stored.values))).encode())
-            for array in (stored.values, stored.offsets, stored.shapes):
-                digest.update(b"" if array is None else array.reshape(-1).data)
+            digest.update(ascii((name, stored.item_type, stored.shape, stored.nbytes)).encode())
+            for piece in stored.contents():
+                digest.update(piece.data)
         return digest.hexdigest()
 
     def reader(self, context: Context) -> Reader:
-        return self.table
+        if not self.table.chunked:
+            return self.table
+        chunks = context.keep(self._chunks_key, lambda: Chunks(self.table))
+        return ChunkedReader(self.table, chunks)
+
+    @functools.cached_property
+    def _chunks_key(self) -> str:
+        """The same for ranks that share a worker."""
+        return ascii((self.table.chunked, self.table.nbytes))

@@ -127,6 +127,11 @@ class Op(ABC):
         return any(op.runs_user_code for op in self.walk())
 
     @property
+    def may_crash(self) -> bool:
+        """Whether a damaged record could end the process that reads it, within another library's decoder."""
+        return any(child.may_crash for child in self.children)
+
+    @property
     def is_mixed(self) -> bool:
         """Whether its order draws on several sources by their weights."""
         return any(op.has_weights for op in self.walk())
@@ -278,6 +283,10 @@ class Transform(Op):
     @property
     def child(self) -> Op:
         return self.children[0]
+
+    def passes_on(self, names: Collection[str]) -> bool:
+        """Whether these fields are surely the child's, and it would do the same with fewer records."""
+        return False
 
     @property
     def count(self) -> int:

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -42,6 +43,17 @@ class Decode(Transform):
     def phase(self) -> str:  # type: ignore[override]
         return next((codec.phase for codec in self.codecs.values()), "decode")
 
+    @property
+    def may_crash(self) -> bool:
+        return super().may_crash or any(codec_for(each).may_crash for each in self.declared.values())
+
+    @property
+    def threads(self) -> int:
+        return self.child.threads
+
+    def passes_on(self, names: Collection[str]) -> bool:
+        return self.declared.keys().isdisjoint(names)
+
     def described(self, resolver: Resolver) -> Op:
         stored = self.child.schema
         codecs = {
@@ -75,17 +87,18 @@ class Decode(Transform):
         read = context.read(self.child, rows, context.scratch)
 
         def make(count: int) -> dict[str, Column]:
-            columns = {name: column.head(count) for name, column in read.columns.items()}
-            for name in [name for name in self.codecs if name in columns]:
-                columns |= self._decoded(name, columns[name], rows[:count], allocate, context)
+            stored = {name: column.head(count) for name, column in read.columns.items()}
+            columns = dict(stored)
+            for name in [name for name in self.codecs if name in stored]:
+                columns |= self._decoded(name, stored, rows[:count], allocate, context)
             return columns
 
         return up_to_error(make, read.rows, lambda bad_row: self.located(bad_row, rows, context), read.error)
 
     def _decoded(
-        self, name: str, stored: Column, rows: Rows, allocate: Allocate, context: Context
+        self, name: str, stored: dict[str, Column], rows: Rows, allocate: Allocate, context: Context
     ) -> dict[str, Column]:
-        cached = self._cached(name, stored, rows, context)
+        cached = self._cached(name, stored[name], rows, context) if self.codecs[name].is_cached else None
         rows = rows.repeated(np.array([self.depth]), "decode") if self.depth else rows
         try:
             column, extras = self.codecs[name].decode(stored, rows, allocate, cached)

@@ -1,6 +1,7 @@
 """Gives each field of `Dataset.decode` its stored value: another field's, or the bytes of a named file."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +20,8 @@ from workers.io.stores.base import Url
 from workers.io.untrusted_paths import Locator
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.protocol.messages import Result
-from workers.schema.field import Field
+from workers.schema.field import Field, ItemType
+from workers.schema.objects import objects_column
 from workers.schema.schema import FieldSpec, Schema
 
 _FILE_BYTES = 128 << 10  # a guess, which the first chunks correct
@@ -27,22 +29,31 @@ _FILE_BYTES = 128 << 10  # a guess, which the first chunks correct
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fetch(Transform):
-    """`sources` has, for each field that it adds or replaces, a `File` or the name of a child's field."""
+    """`sources` has, for each field that it adds or replaces, a `File` or the name of a child's field.
+
+    The files of the fields that are `unread` are only located, for a codec that reads what it needs of them.
+    """
 
     phase = "read"
 
     sources: dict[str, str | File]
     limits: Limits
+    unread: tuple[str, ...] = ()
     files_at_once: int = field(default=1, metadata=DERIVED)
 
     @property
     def threads(self) -> int:
         return self.files_at_once
 
+    def passes_on(self, names: Collection[str]) -> bool:
+        return self.sources.keys().isdisjoint(names)
+
     def described(self, resolver: Resolver) -> Op:
         given, files = self.child.schema, [each for each in self.sources.values() if isinstance(each, File)]
         specs = {spec.name: spec for spec in given.fields}
-        specs |= {name: _spec(name, source, given) for name, source in self.sources.items()}
+        specs |= {
+            name: _spec(name, source, given, name in self.unread) for name, source in self.sources.items()
+        }
         decoded = {name: extras for name, extras in given.decoded.items() if name not in self.sources}
         schema = Schema(tuple(specs.values()), given.row_bytes + _FILE_BYTES * len(files), decoded=decoded)
         folders_read = [each for file in files for each in (self._first_root(file), *file.allow)]
@@ -82,7 +93,10 @@ class Fetch(Transform):
                 columns[name] = read.columns[source]
             else:
                 parts, bad_value = self._parts(source, read.columns, rows.records[:count])
-                columns[name], bad_file = read_files(parts, allocate, self.limits)
+                if name in self.unread:
+                    columns[name], bad_file = objects_column(parts), None
+                else:
+                    columns[name], bad_file = read_files(parts, allocate, self.limits)
                 if bad_row := bad_file or bad_value:
                     bad_row.field, count = source.column, bad_row.row
                     error = self.located(bad_row, rows, context)
@@ -118,7 +132,7 @@ def _inputs(source: str | File) -> list[str]:
     return [source] if isinstance(source, str) else source.inputs
 
 
-def _spec(name: str, source: str | File, given: Schema) -> FieldSpec:
+def _spec(name: str, source: str | File, given: Schema, is_unread: bool) -> FieldSpec:
     if isinstance(source, str):
         return replace(given[source], name=name)
     for each in source.inputs:
@@ -127,4 +141,13 @@ def _spec(name: str, source: str | File, given: Schema) -> FieldSpec:
         if spec.shape or not (is_number or (is_path and spec.dtype in (str, bytes))):
             needed = "one path or id" if is_path else "one whole number"
             raise ConfigError(f"File reads {each!r}, which is {spec.field}. Name a field with {needed}.")
-    return FieldSpec(name, Field(source.column, dtype=bytes, shape=()), source.column, bytes, bytes, ())
+    kind: ItemType = object if is_unread else bytes
+    return FieldSpec(
+        name,
+        Field(source.column, dtype=kind, shape=()),
+        source.column,
+        kind,
+        kind,
+        (),
+        is_file_part=is_unread,
+    )

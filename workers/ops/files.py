@@ -9,21 +9,20 @@ import numpy as np
 from workers import formats
 from workers.columns.column import Array, Numbers, located, offsets_of
 from workers.common.errors import DataError
-from workers.formats.arrow_ipc import ARROW
+from workers.formats.arrow_ipc import ARROW, can_be_read_at_random
 from workers.formats.class_folders import class_names
+from workers.formats.mds import MDS
 from workers.formats.parquet import PARQUET
-from workers.indexing.catalogs import catalog_of
 from workers.io import folders
 from workers.io.files import current_stamp, open_file
 from workers.io.stores.base import Url
 from workers.ops.base import Context, Names, Op, Resolver
 from workers.ops.leaf import ReaderLeaf
-from workers.ops.partitions import check_not_partitions
 from workers.orders.layout import Layout
-from workers.protocol.catalog import Catalog, FileSummary, Opening
+from workers.protocol.catalog import Catalog, Opening
 from workers.readers.base import Reader
-from workers.schema.field import Field
-from workers.schema.schema import Schema, Selection
+from workers.schema.defaults import with_default
+from workers.schema.schema import Selection
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +38,7 @@ class Files(ReaderLeaf):
     indexed: Catalog | None = None
     skips_bad_files: bool = False
     bad_files: dict[str, str] = field(default_factory=dict)
+    default: float | str | None = None  # for the fields that have none
 
     def __str__(self) -> str:
         others = len(self.paths) - 1
@@ -56,7 +56,7 @@ class Files(ReaderLeaf):
             return not formats.is_of_folders(self.opening.container)
         with suppress(DataError), open_file(self.paths[0]) as file:
             container, content = formats.identify(file, self.opening)
-            return bool(content.compression) or container in (PARQUET, ARROW)
+            return bool(content.compression) or container in (PARQUET, ARROW, MDS)
         return False
 
     def counted(self, resolver: Resolver) -> Op:
@@ -74,14 +74,11 @@ class Files(ReaderLeaf):
         return replace(self, indexed=indexed, bad_files=bad)
 
     def described(self, resolver: Resolver) -> Op:
-        def describe(files: tuple[FileSummary, ...], wanted: Field) -> Schema:
-            selection = replace(self.selection, fields={str(wanted.source): wanted})
-            return resolver.describe(
-                replace(self, indexed=catalog_of(files, self.opening), selection=selection)
-            )
+        op = self.inferred(resolver)
+        return replace(op, schema=with_default(op.schema, self.default))
 
-        if self.selection.fields and not formats.is_of_folders(self.catalog.container):
-            check_not_partitions(self.catalog.files, self.selection.fields, describe)
+    def inferred(self, resolver: Resolver) -> Op:
+        """With the schema that its selection alone gives."""
         schema = resolver.describe(self)
         payloads = frozenset([schema.payload] if isinstance(schema.payload, str) else [""])
         specs = tuple(replace(spec, payloads=payloads) for spec in schema.fields)
@@ -96,9 +93,13 @@ class Files(ReaderLeaf):
     def count(self) -> int:
         return self.catalog.count
 
+    @property
+    def has_cached_shards(self) -> bool:
+        return self.catalog.is_cached
+
     @functools.cached_property
     def layout(self) -> Layout:
-        return Layout.of_files(self.catalog.files)
+        return replace(Layout.of_files(self.catalog.files), is_cached=self.catalog.is_cached)
 
     @property
     def fingerprint(self) -> str:
@@ -131,7 +132,7 @@ class Files(ReaderLeaf):
     def contents_key(self) -> str:
         files = self.catalog.files
         stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
-        return f"{self.catalog.container} {self.fingerprint} {stamps}"
+        return f"{self.catalog.container}{self.opening.options} {self.fingerprint} {stamps}"
 
     def files(self) -> list[tuple[str, int]]:
         filled = (file for file in self.catalog.files if file.count)
@@ -143,3 +144,15 @@ class Files(ReaderLeaf):
 
 def files_in(tree: Op) -> list[Files]:
     return [op for op in tree.walk() if isinstance(op, Files)]
+
+
+def read_at_random(tree: Op) -> Op:
+    """The resolved tree with no cached shards for the Arrow files that allow it. It gives the same bytes."""
+    if isinstance(tree, Files) and tree.catalog.is_cached:
+        if all(can_be_read_at_random(file) for file in tree.catalog.files if file.count):
+            return replace(
+                tree, indexed=replace(tree.catalog, is_cached=False, key=f"{tree.catalog.key}-random")
+            )
+        return tree
+    children = tuple(map(read_at_random, tree.children))
+    return tree if children == tree.children else replace(tree, children=children)

@@ -69,7 +69,8 @@ class _Test(Map):
 class Sieve:
     """A filter's test of one record, as a function of many rows."""
 
-    __module__ = "workers.user_code"  # its pickle is part of the key that verdicts are cached under
+    # Its pickle is part of the key that verdicts are cached under. In a checkout, so is its code.
+    __module__ = "workers.user_code"
 
     def __init__(self, test: Callable[..., Any]) -> None:
         self.__name__ = getattr(test, "__name__", type(test).__name__)

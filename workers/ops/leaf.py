@@ -18,6 +18,10 @@ class Leaf(Op):
     def contents_key(self) -> str:
         """Unlike the fingerprint, it changes with any write to the records."""
 
+    @property
+    def has_cached_shards(self) -> bool:
+        return False
+
     def files(self) -> list[tuple[str, int]]:
         """For each file that has records, what identifies them wherever it lies, and how many they are."""
         return [(self.fingerprint, self.count)]

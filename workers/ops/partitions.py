@@ -1,45 +1,197 @@
-"""Refuses a field whose values are only in the names of folders, such as `year=2024/`."""
+"""Files in Hive's partition folders, such as `year=2024/`, whose names give columns."""
 
-from collections.abc import Callable, Mapping
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import unquote
 
-from workers.common.errors import ConfigError
-from workers.io.folders import key_of
-from workers.protocol.catalog import FileSummary
-from workers.schema.field import Field
-from workers.schema.infer import golden_places
+import numpy as np
 
+from workers.columns.buffers import Allocate, fresh
+from workers.columns.column import Column, Numbers, gather, located, offsets_of, strings_column
+from workers.columns.random import Rows
+from workers.common.errors import ConfigError
+from workers.indexing.catalogs import catalog_of
+from workers.io.folders import key_of
+from workers.ops.base import DERIVED, Context, Op, Resolver
+from workers.ops.files import Files
+from workers.protocol.catalog import FileSummary
+from workers.protocol.messages import Result
+from workers.protocol.results import up_to_error
+from workers.readers.shard_cache import Pin
+from workers.schema.conform import Stored, conform, conform_all, conform_one
+from workers.schema.defaults import with_default
+from workers.schema.field import Field
+from workers.schema.infer import golden_places, infer_schema
+from workers.schema.python_values import records_in
+from workers.schema.schema import FieldSpec, Schema
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")
+_TABLES = ("parquet", "arrow", "jsonl", "json", "csv")  # whose default fields include them
 _MOST_CHECKED = 16  # partitions, since each costs a sample
 
-Describe = Callable[[tuple[FileSummary, ...], Field], object]
+
+def partition_of(path: str, depth: int = 0) -> dict[str, str | None]:
+    """The values in its folders' names, below the first `depth` of those."""
+    steps = (step.partition("=") for step in key_of(path).split("/")[depth:-1])
+    return {
+        unquote(key): None if value == _NULL else unquote(value) for key, sign, value in steps if key and sign
+    }
 
 
-def check_not_partitions(
-    files: tuple[FileSummary, ...], fields: Mapping[str, Field], describe: Describe
-) -> None:
-    """Its default would otherwise stand in for every value. Some writers store it in the files as well.
+def partition_fields(paths: Iterable[str]) -> dict[str, Field]:
+    """By key. Those with nulls have a default, so that they don't stop a dataset that has no use for them."""
+    partitions = [partition_of(path) for path in paths]
+    fields = {}
+    for key in dict.fromkeys(key for each in partitions for key in each):
+        values = {each.get(key) for each in partitions}
+        is_text = not all(value is None or _INTEGER.fullmatch(value) for value in values)
+        default = ("" if is_text else 0) if None in values else None
+        fields[key] = Field(key, dtype=str if is_text else "int64", default=default)
+    return fields
 
-    `describe` infers one field from some files, and so raises if their records lack it.
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PartitionedFiles(Files):
+    """`known` has a field for each key in its paths. `defaults` are those below the folder that was named.
+
+    `in_folders` are the sources that it takes from the paths, since the files don't store them.
     """
-    partitioned: dict[str, dict[str, list[FileSummary]]] = {}  # by key, then by value
-    for file in files:
-        if file.count and "=" in file.path:
-            for key, _, value in {step.partition("=") for step in _steps(file) if "=" in step}:
-                partitioned.setdefault(unquote(key), {}).setdefault(value, []).append(file)
-    for name, field in fields.items():
-        partitions = list(partitioned.get(str(field.source), {}).values())
-        for number in golden_places(len(partitions), _MOST_CHECKED):
+
+    known: dict[str, Field]
+    defaults: tuple[str, ...]
+    in_folders: frozenset[str] = field(default=frozenset(), metadata=DERIVED)
+    is_partly_stored: bool = field(default=False, metadata=DERIVED)  # so some files have columns to pass over
+
+    def inferred(self, resolver: Resolver) -> Op:
+        if (given := self.selection.fields) is None:
+            stored = super().inferred(resolver).schema
+            taken = {spec.source.partition(".")[0] for spec in stored.fields}
+            keys = self.defaults if self.catalog.container in _TABLES else ()
+            own = {
+                key: self.known[key]
+                for key in keys
+                if key not in taken or self._is_in_folders(Field(key), resolver)
+            }
+        else:
+            own = {name: each for name, each in given.items() if self._is_in_folders(each, resolver)}
+            others = {name: each for name, each in given.items() if name not in own}
+            files = replace(self, selection=replace(self.selection, fields=others))
+            stored = Files.inferred(files, resolver).schema if others else Schema((), 0.0)
+        specs = {spec.name: spec for spec in (*stored.fields, *self._specs(own))}
+        schema = replace(stored, fields=tuple(specs[name] for name in given or specs))
+        sources = frozenset(each.source for each in own.values())
+        is_partly_stored = any(spec.source in sources for spec in stored.fields)
+        return replace(self, schema=schema, in_folders=sources, is_partly_stored=is_partly_stored)
+
+    def _is_in_folders(self, wanted: Field, resolver: Resolver) -> bool:
+        """Some writers store it in the files as well, and then those are read."""
+
+        def is_stored(files: list[FileSummary]) -> bool:
+            selection = replace(self.selection, fields={key: Field(key, dtype=wanted.dtype)})
             try:
-                describe(tuple(under := partitions[number]), Field(field.source, dtype=field.dtype))
+                resolver.describe(
+                    replace(self, indexed=catalog_of(tuple(files), self.opening), selection=selection)
+                )
             except ConfigError as error:
-                if f"no field {field.source!r}" not in str(error):
-                    continue
-                raise ConfigError(
-                    f"Field {name!r}: {field.source!r} is a partition column, whose values are in the names "
-                    f"of folders, as in {under[0].path}, and those aren't read. Leave it out of fields. To "
-                    "have it, make a Dataset of each partition, add its value with map, and concat them."
-                ) from None
+                return f"no field {key!r}" not in str(error)
+            return True
+
+        if (key := str(wanted.source)) not in self.known:
+            return False
+        by_value: dict[str | None, list[FileSummary]] = {}
+        outside: list[FileSummary] = []
+        for file in (file for file in self.catalog.files if file.count):
+            partition = partition_of(file.path)
+            (by_value.setdefault(partition[key], []) if key in partition else outside).append(file)
+        groups = list(by_value.values())
+        if groups and all(is_stored(groups[number]) for number in golden_places(len(groups), _MOST_CHECKED)):
+            return False
+        if outside and is_stored(outside):
+            if not groups:
+                return False
+            raise ConfigError(
+                f"{key!r} is in the name of the folder of {groups[0][0].path}, but is stored in "
+                f"{outside[0].path}. Make a Dataset of each kind of file, and concat them."
+            )
+        return True
+
+    def _specs(self, fields: dict[str, Field]) -> tuple[FieldSpec, ...]:
+        specs: tuple[FieldSpec, ...] = ()
+        for name, each in fields.items():
+            is_text = self.known[each.source].dtype is str or each.dtype is str or each.dtype is bytes
+            sample = {each.source: Stored(_column([], is_text), is_text=is_text)}
+            specs += infer_schema("", {name: each}, sample, takes_all=False).fields
+        return specs
+
+    def records_of_paths(self, fields: dict[str, Field]) -> list[dict[str, Any]]:
+        """One for each, with the values that its folders give to these fields. It opens nothing."""
+        specs = with_default(Schema(self._specs(fields), 0.0), self.default).fields
+        stored = _values(self.paths, specs)
+        columns = {spec.name: conform(Stored(stored[spec.name]), spec, fresh) for spec in specs}
+        return records_in(columns, specs, range(len(self.paths)))
+
+    @functools.cached_property
+    def _by_file(self) -> tuple[Numbers, dict[str, Column]]:
+        files, specs = (
+            self.catalog.files,
+            [each for each in self.schema.fields if each.source in self.in_folders],
+        )
+        return offsets_of([file.count for file in files]), _values([file.path for file in files], specs)
+
+    @functools.cached_property
+    def _stored_schema(self) -> Schema:
+        specs = tuple(spec for spec in self.schema.fields if spec.source not in self.in_folders)
+        return replace(
+            self.schema, fields=specs, takes_all=self.schema.takes_all and not self.is_partly_stored
+        )
+
+    def cache_terms(self) -> object:
+        terms = super().cache_terms()
+        return (
+            (terms, [partition_of(file.path) for file in self.catalog.files]) if self._by_file[1] else terms
+        )
+
+    def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
+        schema = self._stored_schema
+        return self.reader(context).pin(schema, records, upcoming) if schema.fields else []
+
+    def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
+        (starts, by_file), allows_missing = self._by_file, context.request.allows_missing
+        read = Result({}, len(rows))
+        if self._stored_schema.fields:
+            read = self.reader(context).read(self._stored_schema, rows.records, allocate, allows_missing)
+
+        def make(count: int) -> dict[str, Column]:
+            columns = {name: column.head(count) for name, column in read.columns.items()}
+            fit = conform_one if allows_missing and count else conform_all
+            files = located(starts, rows.records[:count])
+            for name, column in by_file.items():
+                spec = self.schema[name]
+                columns |= fit({spec.source: Stored(gather([column], files, fresh))}, [spec], allocate)
+            return columns
+
+        return up_to_error(make, read.rows, lambda bad_row: self.located(bad_row, rows, context), read.error)
 
 
-def _steps(file: FileSummary) -> list[str]:
-    return key_of(file.path).split("/")[:-1]
+def _values(paths: Iterable[str], specs: Iterable[FieldSpec]) -> dict[str, Column]:
+    partitions = [partition_of(path) for path in paths]
+    return {
+        spec.name: _column([each.get(spec.source) for each in partitions], spec.stored is bytes)
+        for spec in specs
+    }
+
+
+def _column(values: list[str | None], is_text: bool) -> Column:
+    valid, given = (
+        np.array([value is not None for value in values], bool),
+        [each for each in values if each is not None],
+    )
+    if is_text:
+        column = strings_column([each.encode(errors="backslashreplace") for each in given])
+    else:
+        column = Column(np.array(list(map(int, given)), np.int64), np.zeros(1, np.int64))
+    return replace(column, offsets=offsets_of(valid), valid=valid)

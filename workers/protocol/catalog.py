@@ -11,10 +11,11 @@ from workers.common.limits import Limits
 
 @dataclass(frozen=True)
 class Opening:
-    """How to index a file. With no container, its bytes tell."""
+    """How to index a file. With no container, its bytes tell. Only the container knows what `options` say."""
 
     container: str | None
     limits: Limits
+    options: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ class FileSummary:
     is_cached: bool = False  # see `Layout`
     version: int = field(default=0, compare=False)
     note: str = field(default="", compare=False)
+    options: str = ""  # that it was opened with
 
     @classmethod
     def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:

@@ -2,15 +2,17 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
 from workers.columns.column import Column, Numbers, offsets_of, ranges
-from workers.common.errors import DataError, RowError
+from workers.common.errors import DamagedShardError, DataError, FileError, RowError
 from workers.io.mappings import gather_from_array
 from workers.readers.base import Reader
+from workers.readers.file_arrays import ChunkedArray, FileArray
 from workers.schema.conform import Stored
 from workers.schema.field import Field, ItemType, Shape, with_padded_axes
 from workers.schema.infer import check_sources, infer_schema, spread
@@ -30,6 +32,17 @@ class StoredArray:
     shape: Shape
     offsets: Numbers | None = None
     shapes: Numbers | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def bytes_between(self, start: int, stop: int) -> Memory:
+        return self.values[start:stop]
+
+    def contents(self) -> Iterator[Memory]:
+        arrays = (self.values, self.offsets, self.shapes)
+        return (array.reshape(-1).view(np.uint8) for array in arrays if array is not None)
 
     def take(self, rows: Numbers, allocate: Allocate) -> Stored:
         if self.shapes is None:
@@ -77,17 +90,24 @@ class ArrayTable(Reader):
     """A `Reader` of its own rows."""
 
     count: int
-    arrays: dict[str, StoredArray]
+    arrays: dict[str, StoredArray | FileArray]
 
     @property
     def nbytes(self) -> int:
-        return sum(array.values.nbytes for array in self.arrays.values())
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def chunked(self) -> dict[str, ChunkedArray]:
+        return {name: array for name, array in self.arrays.items() if isinstance(array, ChunkedArray)}
 
     def describe(self, selection: Selection) -> Schema:
         fields = selection.fields or {name: Field(name) for name in self.arrays}
         check_sources(fields, list(self.arrays), may_be_unseen=False)
         rows = spread(self.count, self.nbytes)
-        sample = {name: array.take(rows, fresh) for name, array in self.arrays.items()}
+        sample = {
+            name: array.take(rows[:1] if name in self.chunked else rows, fresh)
+            for name, array in self.arrays.items()
+        }
         shaped = {name: self._shaped(field) for name, field in fields.items()}
         return infer_schema("arrays", shaped, sample, takes_all=False)
 
@@ -96,7 +116,13 @@ class ArrayTable(Reader):
         return {source: self.arrays[source].take(records, allocate) for source in sources}
 
     def place(self, bad_row: RowError, record: int) -> DataError:
-        return DataError(bad_row.problem, record=record, field=bad_row.field)
+        if isinstance(bad_row, FileError) and isinstance(cause := bad_row.cause, DamagedShardError):
+            return DamagedShardError(cause.args[0], path=cause.path, record=record)
+        return (
+            bad_row.cause
+            if isinstance(bad_row, FileError)
+            else DataError(bad_row.problem, record=record, field=bad_row.field)
+        )
 
     def _shaped(self, field: Field) -> Field:
         """The shape is known from all the rows, so no sample need tell it."""

@@ -13,16 +13,18 @@ from workers.columns.buffers import Allocate, Memory, OverBudget, budget_of, fre
 from workers.columns.column import Column, Numbers, located
 from workers.common.errors import DataError, RowError
 from workers.decoders import decoder_of
+from workers.decoders.plain import RAW
 from workers.io.content import Content, is_on_disk
 from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
 from workers.protocol.status import storage_reads
 from workers.readers.base import Reader
+from workers.readers.file_shards import FileShards
 from workers.readers.files import CatalogFiles, MappedFiles
 from workers.readers.sampling import Sample, describe
 from workers.readers.scanning import check_record_sizes, row_error, scan
-from workers.readers.shard_cache import Pin, ShardCache
+from workers.readers.shard_cache import Pin
 from workers.schema.conform import MissingValueError, Stored
 from workers.schema.schema import Schema, Selection
 
@@ -53,6 +55,7 @@ class FramedContainer:
     recognises: Callable[[Content], bool]
     guess_payloads: Callable[[list[bytes]], list[str]]
     advice_on_missing: ClassVar[str] = ""  # besides giving a default
+    takes_payloads: ClassVar[bool] = True  # of the user's choice
 
     def index(self, content: Content) -> Index:
         return index_of_frames(scan(content, self.framing, self.name), content)
@@ -63,6 +66,10 @@ class FramedContainer:
         is_all = content.compression and len(records) == index.count
         data = content.whole()[start:stop] if is_all else content.read(start, stop)
         return ShardBytes(data, offsets - start)
+
+    def mapped(self, content: Content, index: Index) -> Memory:
+        """What the index's offsets point into."""
+        return content.whole()
 
     def locate(self, index: Index, record: int) -> tuple[int | None, int | None]:
         return int(index.numbers[record]), None
@@ -82,11 +89,11 @@ class FramedReader(Reader):
         self._container = container
         self._files = files
         self._decodings: weakref.WeakKeyDictionary[Schema, _Decoding] = weakref.WeakKeyDictionary()
-        self._shards = ShardCache(files, container.load) if files.catalog.is_cached else None
+        self._shards = FileShards(files, container.load) if files.catalog.is_cached else None
         table = self._table = kernels.FileTable(container.framing, len(files.catalog.files))
 
         def attach(number: int, content: Content, index: Index) -> None:
-            table.attach(number, content.whole(), index.numbers)
+            table.attach(number, container.mapped(content, index), index.numbers)
 
         self._mapped = MappedFiles(files, attach, table.detach)
         self._is_cold = True
@@ -114,6 +121,10 @@ class FramedReader(Reader):
         budget.spend(max(sum(column.values.nbytes for column in columns) - lent_bytes, 0))
         decoding.measure(columns, len(records))
         return decoding.program.extract(columns, lambda row: self._files.folder_of(records[row]))
+
+    def payloads(self, records: Numbers) -> Column:
+        shards = self._shards.get(records, None) if self._shards else None
+        return self._decode(RAW.kernel, records, [fresh(0)] * 2, shards)[0]
 
     def place(self, bad_row: RowError, record: int) -> DataError:
         if isinstance(bad_row, MissingValueError):

@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -16,27 +17,18 @@ import numpy as np
 
 from workers.columns.column import Numbers
 from workers.common import threads
-from workers.common.errors import DamagedShardError, DataError, FileError, UnreadableError
+from workers.common.errors import DamagedShardError, DataError, FileError
 from workers.common.machine import Trimmer, memory_available, memory_limit
-from workers.io.content import Content
-from workers.io.files import Stamp, current_stamp
-from workers.io.stores.base import Url
+from workers.io.files import Stamp
 from workers.orders.layout import Layout, distinct
-from workers.protocol.catalog import Index
-from workers.readers.files import CatalogFiles
-from workers.schema.infer import SAMPLE_RECORDS, golden_places, spread
 
-_LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
+LOADS_AT_ONCE, _LOADS_AHEAD = 8, 4
 _SMALL_BYTES = 1 << 20
 _SPARE_SHARDS = 8
 
 # Shares of the node's memory. A Ray cluster ends workers once less than the first is left. A worker that
 # holds less than the second isn't the cause.
 _SPARE_SHARE, _NOTABLE_SHARE = 1 / 20, 1 / 256
-
-# Every trainer may take a sample, so it has to be a small share of the data.
-_SAMPLED_SHARDS = 32
-_SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 1 / 64, 512 << 10, 32 << 20
 
 
 class Loaded(Protocol):
@@ -87,13 +79,11 @@ class Pin:
         self._load_ahead(self.upcoming)
 
 
-class ShardCache(Generic[Value]):
-    """For any number of threads. `load` is given a file, records within it, and what is wanted of them."""
+class ShardCache(ABC, Generic[Value]):
+    """For any number of threads. Shards are kept apart by what is wanted of them."""
 
-    def __init__(self, files: CatalogFiles, load: Callable[[Content, Index, range, Any], Value]) -> None:
-        self.layout = Layout.of_files(files.catalog.files)
-        self._files = files
-        self._load = load
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
         self._trimmer = Trimmer()
         self._start_afresh()
 
@@ -113,43 +103,6 @@ class ShardCache(Generic[Value]):
             assert error is not None
             raise FileError(row, error) if isinstance(error, DataError) else error
         return {shard: entry.outcome.result() for shard, entry in entries.items()}
-
-    def sample(self, wanted: Hashable) -> tuple[Numbers, dict[int, Value]]:
-        """Some records for the schema, and as much of their shards as holds them.
-
-        Damaged shards are left out, and raise when they are read in earnest, unless all are.
-        """
-        layout, total = self.layout, sum(file.size for file in self._files.catalog.files)
-        budget = min(max(_SAMPLE_SHARE * total, _LEAST_SAMPLE_BYTES), _MOST_SAMPLE_BYTES)
-        found: dict[int, Value] = {}
-        damage: dict[int, DataError] = {}
-
-        def cost_of_taking(shard: int, count: int | None = None) -> int:
-            try:
-                found[shard], cost = self._read(shard, wanted, count)
-            except UnreadableError:  # which may pass, and must not sway the schema
-                raise
-            except DataError as error:
-                damage[shard], cost = error, 0
-            return cost
-
-        if total <= budget and layout.nbytes <= _MOST_SAMPLE_BYTES:
-            records = spread(layout.count, layout.nbytes)
-            threads.in_threads(cost_of_taking, self._distinct(records), _LOADS_AT_ONCE)
-        else:
-            shards, taken, spent = golden_places(len(layout.sizes), _SAMPLED_SHARDS), [], 0
-            for shard in shards:
-                first, stop = layout.bounds[shard : shard + 2].tolist()
-                affordable = int(budget / len(shards) * (stop - first) / max(layout.sizes[shard], 1))
-                count = min(stop - first, max(affordable, 1), SAMPLE_RECORDS // len(shards))
-                if spent >= budget and len(found) >= 2:
-                    count = 0  # with no records, a shard may still show its columns
-                spent += cost_of_taking(shard, count)
-                taken.append(np.arange(first, first + count))
-            records = np.sort(np.concatenate(taken))
-        if damage and not found:
-            raise damage[min(damage)]
-        return records[np.isin(layout.shards_of(records), list(found))], found
 
     @property
     def nbytes(self) -> int:
@@ -180,29 +133,19 @@ class ShardCache(Generic[Value]):
                 self._entries[shard, wanted] = entry
             return entry
 
+    @abstractmethod
+    def _load(self, shard: int, wanted: Hashable) -> Value: ...
+
     def _stamp(self, shard: int) -> Stamp | None:
-        path = self._files.path_of(self.layout.bounds[shard])
-        return None if isinstance(path, Url) else current_stamp(path)
+        """Which changes if it has to be loaded again."""
+        return None
 
     def _read_to_cache(self, shard: int, wanted: Hashable) -> Value:
         _check_memory(int(self.layout.sizes[shard]))
-        value = self._read(shard, wanted)[0]
+        value = self._load(shard, wanted)
         if value.nbytes > _SMALL_BYTES:
             self._trimmer.trim(cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
         return value
-
-    def _read(self, shard: int, wanted: Hashable, most: int | None = None) -> tuple[Value, int]:
-        """With how many of the file's bytes that took."""
-        first, stop = self.layout.bounds[shard : shard + 2].tolist()
-        number = self._files.file_of(first)
-        start = int(self._files.starts[number])
-        with self._files.opened(number) as (content, index):
-            try:
-                value = self._load(content, index, range(first - start, stop - start)[:most], wanted)
-            except MemoryError:
-                problem = "has a shard that is too large for this machine's memory"
-                raise DataError(f"{problem}. Write smaller files or groups.", path=content.path) from None
-            return value, content.file.bytes_read
 
     def _load_ahead(self, entries: list[CachedShard]) -> None:
         with self._lock:
@@ -259,4 +202,4 @@ def _finish(entries: list[CachedShard]) -> None:
             threads.result_of(entry.outcome)
 
     with suppress(Exception):  # it stays in its entry
-        threads.in_threads(load, due, _LOADS_AT_ONCE)
+        threads.in_threads(load, due, LOADS_AT_ONCE)

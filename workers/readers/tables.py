@@ -1,7 +1,7 @@
 """Containers that store columns, along with their names and types."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,9 @@ from workers.io.content import Content
 from workers.protocol.catalog import Index
 from workers.readers.base import Reader
 from workers.readers.blocks import DEFAULTS, Block, Loaded, Reading, Rows, Wanted
+from workers.readers.file_shards import FileShards
 from workers.readers.files import CatalogFiles, MappedFiles
-from workers.readers.shard_cache import Pin, ShardCache
+from workers.readers.shard_cache import Pin
 from workers.readers.table_schema import describe
 from workers.schema.conform import Stored
 from workers.schema.row_major import row_major
@@ -42,7 +43,7 @@ class TableReader(Reader):
     def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
-        self._shards = ShardCache(files, container.load_to_cache) if files.catalog.is_cached else None
+        self._shards = FileShards(files, container.load_to_cache) if files.catalog.is_cached else None
         self._readings: weakref.WeakKeyDictionary[Schema, Reading] = weakref.WeakKeyDictionary()
         whole_files: dict[int, Rows] = {}
 
@@ -104,12 +105,16 @@ class TableReader(Reader):
 
     def _refuse_other_columns(self, loaded: Loaded, records: Numbers, known: frozenset[str]) -> None:
         for start, rows in loaded:
-            if known.issuperset(rows.defaults):
-                continue
-            if others := [name for name in rows.defaults if name not in known and rows.has_values(name)]:
-                raise RowError(
-                    int((self._files.files_of(records) == self._files.file_of(start)).argmax()),
-                    "is a column that the files sampled for the schema lack. List what to read in fields=, "
-                    "and give this one, if you want it, a Field with a dtype and a default.",
-                    others[0],
-                )
+            if not known.issuperset(rows.defaults):
+                row = int((self._files.files_of(records) == self._files.file_of(start)).argmax())
+                check_no_other_columns(rows, known, row)
+
+
+def check_no_other_columns(rows: Rows, known: Collection[str], row: int) -> None:
+    if others := [name for name in rows.defaults if name not in known and rows.has_values(name)]:
+        raise RowError(
+            row,
+            "is a column that the files sampled for the schema lack. List what to read in fields=, "
+            "and give this one, if you want it, a Field with a dtype and a default.",
+            others[0],
+        )

@@ -22,6 +22,7 @@ from workers.functions.seeded import SeededFunction
 from workers.indexing.indexer import Indexer
 from workers.ops.base import Context, Op, Read
 from workers.ops.files import Files, files_in
+from workers.ops.leaf import Leaf
 from workers.protocol.catalog import Catalog, FileSummary
 from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
@@ -106,10 +107,9 @@ class OpenTree:
         self._kept: dict[Hashable, Any] = {}
         self._pinned: dict[int, tuple[int, list[Pin]]] = {}  # by owner, with the request's serial
         self._pinning = threading.Lock()
-        catalogs = [files.catalog for files in files_in(op)]
-        self._has_cached_shards = any(catalog.is_cached for catalog in catalogs)
-        for catalog in catalogs:
-            self._reader(catalog)
+        self._has_cached_shards = any(each.has_cached_shards for each in op.walk() if isinstance(each, Leaf))
+        for files in files_in(op):
+            self._reader(files.catalog)
 
     def prepare(self, request: Request) -> Prepared:
         """Fetch any shards that a request needs. They stay for as long as the result is referenced."""

@@ -28,7 +28,8 @@ _MOST_VALUES = 2**32
 class Field:
     """How to read one value of each record.
 
-    source: its name in the records. By default, the name that the field is given.
+    source: its name in the records. By default, the name that the field is given. A list of names stacks
+        their values along a new first axis.
     dtype: numbers are cast to it, and a cast that would change an integer raises. Bytes are
         reinterpreted as it, little-endian unless it says otherwise; `str` decodes them as UTF-8. `object`
         gives the whole value as Python has it, such as a list of dicts.
@@ -49,7 +50,7 @@ class Field:
     `dtype` and `shape` are inferred from a sample of the records when left out.
     """
 
-    source: str | None
+    source: Any  # a name, or a tuple of them until a `Stack` takes that apart
     dtype: ItemType | None
     shape: Shape | None
     default: Any
@@ -66,7 +67,7 @@ class Field:
     @explains_misspelling
     def __init__(
         self,
-        source: str | None = None,
+        source: str | Sequence[str] | None = None,
         *,
         dtype: DTypeLike | None = None,
         shape: Sequence[int | None] | int | None = None,
@@ -82,12 +83,10 @@ class Field:
     ) -> None:
         if unit is not None:
             check_choice("unit", unit, UnitName)
-        if not isinstance(source, str | None):
-            raise ConfigError(f"A Field's source is {source!r}. Give the name that it has in the records.")
         if not isinstance(pad, numbers.Real | None):
             raise ConfigError(f"A Field's pad is {pad!r}. Give the number to pad with.")
         vars(self).update(
-            source=source,
+            source=_source(source),
             dtype=_item_type(dtype),
             shape=_shape(shape),
             default=default if _item_type(dtype) is object else _frozen(default),
@@ -160,6 +159,18 @@ def number_type(dtype: DTypeLike) -> np.dtype[Any]:
         if is_number_type(parsed := parse_dtype(dtype)):
             return parsed.newbyteorder("=")
     raise ConfigError(f"dtype is {dtype!r}. Give a type of number, such as 'int32', 'float32' or 'bfloat16'.")
+
+
+def _source(given: object) -> str | tuple[str, ...] | None:
+    if given is None or isinstance(given, str):
+        return given
+    is_list = isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)
+    if isinstance(given, list | tuple) and is_list and 0 < len(given) == len(set(given)):
+        return tuple(given)
+    raise ConfigError(
+        f"A Field's source is {given!r:.200}. Give the name that it has in the records, or a list of "
+        "different names to stack."
+    )
 
 
 def _item_type(dtype: DTypeLike | None) -> ItemType | None:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from workers.columns.column import Array, Column, Numbers, strings_column, value_offsets
+from workers.columns.column import Column, Numbers, value_offsets
 from workers.common.errors import ConfigError, closest, suggest
-from workers.schema.casts import cast_into
 from workers.schema.conform import JAGGED, STEP_LENGTHS, UNKNOWN, Stored
+from workers.schema.defaults import default_row, exactly
 from workers.schema.field import (
     MAX_RANK,
     Field,
@@ -188,7 +188,7 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
     )
     _check_shape(spec)
     _check_padding(spec)
-    return spec if field.default is None else replace(spec, default=_default_row(field.default, spec))
+    return spec if field.default is None else replace(spec, default=default_row(field.default, spec))
 
 
 def _shape_of_steps(given: Shape | None, steps: Column) -> tuple[Shape, int | None]:
@@ -255,47 +255,9 @@ def _check_padding(spec: FieldSpec) -> None:
             )
         axis_rules(spec.shape, length_options(field))
         if field.pad is not None:
-            _exactly(field.pad, spec.dtype, "pad")
+            exactly(field.pad, spec.dtype, "pad")
     elif given:
         raise ConfigError(f"bytes and text come as lists, unpadded. Leave out {given[0]}, or give a dtype.")
-
-
-def _default_row(default: Any, spec: FieldSpec) -> Column:
-    if isinstance(spec.dtype, np.dtype):
-        items = _exactly(default, spec.dtype, "default")
-    else:
-        items = np.array(default, dtype=object)
-        if not all(isinstance(item, bytes | str) for item in items.flat):
-            raise ConfigError(f"its default is {default!r}, but it holds {type_name(spec.dtype)}. Give that.")
-    if items.size == 0 and spec.varies:
-        items = items.reshape([size or 0 for size in spec.shape])
-    given = (1,) * (len(spec.shape) - items.ndim) + items.shape
-    shape = [other if size is None else size for size, other in zip(spec.shape, given, strict=False)]
-    try:
-        flat = np.broadcast_to(items, shape).flatten()
-    except (ValueError, MemoryError):
-        raise ConfigError(
-            f"its default has shape {items.shape}, but its values have {spec.shape}. Give one value, or "
-            "values of that shape."
-        ) from None
-
-    row = Column(flat, np.array([0, flat.size], np.int64))
-    if spec.is_string:
-        strings = [item.encode() if isinstance(item, str) else item for item in flat]
-        row = replace(strings_column(strings), offsets=row.offsets)
-    return replace(row, shapes=np.array([shape], np.int64) if spec.varies else None, valid=np.zeros(1, bool))
-
-
-def _exactly(value: Any, dtype: np.dtype[Any], role: str) -> Array:
-    try:
-        given = np.asarray(value)
-    except ValueError:
-        given = np.asarray(None)
-    out = np.empty(given.shape, dtype.newbyteorder("="))
-    if given.dtype.kind not in "biufc" or cast_into(out.reshape(-1), given.reshape(-1)) is not None:
-        advice = f"Change the {role} or the dtype."
-        raise ConfigError(f"its {role} is {value!r}, which {dtype} can't hold. {advice}")
-    return out
 
 
 def _row_bytes(spec: FieldSpec, column: Column) -> float:

@@ -90,6 +90,7 @@ class FieldSpec:
     has_given_unit: bool = False
     sampled_shape: Shape | None = None  # if it varies only because lists of objects always may
     payloads: frozenset[str] = frozenset([""])  # that it was stored in, which may order an image's axes
+    is_file_part: bool = False  # an object that says where its bytes are, which only a codec sees
 
     @property
     def varies(self) -> bool:
@@ -127,8 +128,12 @@ class Extra(NamedTuple):
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    shape: Shape
     still_holds: Callable[[Sequence[tuple[Any, Any]]], bool]
+
+    def spec(self, field: str) -> FieldSpec:
+        name = extra_column(field, self.name)
+        return FieldSpec(name, Field(), name, self.dtype, self.dtype, self.shape)
 
 
 def extra_column(field: str, extra: str) -> str:
@@ -159,9 +164,7 @@ class Schema:
     @property
     def columns(self) -> list[FieldSpec]:
         """All that a result has: the fields, then their extras."""
-        extras = [(extra_column(name, e.name), e) for name, each in self.decoded.items() for e in each]
-        specs = [FieldSpec(name, Field(), name, e.dtype, e.dtype, e.shape) for name, e in extras]
-        return [*self.fields, *specs]
+        return [*self.fields, *(extra.spec(name) for name, each in self.decoded.items() for extra in each)]
 
     def only(self, names: Collection[str] | None) -> "Schema":
         """With just these fields. None keeps all."""

@@ -32,12 +32,13 @@ _PLANAR_PAYLOADS = ("datum", "record", "early_record", "record_proto", "image_re
 
 class ImageCodec(Codec):
     phase = "pictures"
-    extras = (
+    is_cached = True
+    extras: tuple[Extra, ...] = (
         Extra("crop", np.dtype("float32"), (4,), keeps_view),
         Extra("scale", np.dtype("float32"), (2,), keeps_view),
         Extra("flip", np.dtype(bool), (2,), keeps_view),
     )
-    config_keys = frozenset({"ops", "mode", "layout", "like"})
+    config_keys = frozenset({"ops", "mode", "layout", "like", "exif"})
     ops = IMAGE_OPS
 
     def __init__(self, name: str, declared: Mapping[str, Any], stored: Schema, limits: Limits) -> None:
@@ -74,14 +75,15 @@ class ImageCodec(Codec):
                 f"{suggest(like, leaders)}"
             )
 
+    def geometry_of(self, stored: Column, rows: Rows) -> Geometry:
+        """Without decoding."""
+        return self._geometry(self._sources(stored).sizes, rows)[0]
+
     def decode(
-        self, stored: Column, rows: Rows, allocate: Allocate, cached: CachedRows | None
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
     ) -> tuple[Column, dict[str, Column]]:
-        image, is_encoded = self._image, self._form == Form.OTHER_FILE
-        if is_encoded:
-            sources = probe.of_files(stored, image.mode, self._keeps_depth)
-        else:
-            sources = probe.of_arrays(stored, self._stored.shape, self._form, image.mode)
+        image, is_encoded, stored = self._image, self._form == Form.OTHER_FILE, columns[self.spec.name]
+        sources = self._sources(stored)
         geometry, _ = self._geometry(sources.sizes, rows)
         offsets, width = offsets_of(geometry.sizes.prod(axis=1) * image.channels), image.dtype.itemsize
         memory = allocate(int(offsets[-1]) * width)
@@ -103,8 +105,16 @@ class ImageCodec(Codec):
         if shapes is not None and image.mode != "P":
             shapes = np.insert(shapes, 0 if image.layout == "CHW" else 2, image.channels, axis=1)
         outputs = zip(self.extras, np.split(geometry.geometry(), [4, 6], axis=1), strict=True)
-        extras = {e.name: even_column(values.astype(e.dtype).reshape(-1), *e.shape) for e, values in outputs}
+        extras = {
+            e.name: even_column(values.astype(e.dtype).reshape(-1), values.shape[1]) for e, values in outputs
+        }
         return Column(memory.view(image.dtype), offsets, shapes=shapes, valid=stored.valid), extras
+
+    def _sources(self, stored: Column) -> Sources:
+        if self._form != Form.OTHER_FILE:
+            return probe.of_arrays(stored, self._stored.shape, self._form, self._image.mode)
+        sources = probe.of_files(stored, self._image.mode, self._keeps_depth)
+        return probe.upright(sources) if self._image.exif else sources
 
     def _numbers(self, stored: Column, sources: Sources, row: int) -> Array:
         """One row's whole image of one channel, as it is stored."""
@@ -112,7 +122,9 @@ class ImageCodec(Codec):
         if self._form != Form.OTHER_FILE:
             return stored.numbers(row).reshape(size)
         if sources.table[row, 5] == Form.DEEP:
-            return pillow.decode_deep(sources.bytes_of(row), _is_brightness(self._image), row)
+            return sources.turned(
+                pillow.decode_deep(sources.bytes_of(row), _is_brightness(self._image), row), row
+            )
         whole = Target(fresh(int(size.prod())), np.zeros(len(stored), np.int64))
         render(sources, [Pass.of_all(sources.sizes)], np.array([row]), "P", whole)
         return whole.memory.reshape(size)

@@ -42,6 +42,8 @@ class Geometry:
         self.passes = [Pass.of_all(self._checked(sizes))]
         self.flips: Flags = np.zeros(sizes.shape, bool)
         self._box: Array = self.passes[0].window.astype(float)  # the crop, in the source's pixels
+        self.stored_sizes = sizes
+        self._seen: Array = self._box.copy()  # the corners of what no crop has cut away, likewise
 
     @property
     def sizes(self) -> Numbers:
@@ -52,6 +54,8 @@ class Geometry:
         corners = np.where(self.flips, self.sizes - corners - sizes, corners)
         unit = self._box[:, 2:] / self.sizes
         self._box = np.hstack([self._box[:, :2] + corners * unit, sizes * unit])
+        self._seen[:, :2] = np.maximum(self._seen[:, :2], self._box[:, :2])
+        self._seen[:, 2:] = np.minimum(self._seen[:, 2:], self._box[:, :2] + self._box[:, 2:])
         is_padded = ((corners < 0) | (corners + sizes > self.sizes)).any()
         last = self.passes[-1]
         # Padding must not uncover what an earlier crop cut away.
@@ -74,6 +78,14 @@ class Geometry:
     def geometry(self) -> Array:
         """Each row's crop (top, left, height, width), scale (y, x) and flip (y, x)."""
         return np.hstack([self._box, self.sizes / self._box[:, 2:], self.flips]).astype(np.float32)
+
+    def moved(self, boxes: Array, rows: Numbers) -> Array:
+        """Where what is left of some boxes lies in the result. They are left, top, right and bottom."""
+        seen, crop, sizes = self._seen[rows, None], self._box[rows, None], self.sizes[rows, None]
+        points = np.clip(boxes.reshape(-1, 2, 2)[..., ::-1], seen[..., :2], seen[..., 2:])
+        points = np.clip((points - crop[..., :2]) * sizes / crop[..., 2:], 0, sizes)
+        moved: Array = np.where(self.flips[rows, None], sizes - points[:, ::-1], points)
+        return moved[..., ::-1].reshape(-1, 4)
 
     def _checked(self, sizes: Numbers) -> Numbers:
         pixels = sizes.prod(axis=1, dtype=float)

@@ -1,7 +1,7 @@
 """`Image`, which says how to read an image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -33,6 +33,7 @@ class Image:
         own it takes that one's crops, sizes and flips, and a mask takes them without blending its numbers.
     fill: what its crops pad with, such as a mask's ignored class. A mask that takes another's ops has 0 by
         default, and never that one's fill.
+    exif: turns it upright, as its EXIF orientation says, before the ops.
 
     Images whose sizes differ are padded to the batch's largest, with their sizes in `Batch.lengths`.
     """
@@ -43,7 +44,9 @@ class Image:
     layout: ChannelLayout
     dtype: np.dtype[Any]
     like: str | None
-    fill: tuple[Any, ...] | None = None  # with a default, for the Images that earlier releases pickled
+    # With defaults, for the Images that earlier releases pickled.
+    fill: tuple[Any, ...] | None = None
+    exif: bool = False
 
     @explains_misspelling
     def __init__(
@@ -55,6 +58,7 @@ class Image:
         dtype: DTypeLike | None = None,
         like: str | None = None,
         fill: int | float | Sequence[int] | None = None,
+        exif: bool = False,
     ) -> None:
         if not isinstance(source, str | Field | File | None):
             raise ConfigError(f"An Image's source is {source!r}. Give its name in the records, then the ops.")
@@ -69,13 +73,15 @@ class Image:
         check_choice("layout", layout, ChannelLayout)
         normalises = bool(ops) and isinstance(ops[-1], Normalize)
         dtype = number_type(("float32" if normalises else "uint8") if dtype is None else dtype)
-        vars(self).update(source=source, ops=ops, mode=mode, layout=layout, dtype=dtype, like=like)
+        vars(self).update(
+            source=source, ops=ops, mode=mode, layout=layout, dtype=dtype, like=like, exif=bool(exif)
+        )
         self._check(normalises)
         vars(self)["fill"] = None if fill is None else self._checked_fill(fill)
 
     def __repr__(self) -> str:
-        """The keys of released caches hold it, and have no fill."""
-        names = [each.name for each in fields(self) if each.name != "fill" or self.fill is not None]
+        """The keys of released caches hold it, and have none of the later options."""
+        names = [each.name for each in fields(self) if each.default is MISSING or getattr(self, each.name)]
         return f"Image({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property

@@ -3,7 +3,7 @@
 import io
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,17 @@ def outline(data: bytes, mode: str, row: int) -> tuple[int, int, bool]:
     with _opened(data, row) as image:
         is_deep = _is_wide(image) or (mode == "P" and stored_numbers.correction(image, data) is not None)
         return image.height, image.width, is_deep
+
+
+def orientation(data: bytes, row: int) -> int:
+    """EXIF's, unless Pillow applies that itself. One that can't be read leaves the image as it is."""
+    from PIL import ExifTags, Image
+
+    with _opened(data, row) as image, suppress(Exception):
+        # PNG's own method would decode the image.
+        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        return found if isinstance(found, int) and image.format != "TIFF" else 1
+    return 1
 
 
 def decode(data: bytes, mode: str, row: int) -> Array:

@@ -1,18 +1,21 @@
 """Finds each image's size and form in a column, without decoding it."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from workers.codecs.images import pillow, refusals
 from workers.columns.buffers import Memory
-from workers.columns.column import Column, Numbers, first_true, value_offsets
+from workers.columns.column import Array, Column, Numbers, first_true, value_offsets
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.field import Shape
 
 _MOST_SCANS = 500  # each is a pass over the whole image, and no encoder writes a tenth as many
+
+# For each EXIF orientation, the direction to take the rows and columns in. Those above 4 swap the two first.
+_STEPS = {1: (1, 1), 2: (1, -1), 3: (-1, -1), 4: (-1, 1), 5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 
 
 class Form(enum.IntEnum):
@@ -28,10 +31,14 @@ class Form(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Sources:
-    """`table` has a row for each image: its start and size in `data`, height, width, channels and form."""
+    """`table` has a row for each image: its start and size in `data`, height, width, channels and form.
+
+    `orientations` are EXIF's, for the rows that have to be turned. Their sizes are those after turning.
+    """
 
     data: Memory
     table: Numbers
+    orientations: dict[int, int] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -56,6 +63,17 @@ class Sources:
         start, size = self.table[row, :2]
         return self.data[start : start + size].tobytes()
 
+    def turned(self, pixels: Array, row: int) -> Array:
+        orientation = self.orientations.get(row, 1)
+        down, across = _STEPS[orientation]
+        return np.ascontiguousarray((pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::across])
+
+    def as_stored(self, row: int) -> "Sources":
+        """One row, before it is turned."""
+        table = self.table[[row]]
+        table[:, 2:4] = table[:, 3:1:-1] if self.orientations.get(row, 1) > 4 else table[:, 2:4]
+        return Sources(self.data, table)
+
 
 def of_files(column: Column, mode: str, keeps_depth: bool) -> Sources:
     offsets, outlines = value_offsets(column), np.empty((len(column), 5), np.int64)
@@ -76,6 +94,17 @@ def of_files(column: Column, mode: str, keeps_depth: bool) -> Sources:
         if is_deep and keeps_depth:
             found.table[row, 5] = Form.DEEP
     return found
+
+
+def upright(sources: Sources) -> Sources:
+    found = {row: pillow.orientation(sources.bytes_of(row), row) for row in range(len(sources.table))}
+    orientations, table = (
+        {row: each for row, each in found.items() if each in range(2, 9)},
+        sources.table.copy(),
+    )
+    sideways = [row for row, each in orientations.items() if each > 4]
+    table[sideways, 2:4] = table[sideways, 3:1:-1]
+    return Sources(sources.data, table, orientations)
 
 
 def of_arrays(column: Column, shape: Shape, form: Form, mode: str) -> Sources:

@@ -9,7 +9,7 @@ from workers.codecs.images import pillow, refusals
 from workers.codecs.images.geometry import Pass
 from workers.codecs.images.probe import Form, Sources
 from workers.columns.buffers import Memory, fresh
-from workers.columns.column import Flags, Numbers, offsets_of
+from workers.columns.column import Array, Flags, Numbers, offsets_of
 from workers.common.errors import RowError
 from workers.native import kernels
 
@@ -33,14 +33,27 @@ def render(sources: Sources, passes: Sequence[Pass], rows: Numbers, mode: str, t
         between = Target(fresh(int(lengths.sum())), offsets_of(lengths)[:-1])
         render(sources, [each], rows, mode, between)
         sources = Sources.of(between.memory, between.starts, lengths, sizes, len(mode), Form.INTERLEAVED)
-    is_native = sources.table[rows, 5] != Form.OTHER_FILE
+    is_native = (sources.table[rows, 5] != Form.OTHER_FILE) & ~np.isin(rows, list(sources.orientations))
     _render_pass(sources.data, sources.table[rows[is_native]], passes[-1], rows[is_native], mode, target)
     for row in rows[~is_native].tolist():
-        if sources.table[row, 4] == 4 and kernels.has_jpeg_decoder():
-            _check_cmyk(sources, row)
-        pixels = pillow.decode(sources.bytes_of(row), mode, row)
+        pixels = sources.turned(_whole(sources, row, mode), row)
         table = np.array([[0, pixels.size, *pixels.shape, Form.INTERLEAVED]], np.int64)
         _render_pass(pixels.reshape(-1), table, passes[-1], np.array([row]), mode, target)
+
+
+def _whole(sources: Sources, row: int, mode: str) -> Array:
+    """One file's pixels, as they are stored."""
+    if sources.table[row, 5] == Form.OTHER_FILE:
+        if sources.table[row, 4] == 4 and kernels.has_jpeg_decoder():
+            _check_cmyk(sources, row)
+        return pillow.decode(sources.bytes_of(row), mode, row)
+    alone = sources.as_stored(row)
+    target = Target(fresh(int(alone.sizes.prod()) * len(mode)), np.zeros(1, np.int64))
+    try:
+        render(alone, [Pass.of_all(alone.sizes)], np.arange(1), mode, target)
+    except RowError as bad_row:
+        raise RowError(row, bad_row.problem) from None
+    return target.memory.reshape(*alone.sizes[0], len(mode))
 
 
 def _render_pass(data: Memory, table: Numbers, step: Pass, rows: Numbers, mode: str, target: Target) -> None:

@@ -1,0 +1,48 @@
+"""Applies a filter on partition columns to the list of files, so that the others are never opened."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from loader.datasets.resolve import resolve
+from workers import ops
+from workers.common.errors import LoaderError
+from workers.functions.seeded import with_no_draws
+from workers.ops.base import Op, Transform
+from workers.ops.filter import Sieve
+from workers.ops.partitions import PartitionedFiles
+
+
+def pruned(op: Op, test: Callable[..., Any], names: tuple[str, ...]) -> Op | None:
+    """None if the filter must look at the records. It then reports any error of the test too."""
+    if isinstance(op, Transform) and op.passes_on(names):
+        child = pruned(op.child, test, names)
+        return child and replace(op, children=(child,))
+    if not isinstance(op, PartitionedFiles):
+        return None
+    fields = op.selection.fields or {key: op.known[key] for key in op.defaults}
+    if not all(name in fields and fields[name].source in op.known for name in names):
+        return None
+    try:
+        records = op.records_of_paths({name: fields[name] for name in names})
+        verdicts = with_no_draws(lambda: Sieve(test)(records).popitem()[1])
+    except Exception:
+        return None
+    if verdicts is None:
+        return None
+    paths = tuple(path for path, is_kept in zip(op.paths, verdicts, strict=True) if is_kept)
+    try:  # the files may store the column too, with other values
+        first = resolve(replace(op, paths=(paths or op.paths)[:1]))
+    except LoaderError:
+        return None
+    if not (
+        isinstance(first, PartitionedFiles) and first.in_folders >= {fields[name].source for name in names}
+    ):
+        return None
+    return (
+        replace(op, paths=paths)
+        if paths
+        else ops.Select(children=(replace(op, paths=op.paths[:1]),), indices=np.arange(0))
+    )

@@ -1,0 +1,1 @@
+"""Sound, decoded by soundfile and resampled by soxr."""

@@ -1,0 +1,1 @@
+"""Clips of video, decoded by PyAV."""

@@ -1,0 +1,68 @@
+// Finds the rows of CSV and TSV, and what their columns hold. pyarrow parses the values, by the same rules.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bytes.h"
+
+namespace shardloader {
+
+struct CsvDialect {
+  uint8_t separator;
+  bool has_quotes;
+};
+
+struct CsvRow {
+  enum State { kWhole, kUnfinished, kOpenQuote, kStrayQuote };
+
+  State state = kWhole;
+  Bytes text;                // without a byte-order mark or its ending
+  size_t size = 0;           // with them
+  int64_t line_breaks = 0;   // within its quotes
+  std::vector<Bytes> cells;  // without their outer quotes
+
+  // Reads the row that `rest` begins with. More may follow unless that `is_last`.
+  void read(Bytes rest, CsvDialect dialect, bool is_last);
+  bool is_blank() const;
+};
+
+// What a cell may be. A column has the sum of its cells' kinds, and a blank cell has none.
+enum CellKind {
+  kInteger = 1,
+  kLongInteger = 2,  // which a float would round
+  kFloat = 4,        // with no decimal mark, as 1e5 or inf
+  kPointFloat = 8,
+  kCommaFloat = 16,
+  kBoolean = 32,
+  kNull = 64,
+  kText = 128,
+};
+
+// Takes a file's rows a piece at a time. Blank rows and repeats of the header are no records.
+class CsvScanner {
+ public:
+  CsvScanner(CsvDialect dialect, size_t width, std::string header, std::vector<std::string> nulls, int64_t first_line)
+      : kinds(width), line(first_line), dialect_(dialect), header_(std::move(header)), nulls_(std::move(nulls)) {}
+
+  // Adds each record's start within `text`, and its line. Gives the size of the whole rows that it has taken.
+  size_t scan(Bytes text, bool is_last, std::vector<int64_t>& starts, std::vector<int64_t>& lines);
+
+  std::vector<int> kinds;
+  int64_t line;  // of the next row
+  int64_t ragged_rows = 0, line_breaks = 0;
+  CsvRow::State state = CsvRow::kWhole;  // of the row that it stopped at
+
+ private:
+  int kind_of(Bytes cell) const;
+
+  CsvDialect dialect_;
+  std::string header_;
+  std::vector<std::string> nulls_;
+  CsvRow row_;
+};
+
+// Writes the row that each span begins with, and a line feed. Gives where each starts, then where the last ends.
+std::vector<int64_t> join_csv_rows(const std::vector<Bytes>& spans, CsvDialect dialect, uint8_t* out);
+
+}  // namespace shardloader
