@@ -130,6 +130,9 @@ class CsvScanner:
     def scan(self, text: _Bytes, is_last: bool, /) -> tuple[_Numbers, _Numbers, int]:
         """Where its records start, their lines, and the size of the whole rows that it has taken."""
 
+def parse_integers(data: _Bytes, offsets: _Numbers, base: int, out: NDArray[np.uint64], /) -> int:
+    """How many strings there are before the first that is no number."""
+
 def csv_rows(
     data: _Bytes, dialect: CsvDialect, is_last: bool, most: int, /
 ) -> list[tuple[list[bytes], bytes, int, int, int]]:

@@ -38,4 +38,5 @@ def _terms(op: Op) -> object:
 
 def _field_terms(spec: FieldSpec) -> object:
     field, limits = spec.field, [rule.limit for rule in spec.axis_rules]
-    return spec.name, spec.source, str(spec.dtype), spec.shape, field.default, field.truncate, limits
+    terms = spec.name, spec.source, str(spec.dtype), spec.shape, field.default, field.truncate, limits
+    return (*terms, field.base) if field.base else terms

@@ -24,7 +24,9 @@ def main() -> None:
         (folder := scratch / "data").mkdir()
         clicks = sum(_write(folder / f"day_{number}.tsv", number) for number in range(_FILES))
         job = Job("criteo", "", str(folder), _FILES * _ROWS, clicks, 0.0)
-        contenders = [Contender(f"{OURS}, {each}", each, sys.executable, "with_criteo") for each in OUR_VARIANTS]
+        contenders = [
+            Contender(f"{OURS}, {each}", each, sys.executable, "with_criteo") for each in OUR_VARIANTS
+        ]
         contenders.append(Contender("pyarrow, threaded read", "pyarrow", sys.executable, "with_criteo"))
         print_table(f"criteo: {job.records:,} records", take_turns(contenders, job, options.rounds, scratch))
 
@@ -37,7 +39,9 @@ def _write(path: Path, seed: int) -> int:
         columns[name] = pa.array(rng.lognormal(2, 2, _ROWS).astype(np.int32), mask=rng.random(_ROWS) < 0.2)
     for name in IDS:
         columns[name] = ids.take(pa.array(rng.zipf(1.2, _ROWS) % len(ids), mask=rng.random(_ROWS) < 0.1))
-    csv.write_csv(pa.table(columns), path, csv.WriteOptions(False, delimiter="\t", quoting_style="none"))
+    csv.write_csv(
+        pa.table(columns), path, csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    )
     return int(labels.sum())
 
 

@@ -24,11 +24,15 @@ def main() -> None:
     parser.add_argument("--only", choices=list(_WORKLOADS), help="one workload (default: all)")
     options = parser.parse_args()
     contenders = [Contender(OURS, "ours", sys.executable, "with_media")]
-    contenders += [Contender(f"DataLoader, {n} workers", str(n), sys.executable, "with_media") for n in PEER_WORKERS]
+    contenders += [
+        Contender(f"DataLoader, {n} workers", str(n), sys.executable, "with_media") for n in PEER_WORKERS
+    ]
     for name in [options.only] if options.only else _WORKLOADS:
         with scratch_folder() as scratch:
             job = _make(scratch / "data", name)
-            print_table(f"{name}: {job.records:,} records", take_turns(contenders, job, options.rounds, scratch))
+            print_table(
+                f"{name}: {job.records:,} records", take_turns(contenders, job, options.rounds, scratch)
+            )
 
 
 def _make(folder: Path, workload: str) -> Job:
@@ -51,7 +55,9 @@ def _sound(path: Path, rng: np.random.Generator, seconds: float, rate: int, chan
 
 def _video(path: Path, rng: np.random.Generator) -> None:
     """Ten seconds of a pan over a texture, at the size that Kinetics is usually stored in."""
-    texture = np.kron(rng.integers(0, 200, (70, 120, 3)), np.ones((8, 8, 1))) + rng.integers(0, 40, (560, 960, 3))
+    texture = np.kron(rng.integers(0, 200, (70, 120, 3)), np.ones((8, 8, 1))) + rng.integers(
+        0, 40, (560, 960, 3)
+    )
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, options={"g": "60"})
         stream.height, stream.width = 256, 340

@@ -1,7 +1,6 @@
 """Files that records name: photos by a CSV of paths, and small files from a distant server."""
 
 import argparse
-import json
 import multiprocessing
 import sys
 import time

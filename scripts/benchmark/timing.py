@@ -17,7 +17,14 @@ INTEGERS, FLOATS = [f"i{n}" for n in range(26)], [f"f{n}" for n in range(13)]
 SHUFFLE_BUFFER = 10_000
 CORES = len(os.sched_getaffinity(0))
 
-_BATCH_SIZES = {"photos": PHOTO_BATCH_SIZE, "table": 4096, "criteo": 4096, "speech": 32, "crops": 32, "clips": 8}
+_BATCH_SIZES = {
+    "photos": PHOTO_BATCH_SIZE,
+    "table": 4096,
+    "criteo": 4096,
+    "speech": 32,
+    "crops": 32,
+    "clips": 8,
+}
 _ROW_SHAPES = {"pixels": [3, 32, 32], "photos": [3, PHOTO_SIDE, PHOTO_SIDE]}
 _WARM_SECONDS, _LEAST_SECONDS = 2.0, 3.0
 

@@ -13,25 +13,30 @@ from loader import Dataset, Field, Loader
 COUNTS, IDS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 NAMES = ["label", *COUNTS, *IDS]
 
-# The ids' Field, and the loader's options.
-OUR_VARIANTS: dict[str, tuple[Field, dict[str, Any]]] = {
-    "ids as numbers": (Field(IDS, dtype="uint32", base=16), {}),
-    "ids as numbers, threads": (Field(IDS, dtype="uint32", base=16), {"executor": "threads"}),
-    "ids as text": (Field(IDS), {}),
-}
+OUR_VARIANTS = {"ids as numbers": Field(IDS, dtype="uint32", base=16), "ids as text": Field(IDS)}
 
 
 def main() -> None:
     job = Job.from_command_line()
     if job.variant not in OUR_VARIANTS:
         types = dict.fromkeys(NAMES, pa.int32()) | dict.fromkeys(IDS, pa.string())
-        options = csv.ReadOptions(column_names=NAMES), csv.ParseOptions(delimiter="\t"), csv.ConvertOptions(column_types=types)
-        report(job, (csv.read_csv(path, *options)["label"].to_numpy() for path in itertools.cycle(job.files("tsv"))))
+        options = (
+            csv.ReadOptions(column_names=NAMES),
+            csv.ParseOptions(delimiter="\t"),
+            csv.ConvertOptions(column_types=types),
+        )
+        report(
+            job,
+            (csv.read_csv(path, *options)["label"].to_numpy() for path in itertools.cycle(job.files("tsv"))),
+        )
         return
-    ids, settings = OUR_VARIANTS[job.variant]
-    fields: dict[str, Any] = {"label": "label", "dense": Field(COUNTS, dtype="float32"), "sparse": ids}
+    fields: dict[str, Any] = {
+        "label": "label",
+        "dense": Field(COUNTS, dtype="float32"),
+        "sparse": OUR_VARIANTS[job.variant],
+    }
     data = Dataset(job.files("tsv"), header=NAMES, fields=fields, default=0)
-    with Loader(data, job.batch_size, shuffle=True, **settings) as loader:
+    with Loader(data, job.batch_size, shuffle=True) as loader:
         report(job, (batch["label"][batch.mask] for batch in loader.forever()), lambda: is_past_start(loader))
 
 

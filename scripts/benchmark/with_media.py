@@ -26,7 +26,9 @@ def _ours(job: Job) -> None:
         "crops": Audio(File("path"), sample_rate=_RATE, crop=_CROP_SECONDS),
         "clips": Video(File("path"), RandomCrop(_SIDE), RandomFlip(), frames=_FRAMES, stride=_STRIDE),
     }
-    with Loader(Dataset(job.files("csv")).decode(x=codecs[job.workload]), job.batch_size, shuffle=True) as loader:
+    with Loader(
+        Dataset(job.files("csv")).decode(x=codecs[job.workload]), job.batch_size, shuffle=True
+    ) as loader:
         report(job, (batch["label"][batch.mask] for batch in loader.forever()), lambda: is_past_start(loader))
 
 
@@ -49,9 +51,14 @@ def _clip(path: Path) -> Any:
         stream.thread_count = 1
         step, first = stream.duration // stream.frames, random.randrange(stream.frames - _FRAMES * _STRIDE)
         top, left = random.randint(0, stream.height - _SIDE), random.randint(0, stream.width - _SIDE)
-        wanted, to_rgb = range(first * step, (first + _FRAMES * _STRIDE) * step, _STRIDE * step), av.video.reformatter.VideoReformatter()
+        wanted, to_rgb = (
+            range(first * step, (first + _FRAMES * _STRIDE) * step, _STRIDE * step),
+            av.video.reformatter.VideoReformatter(),
+        )
         container.seek(wanted[0], stream=stream)
-        frames = itertools.islice((frame for frame in container.decode(stream) if frame.pts in wanted), _FRAMES)
+        frames = itertools.islice(
+            (frame for frame in container.decode(stream) if frame.pts in wanted), _FRAMES
+        )
         pictures = (to_rgb.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames)
         clip = np.stack([picture[top : top + _SIDE, left : left + _SIDE] for picture in pictures])
     return np.ascontiguousarray(clip[:, :, ::-1]) if random.random() < 0.5 else clip

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -90,3 +91,19 @@ def test_stacking_never_changes_a_value(path):
 def test_what_cannot_be_stacked_is_explained(path, field, message):
     with pytest.raises(ConfigError, match=message):
         Dataset(path, fields={"x": field})[0]
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_text_is_read_as_numbers_in_a_base(tmp_path, format):
+    table = pa.table(
+        {"a": ["68fd1e64", "", "0F"], "b": ["1", None, "12"], "c": ["f" * 16, "1" + "0" * 16, "xy"]}
+    )
+    (pq.write_table if format == "parquet" else pyarrow.csv.write_csv)(table, path := tmp_path / format)
+    batch = whole(Dataset(path, fields={"ids": Field(["a", "b"], dtype="uint32", base=16)}, default=7))
+    assert batch["ids"].tolist() == [[0x68FD1E64, 1], [7, 7], [15, 18]]
+    assert batch.valid["ids"].tolist() == [True, False, True]
+    data = Dataset(path, fields={"c": Field(dtype="uint64", base=16)})
+    assert data[0]["c"] == 2**64 - 1
+    for number in (1, 2):
+        with pytest.raises(DataError, match=f"record {number}, .*no whole number in base 16"):
+            data[number]

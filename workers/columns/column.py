@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -178,14 +178,37 @@ def gather(columns: Sequence[Column], rows: Numbers, allocate: Allocate) -> Colu
 
 def substituted(column: Column, is_kept: Flags, substitute: Column, allocate: Allocate) -> Column:
     """With the one row of `substitute` in place of each that isn't kept."""
-    step = len(substitute.values)
-    is_plain = column.string_offsets is None and column.shapes is None and column.valid is is_kept
-    if is_plain and step and len(column.values) == step * np.count_nonzero(is_kept):
-        values = allocate(len(column) * substitute.values.nbytes).view(column.values.dtype)
-        values.reshape(-1, step)[:] = substitute.values
-        values[np.repeat(is_kept, step) if step > 1 else is_kept] = column.values
-        return Column(values, even_column(values, step).offsets, valid=is_kept)
+    count, step = len(column), len(substitute.values)
+    if column.shapes is None and column.valid is is_kept and count:
+        if (
+            column.string_offsets is None
+            and step
+            and len(column.values) in (step * count, step * is_kept.sum())
+        ):
+            return replace(
+                _filled(column.values, is_kept, substitute.values, allocate), valid=is_kept, step=0
+            )
+        are_single = column.offsets[-1] == is_kept.sum() and substitute.offsets[-1] == 1
+        if column.string_offsets is not None and are_single and not step:  # no byte has to move
+            return Column(column.values, np.arange(count + 1), value_offsets(column), valid=is_kept)
     return gather([column, substitute], np.where(is_kept, np.arange(len(column)), len(column)), allocate)
+
+
+def _filled(values: Array, is_kept: Flags, row: Array, allocate: Allocate) -> Column:
+    """`values` has all the rows, or only those that are kept."""
+    out = allocate(len(is_kept) * row.nbytes).view(values.dtype)
+    rows = out.reshape(-1, len(row))
+    if len(values) == len(out):
+        out[:] = values
+    else:
+        out[np.repeat(is_kept, len(row))] = values
+    rows[np.flatnonzero(~is_kept)] = row
+    return even_column(out, len(row))
+
+
+def with_nulls(values: Array, valid: Flags) -> Column:
+    """One number in each row, of which those that aren't valid mean nothing."""
+    return Column(values, even_column(values, 1).offsets, valid=valid)
 
 
 def gather_even(

@@ -1,6 +1,7 @@
 #include "csv.h"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "lines.h"
@@ -136,6 +137,28 @@ size_t CsvScanner::scan(Bytes text, bool is_last, std::vector<int64_t>& starts, 
     line_breaks += row_.line_breaks;
   }
   return taken;
+}
+
+size_t parse_integers(Bytes data, const int64_t* offsets, size_t count, unsigned base, uint64_t* out) {
+  // A table, since the branch between digits and letters is taken at random.
+  std::array<uint8_t, 256> digits;
+  digits.fill(0xFF);
+  for (uint8_t digit = 0; digit < 36; ++digit) {
+    digits[digit < 10 ? '0' + digit : 'a' + digit - 10] = digits[digit < 10 ? '0' + digit : 'A' + digit - 10] = digit;
+  }
+  for (size_t number = 0; number < count; ++number) {
+    const auto start = static_cast<size_t>(offsets[number]), stop = static_cast<size_t>(offsets[number + 1]);
+    require(start <= stop && stop <= data.size, "a string lies outside the data");
+    uint64_t value = 0;
+    const bool may_overflow = stop - start > 12;
+    for (size_t at = start; at < stop; ++at) {
+      const uint8_t digit = digits[data.data[at]];
+      if (digit >= base || (may_overflow && value > (UINT64_MAX - digit) / base)) return number;
+      value = value * base + digit;
+    }
+    out[number] = value;
+  }
+  return count;
 }
 
 std::vector<int64_t> join_csv_rows(const std::vector<Bytes>& spans, CsvDialect dialect, uint8_t* out) {

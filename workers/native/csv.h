@@ -62,6 +62,9 @@ class CsvScanner {
   CsvRow row_;
 };
 
+// Reads each string as digits in a base, and an empty one as 0. Gives how many there are before the first bad one.
+size_t parse_integers(Bytes data, const int64_t* offsets, size_t count, unsigned base, uint64_t* out);
+
 // Writes the row that each span begins with, and a line feed. Gives where each starts, then where the last ends.
 std::vector<int64_t> join_csv_rows(const std::vector<Bytes>& spans, CsvDialect dialect, uint8_t* out);
 

@@ -93,6 +93,13 @@ void bind_csv(nb::module_& m) {
       .def_ro("ragged_rows", &CsvScanner::ragged_rows)
       .def_ro("line_breaks", &CsvScanner::line_breaks)
       .def_ro("state", &CsvScanner::state);
+  m.def(
+      "parse_integers",
+      [](const Input<uint8_t>& data, const Input<int64_t>& offsets, unsigned base, const InOut<uint64_t>& out) {
+        require(offsets.size() == out.size() + 1 && base >= 2 && base <= 36, "wrong output size or base");
+        return parse_integers(bytes_of(data), offsets.data(), out.size(), base, out.data());
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert(), WithoutGil());
   m.def("csv_rows", &csv_rows);
   m.def("join_csv_rows", &join_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert());
 }

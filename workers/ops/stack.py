@@ -4,13 +4,15 @@ import functools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Column, gather
+from workers.columns.column import Column, Numbers, offsets_of
 from workers.columns.random import Rows
 from workers.common.errors import ConfigError, RowError
+from workers.native import kernels
 from workers.ops.base import Context, Names, Op, Resolver, Transform
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error
@@ -103,16 +105,25 @@ def _stacked(members: dict[str, Column], spec: FieldSpec, allocate: Allocate) ->
     flags = [column.valid for column in columns if column.valid is not None]
     valid = np.logical_and.reduce(flags) if flags else None
     if not isinstance(spec.dtype, np.dtype):
-        order = np.arange(count * len(columns)).reshape(len(columns), count).T.reshape(-1)
-        strings = gather([replace(column, valid=None) for column in columns], order, allocate)
-        return replace(strings, offsets=np.arange(count + 1) * size, valid=valid)
+        return replace(_stacked_strings(columns, size, allocate), valid=valid)
     values = allocate(count * size * spec.dtype.itemsize).view(spec.dtype)
     for number, (name, column) in enumerate(members.items()):
         try:
-            cast = convert(column, spec.dtype, fresh).values
+            converted = convert(column, spec.dtype, fresh).values
         except RowError as bad_row:
             raise RowError(bad_row.row, bad_row.problem, name) from None
-        values.reshape(count, len(columns), size // len(columns))[:, number] = cast.reshape(
+        values.reshape(count, len(columns), size // len(columns))[:, number] = converted.reshape(
             count, size // len(columns)
         )
     return Column(values, np.arange(count + 1) * size, valid=valid)
+
+
+def _stacked_strings(columns: list[Column], size: int, allocate: Allocate) -> Column:
+    count, bounds = len(columns[0]), np.stack([cast(Numbers, each.string_offsets) for each in columns])
+    shape = len(columns), count, size // len(columns)
+    starts, sizes = (each.reshape(shape).swapaxes(0, 1).ravel() for each in (bounds[:, :-1], np.diff(bounds)))
+    sources, offsets = np.tile(np.repeat(np.arange(len(columns)), shape[2]), count), offsets_of(sizes)
+    kernels.gather(
+        [each.values for each in columns], sources, starts, sizes, out := allocate(int(offsets[-1]))
+    )
+    return Column(out, np.arange(count + 1) * size, offsets)

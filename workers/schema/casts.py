@@ -9,6 +9,7 @@ from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Array, Column, Flags, first_true, value_offsets
 from workers.common.dtypes import is_narrow, wide_type, widened
 from workers.common.errors import RowError
+from workers.native import kernels
 from workers.schema.field import ItemType
 
 
@@ -31,6 +32,21 @@ def convert(column: Column, dtype: ItemType, allocate: Allocate) -> Column:
             "or another type that holds it.",
         )
     return replace(column, values=out)
+
+
+def parsed(text: Column, base: int) -> Column:
+    """Its strings as uint64. A row that has an empty one is missing."""
+    bounds = text.string_offsets
+    assert bounds is not None
+    values, valid = np.empty(len(bounds) - 1, np.uint64), text.valid
+    if (bad := kernels.parse_integers(text.values, bounds, base, values)) < len(values):
+        shown = text.values[bounds[bad] : bounds[bad + 1]].tobytes().decode(errors="replace")
+        problem = f"is {shown!r:.80}, which is no whole number in base {base} that uint64 holds"
+        raise RowError(text.row_of(bad), f"{problem}. Correct it, or leave out base.")
+    if len(empty := np.flatnonzero(bounds[1:] == bounds[:-1])):
+        valid = np.ones(len(text), bool) if valid is None else valid.copy()
+        valid[np.searchsorted(text.offsets, empty, side="right") - 1] = False
+    return Column(values, text.offsets, valid=valid)
 
 
 def cast_row(array: Array, dtype: np.dtype[Any], row: int, field: str) -> Array:

@@ -10,7 +10,7 @@ from workers.columns.buffers import Allocate, fresh
 from workers.columns.column import Column, Flags, Numbers, first_true, gather, offsets_of, ranges, substituted
 from workers.common.errors import RowError
 from workers.native import kernels
-from workers.schema.casts import convert
+from workers.schema.casts import convert, parsed
 from workers.schema.field import Field, Shape
 from workers.schema.schema import FieldSpec
 from workers.schema.units import Unit
@@ -93,7 +93,8 @@ def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
 def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     if stored.is_object != (spec.dtype is object):
         raise TypeError(f"{spec.name!r} would confuse stored bytes with pickled objects")
-    column = convert(stored.column, spec.dtype, allocate)
+    column = parsed(stored.column, spec.field.base) if spec.field.base else stored.column
+    column = convert(column, spec.dtype, allocate)
     has_plain_shape = not (spec.varies or spec.uses_stored_shape or spec.step_size)
     is_plain = has_plain_shape and stored.gaps is None and spec.default is None
     if is_plain and column.is_even and column.step == math.prod(size or 0 for size in spec.shape):

@@ -43,6 +43,7 @@ class Field:
     max_length: a row that is longer than this, or than `pad_to`, is an error.
     truncate: cuts such a row instead. True or "right" keeps its start, and "left" its end.
     unit: what a time, date or duration is counted in: "D", "s", "ms", "us" or "ns". By default, its column's.
+    base: reads text as a whole number in this base, such as 16, for a numeric dtype. Empty text is missing.
     ragged: a batch has it unpadded, as a `Ragged` of values and offsets. Only its first axis may vary.
 
     The three lengths apply to every varying axis, or to some if given as a dict, such as `{0: 100}`.
@@ -63,6 +64,7 @@ class Field:
     truncate: bool | padding.Side = False
     unit: UnitName | None = None
     ragged: bool = False
+    base: int | None = None
 
     @explains_misspelling
     def __init__(
@@ -80,7 +82,12 @@ class Field:
         truncate: bool | padding.Side = False,
         unit: UnitName | None = None,
         ragged: bool = False,
+        base: int | None = None,
     ) -> None:
+        if base is not None and not (
+            is_integer(base) and 2 <= base <= 36 and isinstance(_item_type(dtype), np.dtype)
+        ):
+            raise ConfigError(f"base is {base!r}. Give a number from 2 to 36, and a dtype such as 'int64'.")
         if unit is not None:
             check_choice("unit", unit, UnitName)
         if not isinstance(pad, numbers.Real | None):
@@ -98,6 +105,7 @@ class Field:
             truncate=truncate if isinstance(truncate, bool) else padding.side("truncate", truncate),
             unit=unit,
             ragged=bool(ragged),
+            base=base and int(base),
         )
         if ragged and (pad, pad_side, self.pad_to, self.pad_multiple) != (None, "right", None, None):
             raise ConfigError(
@@ -116,7 +124,7 @@ class Field:
         padded = self.pad_side, repr(length_options(self)), self.truncate, self.ragged
         # The dtype goes by name, because to NumPy float64 equals None.
         default = repr(self.default) if isinstance(self.default, list | dict | set) else self.default
-        return self.source, str(self.dtype), self.shape, default, self.pad, padded, self.unit
+        return self.source, str(self.dtype), self.shape, default, self.pad, padded, self.unit, self.base
 
     def __repr__(self) -> str:
         arguments = []

@@ -136,6 +136,16 @@ def _infer_field(name: str, field: Field, stored: Stored) -> FieldSpec:
     assert field.source is not None
     column = stored.column
     stored_type: ItemType = column.values.dtype if column.string_offsets is None else bytes
+    if field.base:
+        if stored_type is not bytes:
+            raise ConfigError(f"it holds {stored_type} numbers, and base is for text. Leave out base.")
+        as_numbers = replace(
+            stored,
+            column=replace(column, values=np.zeros(column.offsets[-1]), string_offsets=None),
+            is_text=False,
+        )
+        spec = _infer_field(name, replace(field, base=None), as_numbers)
+        return replace(spec, stored=bytes, field=replace(spec.field, base=field.base))
     dtype = (str if stored.is_text else stored_type) if field.dtype is None else field.dtype
     if isinstance(stored_type, np.dtype) and not isinstance(dtype, np.dtype):
         raise ConfigError(f"it holds {stored_type} numbers, not {type_name(dtype)}. Give a numeric dtype.")

@@ -53,7 +53,9 @@ def read_sound(file: MediaFile, audio: Audio, part: Part, limits: Limits) -> Sou
             f"is damaged, or is not WAV, FLAC, Ogg or MP3: {cause}. Copy or convert it."
         ) from None
     if audio.mono:
-        samples = samples[:, 0] if samples.shape[1] == 1 else samples.mean(axis=1)
+        # NumPy's mean along so short an axis takes as long as decoding.
+        first, *others = samples.T
+        samples = sum(others, first) / (1 + len(others)) if others else first
     target = audio.sample_rate or rate
     if target != rate and len(samples):
         import soxr

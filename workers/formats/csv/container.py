@@ -131,7 +131,9 @@ def _stored_type(source: str, kind: Kind, fields: list[Field]) -> ItemType:
         raise ConfigError(f"{source!r} is a column of CSV, which has no objects. Leave out its dtype.")
     types = set[Any]()
     for field in fields:
-        if isinstance(field.dtype, np.dtype):
+        if field.base:
+            types.add(bytes)
+        elif isinstance(field.dtype, np.dtype):
             is_flag = kind == "bool" or (kind == "empty" and field.dtype.kind == "b")
             types.add(np.dtype("bool" if is_flag else asked_as([field.dtype])))
         elif field.dtype is None and kind == "empty" and not isinstance(field.default, str | bytes | None):
@@ -162,7 +164,7 @@ def _columns(
         elif spec.stored is bytes:
             columns[name] = (
                 parsed[places[name][0]]
-                if spec.default is None
+                if spec.default is None or spec.field.base
                 else _empty_as_missing(parsed[places[name][0]])
             )
         else:

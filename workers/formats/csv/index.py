@@ -39,7 +39,16 @@ def index_csv(content: Content) -> Index:
     point = decimal_point_of(dialect.separator, scanner.kinds)
     kinds = tuple(kind_of(seen, point) for seen in scanner.kinds)
     is_spaced = header is not None and all(cell.startswith(b" ") for cell in header.cells[1:] or [b""])
-    table = Table(dialect.separator, dialect.has_quotes, is_spaced, point, options.encoding, names, kinds)
+    table = Table(
+        dialect.separator,
+        dialect.has_quotes,
+        scanner.line_breaks > 0,
+        is_spaced,
+        point,
+        options.encoding,
+        names,
+        kinds,
+    )
     if header and options.header == "auto":
         _check_is_header(content, table, header)
     note = ""

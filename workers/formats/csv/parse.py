@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Array, Column, Numbers, even_column, offsets_of
+from workers.columns.column import Array, Column, Numbers, even_column, with_nulls
 from workers.common.errors import RowError
-from workers.decoders.arrow_numbers import numbers, validity
+from workers.decoders.arrow_numbers import numbers, stored_as, validity
 from workers.decoders.arrow_types import compute, joined
 from workers.formats.csv.table import NULLS, Table
 from workers.native import kernels
 
+_BLOCK_BYTES = 512 << 10
 _NUMBERS = {"int64": "a whole number that int64 holds", "uint64": "a whole number that uint64 holds"}
 
 
@@ -38,7 +39,8 @@ def _read(text: Memory, offsets: Numbers, table: Table, types: Mapping[int, str]
     data, names = text[offsets[0] : offsets[-1]], list(map(str, range(len(table.names))))
     # With no column wanted, one is still read, so that a row of the wrong width is always a bad one.
     wanted = {str(number): pa.type_for_alias(name) for number, name in (types or {0: "binary"}).items()}
-    block_size = min(4 * len(data) + 1, 2**31 - 1)  # all of it, even if UTF-8 is longer
+    # A block that fits in the CPU's cache is quicker, but it must hold any row, even as UTF-8.
+    block_size = min(max(_BLOCK_BYTES, 4 * int(np.diff(offsets).max(initial=0))), 2**31 - 1)
     if table.encoding != "utf-8":
         try:
             data = np.frombuffer(data.tobytes().decode(table.encoding).encode(), np.uint8)
@@ -48,7 +50,9 @@ def _read(text: Memory, offsets: Numbers, table: Table, types: Mapping[int, str]
         pa.BufferReader(pa.py_buffer(data)),
         csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
         csv.ParseOptions(
-            delimiter=table.separator, quote_char=table.has_quotes and '"', newlines_in_values=True
+            delimiter=table.separator,
+            quote_char=table.has_quotes and '"',
+            newlines_in_values=table.has_line_breaks,
         ),
         csv.ConvertOptions(
             column_types=wanted,
@@ -75,11 +79,12 @@ def _column(array: Any, table: Table, allocate: Allocate) -> Column:
         _, ends, data = array.buffers()
         offsets = np.frombuffer(ends, np.int64, len(array) + 1)
         values = np.frombuffer(data or b"", np.uint8, offsets[-1])
-        return Column(copied(values), np.arange(len(array) + 1), copied(offsets))
+        return Column(copied(values), even_column(offsets[1:], 1).offsets, offsets)
     if not array.null_count:
         return even_column(copied(numbers(array)), 1)
-    valid = validity(array)
-    return Column(numbers(array)[valid], offsets_of(valid), valid=valid)
+    # pyarrow's parser leaves a zero in the place of each null.
+    values = numbers(array) if str(array.type) == "bool" else stored_as(array, np.dtype(str(array.type)))
+    return with_nulls(values, validity(array))
 
 
 def _first_error(text: Memory, offsets: Numbers, table: Table, types: Mapping[int, str]) -> RowError:

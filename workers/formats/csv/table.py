@@ -23,6 +23,7 @@ class Table:
 
     separator: str
     has_quotes: bool
+    has_line_breaks: bool  # within values
     is_spaced: bool
     decimal_point: str
     encoding: str
