@@ -1,6 +1,6 @@
-# A table with a line such as {"path": "cat/0.jpg", "label": 3} for each photo.
+# A table with the columns path and label, as in cat/0.jpg,3.
 dataset:
-  files: data/train.jsonl
+  files: data/train.csv
   decode:
     image:
       source: {column: path, root: data/train}

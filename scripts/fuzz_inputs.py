@@ -12,14 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import av
 import lmdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import soundfile
 from google.protobuf import descriptor_pb2, json_format
 from PIL import Image as Pillow
 
 from loader import (
+    Audio,
     CenterCrop,
     Dataset,
     Field,
@@ -29,6 +32,7 @@ from loader import (
     RandomResizedCrop,
     Resize,
     TensorProto,
+    Video,
     Writer,
 )
 from loader.writing.frames import FRAMINGS
@@ -118,6 +122,15 @@ def whole_files(folder: Path) -> list[tuple[bytes, dict[str, Any]]]:
         add(functools.partial(np.save, arr=array))
     add(lambda out: out.write(struct.pack(">4B3I", 0, 0, 0x0B, 3, *grid.shape) + grid.tobytes()))
     add(lambda out: out.write("\r\n\n".join(map(json.dumps, rows)).encode("utf-8-sig")))
+    add(lambda out: out.write(json.dumps(rows, indent=1).encode()))
+    box = {"id": 1, "image_id": 1, "category_id": 2, "bbox": [1, 2, 3.5, 4], "segmentation": [[1, 2]]}
+    coco = {"images": [{"id": n, "file_name": "a"} for n in (1, 2)], "annotations": [box, box]}
+    add(lambda out: out.write(json.dumps(coco).encode()))
+    text = 'Title\n\nid,x,text,hex\r\n007,1.5,"a ""b""\nc",0f\n,,,\n8,,é,\n9,2e3,true,10\n'
+    stacked = {"ids": Field(["hex", "id"], dtype="uint8", base=16), "x": "x"}
+    readings: list[dict[str, Any]] = [{}, {"header": False}, {"fields": stacked, "default": 0}]
+    for separator, reading in itertools.product(",;\t", readings):
+        found.append((text.replace(",", separator).encode(), {"format": "csv", **reading}))
     add(lambda out: pq.write_table(table, out, row_group_size=2, compression="none"))
     for new, compression in itertools.product((pa.ipc.new_file, pa.ipc.new_stream), (None, "lz4")):
         add(functools.partial(write_arrow, new, compression))
@@ -148,6 +161,7 @@ def image_trial(images: list[bytes], rng: random.Random) -> tuple[bytes, dict[st
         "dtype": ["uint8", "float16", "int64"],
     }
     style: dict[str, Any] = {name: rng.choice(each) for name, each in choices.items()}
+    style["exif"] = rng.random() < 0.3
     image = Image("data", *(op() for _ in range(rng.randint(0, 3))), **style)
     if rng.random() < 0.2:
         pixels = np.zeros(
@@ -161,6 +175,38 @@ def image_trial(images: list[bytes], rng: random.Random) -> tuple[bytes, dict[st
     return data, {"format": "tfrecord/raw", "fields": {"image": image}}
 
 
+def mds_trial(rng: random.Random) -> tuple[bytes, dict[str, Any]]:
+    """Its index, beside which it leaves the shards. One of them all is damaged."""
+    files = {path.name: path.read_bytes() for path in sorted(Path("tests/fixtures/mds/encodings").iterdir())}
+    name = rng.choice(list(files))
+    files[name] = _overwritten(files[name], rng)
+    for name, data in files.items():
+        INPUT.with_name(name).write_bytes(data)
+    return files["index.json"], {}
+
+
+def media_trial(media: list[tuple[bytes, Any]], rng: random.Random) -> tuple[bytes, dict[str, Any]]:
+    data, codec = rng.choice(media)
+    framed = FRAMINGS["tfrecord"].frame(rng.choice([_overwritten, _damaged])(data, rng), b"")
+    return framed, {"format": "tfrecord/raw", "fields": {"data": codec}}
+
+
+def make_media() -> list[tuple[bytes, Any]]:
+    found: list[tuple[bytes, Any]] = []
+    for format in ("WAV", "FLAC", "OGG", "MP3"):
+        soundfile.write(out := io.BytesIO(), np.sin(np.arange(4000).reshape(-1, 2)) / 2, 8000, format=format)
+        found += [(out.getvalue(), each) for each in (Audio(mono=False), Audio(sample_rate=6000, crop=0.1))]
+    for format, codec in (("mp4", "libx264"), ("matroska", "libx264"), ("avi", "mpeg4")):
+        with av.open(out := io.BytesIO(), "w", format) as container:
+            stream = container.add_stream(codec, 25, {"g": "4", "bf": "2"}, width=16, height=16)
+            for shade in range(10):
+                frame = av.VideoFrame.from_ndarray(np.full((16, 16, 3), 20 * shade, np.uint8), "rgb24")
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        found.append((out.getvalue(), Video(None, RandomResizedCrop(5), frames=2, clips=2)))
+    return found
+
+
 def make_images() -> list[bytes]:
     image, found = Pillow.effect_mandelbrot((53, 37), (-2, -1, 1, 1), 50), []
     for mode, subsampling, progressive in itertools.product(("RGB", "L", "CMYK"), (0, 1, 2), (False, True)):
@@ -168,8 +214,9 @@ def make_images() -> list[bytes]:
             out := io.BytesIO(), "JPEG", subsampling=subsampling, progressive=progressive
         )
         found.append(out.getvalue())
-    for format in ("PNG", "GIF", "BMP", "WEBP"):
-        image.save(out := io.BytesIO(), format)
+    (exif := Pillow.Exif())[0x0112] = 6  # on its side
+    for format in ("PNG", "GIF", "BMP", "WEBP", "JPEG"):
+        image.save(out := io.BytesIO(), format, exif=exif)
         found.append(out.getvalue())
     return found
 

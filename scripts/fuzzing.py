@@ -4,6 +4,7 @@ The file being tried is kept as build/fuzz/input, for when a sanitizer ends the 
 """
 
 import argparse
+import functools
 import itertools
 import os
 import random
@@ -12,10 +13,21 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fuzz_inputs import INPUT, image_trial, make_images, make_seeds, trial, whole_files
+from fuzz_inputs import (
+    INPUT,
+    image_trial,
+    make_images,
+    make_media,
+    make_seeds,
+    mds_trial,
+    media_trial,
+    trial,
+    whole_files,
+)
 from loader import Dataset, Loader, LoaderError
 from workers.io.files import DiskFile
 from workers.native import kernels
@@ -48,9 +60,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(SHARDLOADER_CACHE_DIR=folder, SHARDLOADER_MAX_PIXELS="1000000")
         seeds, deadline = make_seeds(Path(folder)), time.monotonic() + options.seconds
-        wholes, images = whole_files(Path(folder)), make_images()
+        trials: list[Callable[[random.Random], tuple[bytes, dict[str, Any]]]] = [
+            *[functools.partial(trial, seeds, whole_files(Path(folder)))] * 12,
+            *[functools.partial(image_trial, make_images())] * 5,
+            *[functools.partial(media_trial, make_media())] * 2,
+            mds_trial,
+        ]
         while time.monotonic() < deadline:
-            data, reading = image_trial(images, rng) if rng.random() < 0.3 else trial(seeds, wholes, rng)
+            data, reading = rng.choice(trials)(rng)
             INPUT.write_bytes(data)
             try:
                 _read(reading)

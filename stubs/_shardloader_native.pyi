@@ -117,9 +117,19 @@ class CellKind(enum.IntEnum):
     BOOLEAN = 32
     NULL = 64
     TEXT = 128
+    ID = 256
+    POINT_GROUP = 512
+    COMMA_GROUP = 1024
+
+class CsvColumn:
+    kinds: int
+    numbers: int
+    texts: int
+    odd_line: int
+    odd_cell: bytes
 
 class CsvScanner:
-    kinds: list[int]
+    columns: list[CsvColumn]
     line: int
     ragged_rows: int
     line_breaks: int

@@ -19,6 +19,7 @@ from loader import Dataset, Image, Loader, RandomFlip, TensorProto, Writer
 from tests import writers
 from tests.helpers import ROOT, run
 from tests.images import encoded, scene
+from tests.media import video_file, write_coco, write_speech
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -152,7 +153,7 @@ def _formats():
         _write(path, [record])
     chat = {"messages": [{"role": "user", "content": "Hello"}], "meta": {"lang": "en"}}
     Path("chats.jsonl").write_text(json.dumps(chat))
-    Path("table.tsv").write_text("\t2\t3\n")
+    Path("notes.txt").write_text("\t2\t3\n")
     os.mkdir("events")
     pq.write_table(pa.table({"time": pa.array([1], pa.timestamp("ms")), "id": [1]}), "events/0.parquet")
     return {"photo_pb2": type("module", (), module)}
@@ -178,8 +179,32 @@ def _named_files():
     for number, jpeg in enumerate(_jpegs(10)):
         Path(f"photos/cat/{number}.jpg").write_bytes(jpeg)
         Path(f"masks/{number}.png").write_bytes(encoded(np.ones((30, 40), np.uint8), "PNG"))
-    lines = [json.dumps({"path": f"cat/{number}.jpg", "id": number, "label": 3}) for number in range(10)]
-    Path("photos/train.jsonl").write_text("\n".join(lines))
+    Path("photos/train.csv").write_text(
+        "path,id,label\n" + "".join(f"cat/{n}.jpg,{n},3\n" for n in range(10))
+    )
+    shutil.copytree("photos/cat", "captioned/train")
+    Path("captioned/train/metadata.csv").write_text("file_name,text\n1.jpg,A cat\n")
+    return {}
+
+
+def _tables():
+    Path("train.csv").write_text("id,path,label\n007,cat/1.jpg,3\n")
+    Path("day_0.tsv").write_text("\t".join(["1", "", *["5"] * 12, "", *["68fd1e64"] * 25]))
+    pq.write_to_dataset(pa.table({"x": [1, 2], "year": [2023, 2024]}), "events", ["year"])
+    np.save("images.npy", np.zeros((3, 4, 4), np.uint8))
+    np.save("labels.npy", np.arange(3))
+    return {}
+
+
+def _audio_video():
+    write_speech(Path())
+    Path("a.mp4").write_bytes(video_file())
+    Path("videos.csv").write_text("path\na.mp4\n")
+    return {}
+
+
+def _detection():
+    write_coco(Path("annotations/instances_train.json"), Path("train"))
     return {}
 
 
@@ -228,7 +253,10 @@ def _training():
 GIVEN = {
     "README": _readme,
     "formats": _formats,
+    "tables": _tables,
     "images": _images,
+    "detection": _detection,
+    "audio-video": _audio_video,
     "named-files": _named_files,
     "own-code": _own_code,
     "pytorch": _pytorch,

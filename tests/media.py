@@ -1,11 +1,14 @@
 """Sounds and videos from the real writers, and what the real readers give for them."""
 
 import io
+import json
 from fractions import Fraction
 
 import av
 import numpy as np
 import soundfile
+
+from tests.images import encoded
 
 
 def tone(seconds, rate=16_000, channels=1, seed=0):
@@ -55,3 +58,30 @@ def frames_of(data):
     """By a full decode."""
     with av.open(io.BytesIO(data)) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def write_speech(folder, count=8):
+    """A NeMo manifest whose words each have their own pitch."""
+    lines = []
+    for n in range(count):
+        (folder / f"{n}.flac").write_bytes(sound_file(tone(seconds := 0.3 + n % 5 / 10, seed=9 * (n % 2))))
+        lines.append(
+            json.dumps({"audio_filepath": f"{n}.flac", "duration": seconds, "text": ("no", "yes")[n % 2]})
+        )
+    (folder / "manifest.json").write_text("\n".join(lines))
+    return folder / "manifest.json"
+
+
+def write_coco(path, images, count=8):
+    """Each photo is dark, with one bright box."""
+    coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "box"}]}
+    for folder in (path.parent, images):
+        folder.mkdir(parents=True, exist_ok=True)
+    for n in range(count):
+        pixels, (x, y, side) = np.zeros((64, 80, 3), np.uint8), (10 + n * 7 % 40, 8 + n * 5 % 24, 12 + n % 16)
+        pixels[y : y + side, x : x + side] = 200
+        (images / f"{n}.jpg").write_bytes(encoded(pixels))
+        coco["images"].append({"id": n, "file_name": f"{n}.jpg"})
+        coco["annotations"].append({"id": n, "image_id": n, "category_id": 1, "bbox": [x, y, side, side]})
+    path.write_text(json.dumps(coco))
+    return path

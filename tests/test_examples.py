@@ -18,6 +18,7 @@ from loader import Dataset, Field, Loader
 from loader.cli.demo import write_images
 from tests.cluster import running_cluster
 from tests.helpers import ROOT, eventually, run, start
+from tests.media import write_coco, write_speech
 from tests.network import loopback_only, needs_network_namespace
 
 torch = pytest.importorskip("torch")
@@ -261,3 +262,15 @@ def test_a_chat_model_is_tuned_on_two_ranks_and_resumed_on_one(network, tmp_path
     assert max(first, second) < 0.8 * before and resumed == pytest.approx(first, abs=0.01)
     # 37 chats of 12 tokens make 10 rows, and so an epoch has 3 steps on two ranks and 5 on one.
     assert [int(re.search(r"(\d+) batches", each)[1]) for each in outputs] == [2 * 3, 3 * 5]
+
+
+@pytest.mark.parametrize("name", ["detection", "speech"])
+def test_a_model_learns_from_coco_or_a_nemo_manifest(name, network, tmp_path):
+    data = (
+        [write_speech(tmp_path, 64)]
+        if name == "speech"
+        else [write_coco(tmp_path / "coco.json", tmp_path, 64), tmp_path, "--side=64"]
+    )
+    output = run([*network, sys.executable, ROOT / f"examples/{name}.py", *data, "--epochs=12"])
+    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first / 2

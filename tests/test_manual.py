@@ -17,6 +17,7 @@ from tests.helpers import ROOT, run, start
 from tests.images import encoded, scene
 from tests.kinds import WRITERS
 from tests.manual import PAGES, blocks, follow
+from tests.media import write_coco, write_speech
 from tests.remote import Remote
 from tests.writers import example, write_tfrecord
 
@@ -29,7 +30,9 @@ def configs(tmp_path_factory):
     folder = shutil.copytree(ROOT / "configs", tmp_path_factory.mktemp("manual") / "configs")
     (folder / "data/train/cat").mkdir(parents=True)
     (folder / "data/train/cat/0.jpg").write_bytes(encoded(scene(30, 40)))
-    (folder / "data/train.jsonl").write_text('{"path": "cat/0.jpg", "label": 3}\n')
+    (folder / "data/train.csv").write_text("path,label\ncat/0.jpg,3\n")
+    write_coco(folder / "data/instances_train.json", folder / "data/coco")
+    write_speech(folder / "data")
     (folder / "data/code-0.parquet").write_bytes(WRITERS["parquet"](range(1, 5)))
     for name in ("images-0", "validation-0"):
         write_tfrecord(folder / f"data/{name}.tfrecord", [example(image=[bytes(3072)], **{"class": [1]})])

@@ -22,7 +22,10 @@ from workers.io.stores.s3 import S3Store
 from workers.ops import OPS
 
 IMAGE_OPS = ("CenterCrop", "Normalize", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize")
-PUBLIC = {getattr(loader, name) for name in ("Dataset", "Field", "File", "Image", *IMAGE_OPS)}
+PUBLIC = {
+    getattr(loader, name)
+    for name in ("Audio", "Boxes", "Dataset", "Field", "File", "Image", "Video", *IMAGE_OPS)
+}
 MAY_BE_NAMED = PUBLIC | {pickles.rebuild, Url, ArrowStore, FsspecStore, HttpStore, HubStore, S3Store}
 STEPS = 3
 

@@ -94,7 +94,10 @@ class _Resolver:
         """Here if that is cheap, which spares starting the workers."""
         assert isinstance(files, Files)
         is_cheap = files.catalog in _INDEXED_HERE and not files.catalog.is_cached
-        return (InlineExecutor() if is_cheap else self._executor).describe(files)
+        schema = (InlineExecutor() if is_cheap else self._executor).describe(files)
+        if schema.note:
+            warn(schema.note, stacklevel=2)
+        return schema
 
     def read(self, op: Op, records: Numbers) -> Result:
         pending = self._executor.submit(op, Request(records, skips_bad=True), _PROBE_CAPACITY)

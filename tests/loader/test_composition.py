@@ -5,6 +5,7 @@ To add an op, write a function that applies it to both halves of a `Case`, and g
 
 import functools
 import itertools
+import json
 import pickle
 import random
 from collections import Counter
@@ -16,10 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from loader import Buckets, Dataset, Field, File, Image, Loader, Packed, RandomFlip, TokenBudget
+from loader import Audio, Buckets, Dataset, Field, File, Image, Loader, Packed, RandomFlip, TokenBudget, Video
 from tests.images import encoded
 from tests.kinds import WRITERS, open_kind, tokens_of
 from tests.loader.model import Model
+from tests.media import frames_of, sound_file, video_file
 
 SEEDS = range(2)  # raise this for a longer search
 EPOCHS = 2
@@ -27,7 +29,7 @@ MOST_RECORDS = 150
 LONGEST = 22  # of `tokens_of`
 
 TOKENS = {"tokens": Field(dtype="int64", shape=(None,))}
-ARRAY_KINDS = ("npy", "f.npy", "ubyte.gz")
+ARRAY_KINDS = ("npy", "f.npy", "ubyte.gz", "csv", "tsv.gz")
 RECORD_KINDS = [kind for kind in WRITERS if kind not in ARRAY_KINDS]
 FILE_BOUNDS = (0, 1, 44, 44, 50)
 
@@ -257,6 +259,38 @@ def decode(draw):
     return case.changed(case.data.decode(**{name: image}), change)
 
 
+def partitioned(draw):
+    """Less one partition, which a filter leaves out."""
+    if not (root := draw.folder / "partitioned").exists():
+        for i in range(9_100, 9_109):
+            (root / f"id={i}").mkdir(parents=True)
+            (root / f"id={i}/part.jsonl").write_text(json.dumps({"tokens": tokens_of(i)}))
+    gone = 9_100 + draw.randrange(9)
+    data = Dataset(root, fields={"id": "id"} | TOKENS).filter(
+        lambda record: record["id"] != gone, fields="id"
+    )
+    return Case(data, records_of(i for i in range(9_100, 9_109) if i != gone))
+
+
+def media(draw):
+    """Sounds and clips that are alike throughout, so that where they are cut doesn't matter."""
+    case = draw.unmixed()
+    shades, name = draw.numbers(3, len(case.records)), draw.choice(("audio", "video"))
+    if name == "audio":
+        files = [sound_file(np.full(900, shade / 4)) for shade in range(3)]
+        codec, values = Audio(crop=0.0005), [[shade / 4] * 8 for shade in shades]
+    else:
+        files = [
+            video_file(9, size=(2, 2), scene=lambda *_, n=n: np.full((2, 2, 3), 90 * n, np.uint8), qp="0")
+            for n in range(3)
+        ]
+        codec, values = (
+            Video(None, RandomFlip(), frames=2),
+            [frames_of(files[n])[:2].tolist() for n in shades],
+        )
+    return zipped(case, Dataset.from_arrays({name: [files[n] for n in shades]}, fields={name: codec}), values)
+
+
 def alike(cases):
     """With the same fields, as the members of a concatenation or mix need."""
 
@@ -297,7 +331,12 @@ def pickled(draw):
     return replace(case, data=pickle.loads(pickle.dumps(case.data)))
 
 
-LEAVES = {"files": files, "from_arrays": from_arrays, "from_indexable": from_indexable}
+LEAVES = {
+    "files": files,
+    "from_arrays": from_arrays,
+    "from_indexable": from_indexable,
+    "partitioned": partitioned,
+}
 MIXES = {
     "mix": mix,
     "mix of subsets": lambda draw: mix(draw, subsets(draw)),
@@ -316,6 +355,7 @@ OPS = {
     "image": image,
     "from_files": from_files,
     "decode": decode,
+    "media": media,
     "concat": concat,
     "concat of subsets": lambda draw: concat(draw, subsets(draw)),
     "pickled": pickled,

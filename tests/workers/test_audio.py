@@ -10,6 +10,10 @@ import soundfile
 import soxr
 
 from loader import Audio, Buckets, ConfigError, DataError, Dataset, File, Loader
+from loader.cluster.connect import CONNECTION
+from loader.executors.remote import RayExecutor
+from loader.executors.startup import StartupExecutor
+from loader.iterator import session_of
 from tests.helpers import digests
 from tests.media import samples_of, sound_file, tone
 from tests.stores import Front, files_in
@@ -165,3 +169,12 @@ def test_what_is_past_a_limit_or_the_end_is_refused_before_it_is_decoded(monkeyp
 def test_a_mistake_is_explained(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+def test_the_default_executor_decodes_only_in_processes_that_may_crash(manifest, monkeypatch):
+    monkeypatch.setattr(type(CONNECTION), "would_start_ray", True)
+    table = Dataset(manifest)
+    sounds = table.decode(audio=Audio(File("audio_filepath"))).select([0])
+    with Loader(table, 1) as plain, Loader(sounds, 1) as decoding:
+        assert isinstance(session_of(plain).executor(), StartupExecutor)
+        assert isinstance(session_of(decoding).executor(), RayExecutor)

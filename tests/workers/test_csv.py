@@ -121,13 +121,37 @@ def test_it_reads_what_pyarrow_writes_wherever_its_pieces_end(tmp_path_factory, 
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*read as text")
 def test_one_value_anywhere_settles_its_columns_type(table, odd, expected):
     data = table("a,b\n" + "1,x\n" * 3000 + f"{odd},x\n" + "1,x\n" * 3000)
     assert data[3000]["a"] == expected and data[0]["a"] == type(expected)(1)
 
 
+@pytest.mark.filterwarnings("ignore:.*read as text")
 def test_long_ids_beside_fractions_and_lists_with_commas_stay_text(table):
     assert table("a\tb\n9007199254740993\t8,20\n0.5\t3\n")[0] == {"a": "9007199254740993", "b": "8,20"}
+
+
+@pytest.mark.parametrize(
+    ("separator", "odd"),
+    [(",", "#DIV/0!"), (",", '"12,000"'), (";", "12.000"), (";", "12,000"), ("\t", "1,5")],
+)
+def test_numbers_that_one_cell_makes_text_are_warned_of_until_a_dtype_is_given(
+    table, separator, odd, recwarn
+):
+    text = "n,id\n1,007\n2,8\n".replace(",", separator) + f"{odd}{separator}9\n"
+    with pytest.warns(
+        UserWarning,
+        match=f"table.csv has '{odd.strip(chr(34))}' on line 4, so the column 'n' is read as text",
+    ):
+        assert table(text)[0] == {"n": "1", "id": "007"}
+    assert table(text, fields={"n": Field(dtype=str), "id": "id"})[0]["n"] == "1" and not recwarn
+
+
+def test_three_decimals_are_decimals_where_the_table_shows_its_mark(table):
+    assert table("a,b\n1.234,x\0y\n")[0] == {"a": 1.234, "b": "x\0y"}
+    assert table("a;b\n1,234;0,5\n")[0] == {"a": 1.234, "b": 0.5}
+    assert table("a;b\n1.234;x\n0.5;y\n")[0]["a"] == 1.234
 
 
 def test_a_dtype_says_how_to_parse(table):

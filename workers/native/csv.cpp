@@ -48,20 +48,22 @@ bool take(std::string_view& text, char wanted) {
   return is_there;
 }
 
-// A leading zero or plus sign marks an id, which a number would change.
 int number_kind(std::string_view text) {
-  take(text, '-');
+  const bool has_plus = take(text, '+');
+  if (!has_plus) take(text, '-');
   if (text == "inf" || text == "Inf" || text == "Infinity" || text == "nan" || text == "NaN") return kFloat;
   const std::string_view whole = take_digits(text);
-  if (whole.size() > 1 && whole.front() == '0') return kText;
+  if (has_plus || (whole.size() > 1 && whole.front() == '0')) return text.empty() && !whole.empty() ? kId : kText;
   if (text.empty() && !whole.empty()) {
     if (whole.size() <= 15) return kInteger;
-    return whole.size() < 19 || (whole.size() == 19 && whole <= "9223372036854775807") ? kLongInteger : kText;
+    return whole.size() < 19 || (whole.size() == 19 && whole <= "9223372036854775807") ? kLongInteger : kId;
   }
-  const bool has_comma = !whole.empty() && take(text, ',');
-  const bool has_point = !has_comma && take(text, '.');
-  const bool has_fraction = (has_comma || has_point) && !take_digits(text).empty();
-  if (!has_fraction && (has_comma || whole.empty())) return kText;
+  const bool has_comma = !whole.empty() && take(text, ','), has_point = !has_comma && take(text, '.');
+  const size_t fraction = take_digits(text).size();
+  if (fraction == 0 && (has_comma || whole.empty())) return kText;
+  if (fraction == 3 && text.empty() && !whole.empty() && whole.size() <= 3 && whole != "0") {
+    return has_comma ? kCommaGroup : kPointGroup;
+  }
   if (take(text, 'e') || take(text, 'E')) {
     if (!take(text, '-')) take(text, '+');
     const size_t digits = take_digits(text).size();
@@ -119,6 +121,20 @@ int CsvScanner::kind_of(Bytes cell) const {
   return std::find(nulls_.begin(), nulls_.end(), text) == nulls_.end() ? kText : kNull;
 }
 
+void CsvScanner::add(Bytes cell, CsvColumn& column) const {
+  constexpr int64_t kPlainlyText = 1000;
+  constexpr size_t kLongestShown = 40;
+  if (column.texts > kPlainlyText + column.numbers) return;
+  const int kind = kind_of(cell);
+  if (kind == kText ? !column.texts : kind & (kCommaFloat | kCommaGroup | kPointGroup) && !column.odd_line) {
+    column.odd_line = line;
+    column.odd_cell = view_of(cell).substr(0, kLongestShown);
+  }
+  column.kinds |= kind;
+  column.texts += kind == kText;
+  column.numbers += (kind & ~(kText | kNull | kBoolean | kId)) != 0;
+}
+
 size_t CsvScanner::scan(Bytes text, bool is_last, std::vector<int64_t>& starts, std::vector<int64_t>& lines) {
   size_t taken = 0;
   for (state = CsvRow::kWhole; taken < text.size; taken += row_.size) {
@@ -127,11 +143,9 @@ size_t CsvScanner::scan(Bytes text, bool is_last, std::vector<int64_t>& starts, 
     if (!row_.is_blank() && view_of(row_.text) != header_) {
       starts.push_back(row_.text.data - text.data);
       lines.push_back(line);
-      const bool is_ragged = row_.cells.size() != kinds.size();
+      const bool is_ragged = row_.cells.size() != columns.size();
       ragged_rows += is_ragged;
-      for (size_t column = 0; !is_ragged && column < kinds.size(); ++column) {
-        if (!(kinds[column] & kText)) kinds[column] |= kind_of(row_.cells[column]);
-      }
+      for (size_t column = 0; !is_ragged && column < columns.size(); ++column) add(row_.cells[column], columns[column]);
     }
     line += 1 + row_.line_breaks;
     line_breaks += row_.line_breaks;

@@ -37,24 +37,35 @@ enum CellKind {
   kBoolean = 32,
   kNull = 64,
   kText = 128,
+  kId = 256,          // digits that a number would change, as 007
+  kPointGroup = 512,  // as 1.234, whose mark may be that of thousands
+  kCommaGroup = 1024,
+};
+
+struct CsvColumn {
+  int kinds = 0;
+  int64_t numbers = 0, texts = 0;
+  int64_t odd_line = 0;  // of its first cell that is text, or else of the first whose mark may be misread
+  std::string odd_cell;
 };
 
 // Takes a file's rows a piece at a time. Blank rows and repeats of the header are no records.
 class CsvScanner {
  public:
   CsvScanner(CsvDialect dialect, size_t width, std::string header, std::vector<std::string> nulls, int64_t first_line)
-      : kinds(width), line(first_line), dialect_(dialect), header_(std::move(header)), nulls_(std::move(nulls)) {}
+      : columns(width), line(first_line), dialect_(dialect), header_(std::move(header)), nulls_(std::move(nulls)) {}
 
   // Adds each record's start within `text`, and its line. Gives the size of the whole rows that it has taken.
   size_t scan(Bytes text, bool is_last, std::vector<int64_t>& starts, std::vector<int64_t>& lines);
 
-  std::vector<int> kinds;
+  std::vector<CsvColumn> columns;
   int64_t line;  // of the next row
   int64_t ragged_rows = 0, line_breaks = 0;
   CsvRow::State state = CsvRow::kWhole;  // of the row that it stopped at
 
  private:
   int kind_of(Bytes cell) const;
+  void add(Bytes cell, CsvColumn& column) const;
 
   CsvDialect dialect_;
   std::string header_;

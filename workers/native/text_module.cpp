@@ -76,7 +76,16 @@ void bind_csv(nb::module_& m) {
       .value("COMMA_FLOAT", kCommaFloat)
       .value("BOOLEAN", kBoolean)
       .value("NULL", kNull)
-      .value("TEXT", kText);
+      .value("TEXT", kText)
+      .value("ID", kId)
+      .value("POINT_GROUP", kPointGroup)
+      .value("COMMA_GROUP", kCommaGroup);
+  nb::class_<CsvColumn>(m, "CsvColumn")
+      .def_ro("kinds", &CsvColumn::kinds)
+      .def_ro("numbers", &CsvColumn::numbers)
+      .def_ro("texts", &CsvColumn::texts)
+      .def_ro("odd_line", &CsvColumn::odd_line)
+      .def_prop_ro("odd_cell", [](const CsvColumn& each) { return nb::bytes(each.odd_cell.data(), each.odd_cell.size()); });
   nb::class_<CsvScanner>(m, "CsvScanner")
       .def("__init__",
            [](CsvScanner* scanner, CsvDialect dialect, size_t width, const nb::bytes& header,
@@ -88,7 +97,7 @@ void bind_csv(nb::module_& m) {
              return scanned(
                  [&](Numbers& starts, Numbers& lines) { return scanner.scan(bytes_of(text), is_last, starts, lines); });
            })
-      .def_ro("kinds", &CsvScanner::kinds)
+      .def_prop_ro("columns", [](const CsvScanner& scanner) { return scanner.columns; })
       .def_ro("line", &CsvScanner::line)
       .def_ro("ragged_rows", &CsvScanner::ragged_rows)
       .def_ro("line_breaks", &CsvScanner::line_breaks)

@@ -149,6 +149,7 @@ class Schema:
     payload: Payload = ""
     takes_all: bool = False  # so a value with no field is a loss, and an error
     decoded: Mapping[str, tuple[Extra, ...]] = field(default_factory=dict)  # the fields that a codec made
+    note: str = ""  # to warn the user of
 
     def __getitem__(self, name: str) -> FieldSpec:
         specs = {spec.name: spec for spec in self.fields}

@@ -57,9 +57,12 @@ class _CsvReader(FramedReader):
             n for n, file in enumerate(files) if file.container
         ]
         kinds: dict[str, set[Kind]] = {}
+        doubts: dict[str, str] = {}
         for place in sorted(golden_places(len(numbers), _FILES_SAMPLED)):
             for name, places in _places(table := self._table_of(numbers[place])).items():
                 kinds.setdefault(name, set()).update(table.kinds[each] for each in places)
+                if doubt := table.doubts[places[0]]:
+                    doubts.setdefault(name, f"{files[numbers[place]].path} has {doubt}")
         fields = selection.fields or {name: Field(name) for name in kinds}
         check_sources(fields, list(kinds), may_be_unseen=len(numbers) > _FILES_SAMPLED)
         nothing = {
@@ -71,6 +74,7 @@ class _CsvReader(FramedReader):
             for name, column in nothing.items()
         }
         schema = infer_schema("csv", fields, samples, takes_all=selection.fields is None)
+        schema = replace(schema, note=_note(fields, doubts))
         row_bytes = sum(file.size for file in files) / max(self._files.catalog.count, 1)
         return replace(schema, row_bytes=row_bytes * len(fields) / max(len(kinds), 1) + 16 * len(fields))
 
@@ -114,6 +118,17 @@ class _CsvReader(FramedReader):
         if number not in self._tables:
             self._tables[number] = Table.split(self._files.index(number).blob)[0]
         return self._tables[number]
+
+
+def _note(fields: Mapping[str, Field], doubts: Mapping[str, str]) -> str:
+    names = [each.source for each in fields.values() if each.dtype is None and each.source in doubts]
+    if not names:
+        return ""
+    others = f" So are {len(names) - 1:,} more." if len(names) > 1 else ""
+    return (
+        f"{doubts[names[0]]}, so the column {names[0]!r} is read as text, though most of it looks like "
+        f"numbers.{others} Correct the file, or give its Field a dtype: str, or a type of number."
+    )
 
 
 def _places(table: Table) -> dict[str, list[int]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from workers.common.errors import DataError
 from workers.formats.csv.options import CsvOptions
 from workers.io import folders
+from workers.io.compression import compression_of
 from workers.io.content import Content
 from workers.native import kernels
 
@@ -17,6 +18,7 @@ _SEPARATORS = "\t,;|"
 _ROWS, _LEAST_ROWS = 200, 20
 _HEAD_BYTES = (256 << 10, 16 << 20)
 _MOST_COLUMNS = 1 << 17
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _NAME = re.compile(r".*\.(csv|tsv)(\.(gz|zst|bz2|xz|lz4|zz))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -55,9 +57,12 @@ class Dialect(NamedTuple):
 
 def is_csv(content: Content) -> bool:
     """Text of one column has no sign in its bytes, so its name counts too."""
-    if re.search(rb"[\0-\x08\x0e-\x19]", content.head):
-        return False
-    if _NAME.fullmatch(folders.name_of(content.path)):
+    is_named, control = _NAME.fullmatch(folders.name_of(content.path)), _CONTROL.search(content.head)
+    if control:
+        return (
+            bool(is_named) and b"\n" in content.head[: control.start()] and not compression_of(content.head)
+        )
+    if is_named:
         return True
     return any(
         len(each.rows) > 1 and each.width > 1 and each.share > 0.9 for each in _ways(content, CsvOptions())

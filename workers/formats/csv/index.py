@@ -10,7 +10,7 @@ import numpy as np
 from workers.common.errors import DataError
 from workers.formats.csv.dialect import QUOTED_SEPARATORS, Dialect, Row, dialect_of
 from workers.formats.csv.options import CsvOptions
-from workers.formats.csv.table import NULLS, Table, decimal_point_of, kind_of
+from workers.formats.csv.table import NULLS, Table, column_kinds, doubt_of, kind_of
 from workers.io.content import Content
 from workers.native import kernels
 from workers.protocol.catalog import Index
@@ -36,8 +36,8 @@ def index_csv(content: Content) -> Index:
         raise DataError(f"has no row below line {options.header:,}. Lower header.", path=content.path)
     names = _names(content, options, dialect, header)
     dialect, scanner, index = _best_scan(content, dialect, header, len(names))
-    point = decimal_point_of(dialect.separator, scanner.kinds)
-    kinds = tuple(kind_of(seen, point) for seen in scanner.kinds)
+    point, kinds = column_kinds(dialect.separator, scanner.columns)
+    doubts = tuple(map(doubt_of, scanner.columns, kinds))
     is_spaced = header is not None and all(cell.startswith(b" ") for cell in header.cells[1:] or [b""])
     table = Table(
         dialect.separator,
@@ -48,6 +48,7 @@ def index_csv(content: Content) -> Index:
         options.encoding,
         names,
         kinds,
+        doubts,
     )
     if header and options.header == "auto":
         _check_is_header(content, table, header)
@@ -90,8 +91,8 @@ def _check_is_header(content: Content, table: Table, header: Row) -> None:
     """A row that has a number above a column of numbers is likely a record, which would be lost."""
     scanner = kernels.CsvScanner(table.native, len(table.names), b"", NULLS, 1)
     scanner.scan(np.frombuffer(header.text, np.uint8), True)
-    for name, seen, kind in zip(table.names, scanner.kinds, table.kinds, strict=True):
-        if kind_of(seen, table.decimal_point) not in ("empty", "text") and kind != "text":
+    for name, cell, kind in zip(table.names, scanner.columns, table.kinds, strict=True):
+        if kind_of(cell.kinds) not in ("empty", "text") and kind != "text":
             raise DataError(
                 f"would be the header, but it looks like a record, since it has {name!r}. If the file has no "
                 "header, give header=False, or header= a list of names. If it has, give header=True.",
