@@ -82,7 +82,9 @@ def _rows(ids):
 def _csv(separator):
     def write(ids):
         writer = csv.writer(out := io.StringIO(), delimiter=separator)
-        writer.writerows([["a", "note", "b", "c"], *([i, f'"{i}",\n' * (i % 3), i + 1, i + 2] for i in ids)])
+        writer.writerows(
+            [["a", "note", "b", "c"], *([i, f'"{i}",\n' * (1 + i % 3), i + 1, i + 2] for i in ids)]
+        )
         return out.getvalue().encode()
 
     return write

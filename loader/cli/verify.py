@@ -61,6 +61,8 @@ def verify(
     settings = Settings(1, False, 0, "pad", 0, 1, workers, on_error="skip", max_skipped=_NO_LIMIT)
     with closing(Session(whole, settings)) as session:
         indexed = {each: _indexed(each, session.executor()) for each in files_in(whole)}
+    if not config_among(inputs):
+        indexed = {each: _tolerant(source) for each, source in indexed.items()}
     sources = list(indexed.values())
     files = [file for source in sources for file in source.catalog.files]
     bad_files = sum(len(source.paths) for source in sources) - len(files)
@@ -77,9 +79,6 @@ def verify(
     counts = [resolve(tree, with_schema=False).count for tree in trees]
     errors = Counter[bool]()  # by whether it is one record's
     for tree in itertools.compress(trees, counts):
-        if not config_among(inputs) and isinstance(tree, Files):
-            fields = {name: each.tolerant for name, each in survey(from_tree(tree)).fields.items()}
-            tree = replace(tree, selection=replace(tree.selection, fields=fields))
         # Concatenated, a mix gives its records in order.
         for error in _errors(Concat(children=(tree,)), settings):
             print(printable(str(error)), flush=True)
@@ -105,6 +104,14 @@ def _indexed(files: Files, executor: Executor) -> Files:
         else:
             good.append(outcome)
     return replace(files, indexed=catalog_of(tuple(good), files.opening))
+
+
+def _tolerant(files: Files) -> Files:
+    """With the fields that `loader inspect` suggests."""
+    if not files.catalog.count:
+        return files
+    fields = {name: each.tolerant for name, each in survey(from_tree(files)).fields.items()}
+    return replace(files, selection=replace(files.selection, fields=fields))
 
 
 def _errors(tree: Op, settings: Settings) -> Iterator[DataError]:

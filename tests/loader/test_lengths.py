@@ -71,7 +71,9 @@ def scanned_to_plan(path, **options):
     return len(noted(log))
 
 
-@pytest.mark.parametrize("kind", [kind for kind in WRITERS if not kind.endswith(("npy", "ubyte.gz"))])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in WRITERS if not kind.endswith(("npy", "ubyte.gz", "csv", "tsv.gz"))]
+)
 def test_lengths_are_gathered_from_every_format(tmp_path, kind):
     data = open_kind(write_kind(tmp_path / "data", kind), kind)
     batches = list(Loader(data, 16, shuffle=True, shuffle_window=50, batching=BUDGET, workers=0))

@@ -50,6 +50,10 @@ def test_signatures_show_the_real_options():
         "message",
         "descriptors",
         "on_bad_file",
+        "default",
+        "separator",
+        "header",
+        "encoding",
     ]
 
 

@@ -123,8 +123,12 @@ def parse_format(name: object, others: Iterable[str] = ()) -> tuple[str | None, 
     return RAW_LINES.name if name == RAW_LINES.name else container, payload or None
 
 
+def takes_payloads(container: str) -> bool:
+    return isinstance(kind := CONTAINERS[container], FramedContainer) and kind.takes_payloads
+
+
 def check_takes_payloads(container: str) -> None:
-    if not (isinstance(kind := CONTAINERS[container], FramedContainer) and kind.takes_payloads):
+    if not takes_payloads(container):
         raise ConfigError(f"{container} files say what they hold. Leave out any payload or message.")
 
 

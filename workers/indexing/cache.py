@@ -44,7 +44,7 @@ class Entry:
     index: Index
 
 
-def load(path: str, options: str, with_body: bool) -> Entry | None:
+def load(path: str, with_body: bool, options: str = "") -> Entry | None:
     """None if it is absent or damaged. Without its body, the index has no numbers and no blob."""
     place = _place(path, options)
     with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(place, "rb") as file:

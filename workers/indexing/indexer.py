@@ -79,7 +79,7 @@ class Indexer:
             self._keep(Entry(file.stamp, summary, index))
 
     def _entry(self, path: str, options: str, with_body: bool) -> Entry | None:
-        return self._unsaved.get((path, options)) or cache.load(path, options, with_body)
+        return self._unsaved.get((path, options)) or cache.load(path, with_body, options)
 
     def _versioned(self, summary: FileSummary, with_body: bool) -> Entry | None:
         entry = self._entry(summary.path, summary.options, with_body) if summary.version else None

@@ -123,7 +123,10 @@ class Files(ReaderLeaf):
     def format(self) -> str:
         """As `format=` would name it."""
         container, name = self.catalog.container, self.schema.payload_name
-        return container + (f"/{name}" if isinstance(name, str) and name not in container.split("/") else "")
+        is_choice = (
+            isinstance(name, str) and name not in container.split("/") and formats.takes_payloads(container)
+        )
+        return container + f"/{name}" * is_choice
 
     def for_workers(self, names: Names) -> Op:
         # The catalog has the paths too, and a worker shares that among its trees.

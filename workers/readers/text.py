@@ -10,7 +10,7 @@ from workers.columns.column import Numbers
 from workers.io.content import Content
 from workers.protocol.catalog import Index
 from workers.readers.framed import FramedContainer, index_of_frames
-from workers.readers.scanning import too_large
+from workers.readers.scanning import check_record_sizes, too_large
 
 BLANKS = rb"(?:\xef\xbb\xbf|[ \t\r\n])*"  # what the native scanners skip before a record
 
@@ -37,6 +37,7 @@ def index_of_scans(content: Content, scans: Iterable[Scan]) -> Index:
         runs.append(np.stack([count + opens, lines[opens]], axis=1))
         count, last_start = count + len(found), int(found[-1]) if len(found) else last_start
         if size - last_start > content.limits.record_size:
+            check_record_sizes(content, np.diff(offsets := np.concatenate(starts)), offsets)  # an earlier one
             raise too_large(content, size - last_start, max(count - 1, 0), last_start)
     index = index_of_frames(np.concatenate([*starts, [size]]), content)
     return replace(index, blob=np.concatenate(runs).reshape(-1).view(np.uint8))

@@ -19,6 +19,7 @@ _ROWS, _LEAST_ROWS = 200, 20
 _HEAD_BYTES = (256 << 10, 16 << 20)
 _MOST_COLUMNS = 1 << 17
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+_LONE_HEADER = re.compile(rb'("?\w+"?[,\t;|])+"?\w+"?\r?\n')
 _NAME = re.compile(r".*\.(csv|tsv)(\.(gz|zst|bz2|xz|lz4|zz))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -62,7 +63,7 @@ def is_csv(content: Content) -> bool:
         return (
             bool(is_named) and b"\n" in content.head[: control.start()] and not compression_of(content.head)
         )
-    if is_named:
+    if is_named or _LONE_HEADER.fullmatch(content.head):
         return True
     return any(
         len(each.rows) > 1 and each.width > 1 and each.share > 0.9 for each in _ways(content, CsvOptions())
