@@ -244,6 +244,13 @@ class Dataset:
         """
         return self._of(with_decoded(self._op, fields))
 
+    def cache(self) -> Self:
+        """The same records, which each node keeps on its disk once it has computed them.
+
+        What comes before must not be random, and each map there needs a `version`.
+        """
+        return self._of(ops.Cache(children=(self._op,)))
+
     def map(
         self,
         fn: Callable[..., Mapping[str, Any]] | type,

@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from loader.batch import Batch, Output
 from loader.batching import Batching, Buckets, Packed, TokenBudget
@@ -35,6 +35,8 @@ class Loader:
         "discard" leaves them out, and "roll_over" opens the next epoch with them.
     shuffle_window: over how many records the shuffle mixes. By default all, unless the files are remote or
         can't be read at random; then about 1 GiB of them. The workers hold about two windows.
+    lanes: cuts each epoch into so many parts, each with its own window, so that a rank reads only its share
+        of the shards. Give the number of ranks, or "auto" for that at first use.
     batching: `Buckets`, `TokenBudget`, `Packed` or `GroupBy`, to form batches by a field's length or value.
     collate: a function that makes a batch of a list of records, in the workers. The loop then yields what it
         returns, and `current` says which records those were.
@@ -53,6 +55,7 @@ class Loader:
     max_skipped: the bad records that this rank may meet in one epoch: a number, a share, or None for any.
     prefetch: the memory for batches not yet delivered, in bytes or as "512MiB".
     cache: memory on each node for decoded images, so that later epochs skip decoding. As "8GiB".
+    disk_cache: space on each node's disk for remote bytes, so that they are fetched once. As "500GiB".
     timeout: seconds to wait for the workers before raising a WorkerError.
     transport: "auto" uses shared memory where it can; "object_store" always goes through Ray's.
     executor: where records are decoded. "ray" uses worker processes, "threads" uses threads of this process,
@@ -73,6 +76,7 @@ class Loader:
         seed: int = 0,
         last_batch: LastBatch = "pad",
         shuffle_window: int | None = None,
+        lanes: int | Literal["auto"] | None = None,
         batching: Batching | None = None,
         rank: Rank = None,
         world_size: int | None = None,
@@ -86,6 +90,7 @@ class Loader:
         max_skipped: int | float | None = 100,
         prefetch: int | str | None = None,
         cache: int | str | None = None,
+        disk_cache: int | str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         transport: TransportName = "auto",
         executor: ExecutorName = "ray",
@@ -123,6 +128,8 @@ class Loader:
             batching=batching,
             executor=executor,
             collate=collate,
+            lanes=lanes,
+            disk_cache=disk_cache,
         )
         self.__setstate__((dataset, settings, Cursor()))
 
@@ -169,8 +176,13 @@ class Loader:
 
     @property
     def shuffle_window(self) -> int:
-        """The one in force, in records: at most all of them."""
+        """The one in force, in records: at most all of a lane's."""
         return self._session.identity(may_use_workers=True).shuffle_window
+
+    @property
+    def lanes(self) -> int:
+        """How many are in force."""
+        return self._session.lanes
 
     @property
     def default_bucket_key(self) -> Any:

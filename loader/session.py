@@ -13,6 +13,7 @@ from loader.cluster.protocol import RankSettings
 from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from loader.datasets.lengths import gather_lengths
+from loader.datasets.plan_cache import remembered
 from loader.datasets.resolve import as_resolved, resolve
 from loader.executors.base import Executor
 from loader.executors.choose import choose_executor, is_misjudged
@@ -20,10 +21,12 @@ from loader.executors.inline import InlineExecutor
 from loader.interop.launchers import ProcessRank
 from loader.interop.ranks import find_job, find_rank, spans_job, unused_rank
 from loader.metrics.bottleneck import BottleneckFinder
+from loader.metrics.lanes import suggest_lanes
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
 from loader.plans.choose import choose_planner
 from loader.plans.lengths import Lengths
+from loader.plans.packed_planner import UnitPlanner
 from loader.plans.planner import Planner, Position
 from loader.prefetch.collate import Delivery
 from loader.prefetch.collate_packed import packed_specs
@@ -36,9 +39,11 @@ from loader.state.data_digest import DataDigest, advice_for, data_digest
 from workers.common.errors import ConfigError, DataError, StateError
 from workers.common.machine import memory_limit
 from workers.common.terminal import warn
+from workers.io.remote_cache import RemoteCache
 from workers.ops.base import Op
-from workers.ops.files import read_at_random
+from workers.ops.files import files_in, read_at_random
 from workers.ops.map import Map
+from workers.orders.lanes import are_local
 from workers.orders.shuffle import default_window
 from workers.schema.schema import Schema
 
@@ -57,7 +62,7 @@ class Session:
         self._executor: Executor | None = None
         self._data_digest: DataDigest | None = None
         self._lengths: Lengths | None = None
-        self._planner: tuple[int, Planner] | None = None  # with its window
+        self._planner: tuple[tuple[int, int], Planner] | None = None  # with its window and lanes
         self._pipeline: Pipeline | None = None
         self._uncompared: RankSettings | None = None
         self._lengths_seconds = 0.0
@@ -71,6 +76,7 @@ class Session:
         settings, registration = self.settings, self._registration
         with suppress(ConfigError):  # which the loader's first use raises
             registration.world_size = find_rank(settings.rank, settings.world_size).world_size
+            registration.has_own_lanes = are_local(self.lanes, registration.world_size)
         registration.job = settings.job or find_job(asks_launcher=settings.rank == "auto")
         is_idle = self._pipeline is None
         if self._executor and is_idle and is_misjudged(as_resolved(self._tree), settings, registration):
@@ -97,6 +103,7 @@ class Session:
             self._window(tree),
             checkpoint.brief(batching_text(settings.batching, settings.batch_size)),
             checkpoint.brief(", ".join(dict.fromkeys(map(repr, filter(None, versions))))),
+            self.lanes,
         )
 
     def save(self, position: Position) -> dict[str, Any]:
@@ -106,22 +113,35 @@ class Session:
     def load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
         """Its position, and where to go on from. It fixes no rank, and a refused state changes nothing."""
         identity, settings = self.identity(may_use_workers=True), self.settings
-        is_window_chosen, advice = settings.shuffle_window is not None, advice_for(as_resolved(self._tree))
-        position, window, lengths = checkpoint.load(identity, state, is_window_chosen, advice)
+        chosen = ["shuffle_window"] * (settings.shuffle_window is not None) + ["lanes"] * isinstance(
+            settings.lanes, int
+        )
+        position, window, lanes, lengths = checkpoint.load(
+            identity, state, chosen, advice_for(as_resolved(self._tree))
+        )
         following = position
         if position != Position(position.epoch):
-            planner = self._planner_for(window)
+            planner = self._planner_for(window, lanes)
             checkpoint.check_against_plan(position, planner, lengths, self._lengths_digest())
             following = planner.next_epoch(position)
-        if window != identity.shuffle_window and self._pipeline is not None:
+        if (window, lanes) != (identity.shuffle_window, identity.lanes) and self._pipeline is not None:
             self._pipeline.close()
             self._pipeline = None
-        settings.restored_window = window
+        settings.restored_window, settings.restored_lanes = window, lanes
         return position, following
+
+    @property
+    def lanes(self) -> int:
+        settings = self.settings
+        if isinstance(settings.lanes, int) or settings.restored_lanes or settings.lanes is None:
+            return settings.lanes if isinstance(settings.lanes, int) else settings.restored_lanes or 1
+        return (self._process_rank or find_rank(settings.rank, settings.world_size)).world_size
 
     def planner(self) -> Planner:
         found = self._check_rank()
-        planner = self._planner_for(self._window(resolve(self._tree, self.executor(), with_schema=False)))
+        planner = self._planner_for(
+            self._window(resolve(self._tree, self.executor(), with_schema=False)), self.lanes
+        )
         return replace(planner, rank=found.rank, world_size=found.world_size)
 
     def lengths(self, executor: Executor | None = None) -> Lengths | None:
@@ -180,6 +200,7 @@ class Session:
                 identity.batching,
                 self._lengths_digest(),
                 identity.map_versions,
+                identity.lanes,
             )
         self.check_ranks()
 
@@ -240,7 +261,11 @@ class Session:
             executor.close()
 
     def _new_registration(self, names: NameManager) -> Registration:
-        settings = self.settings
+        # Parts of one dataset share its cache.
+        settings, first = (
+            self.settings,
+            next((str(each.paths[0]) for each in files_in(self._tree)), str(self._tree)),
+        )
         return Registration(
             settings.name,
             names,
@@ -250,11 +275,15 @@ class Session:
             settings.timeout,
             self._stats,
             self._bottleneck,
+            disk_cache=RemoteCache(int(settings.disk_cache), first) if settings.disk_cache else None,
         )
 
     def _start_pipeline(self) -> Pipeline:
         tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
-        self._registration.rank = planner.rank
+        self._registration.rank, settings.restored_lanes = planner.rank, planner.lanes
+        suggest_lanes(
+            tree, planner, settings.lanes is not None, settings.is_inline or settings.executor != "ray"
+        )
         window = self._window(tree)
         if settings.shuffle and window == tree.count > default_window(tree.layout):
             tree = read_at_random(tree)
@@ -262,13 +291,24 @@ class Session:
         self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
         return self._pipeline
 
-    def _planner_for(self, window: int) -> Planner:
-        if self._planner is None or self._planner[0] != window:
+    def _planner_for(self, window: int, lanes: int) -> Planner:
+        if self._planner is None or self._planner[0] != (window, lanes):
             settings = self.settings
-            order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window)
-            usual = functools.partial(choose_planner, batching=settings.batching, lengths=self.lengths())
+            order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window, lanes)
+            usual = functools.partial(
+                choose_planner, batching=settings.batching, lengths=self.lengths(), lanes=lanes, window=window
+            )
             make = (settings.collate and settings.collate.planner) or usual
-            self._planner = window, make(order, settings.batch_size, settings.last_batch)
+            planner = make(order, settings.batch_size, settings.last_batch)
+            if isinstance(planner, UnitPlanner):
+                identity = (
+                    replace(self.identity(), shuffle_window=window, lanes=lanes),
+                    planner.units.lengths.digest,
+                )
+                planner.units.remember = lambda epoch, count: remembered(
+                    lambda: (identity, epoch), order.size, count
+                )
+            self._planner = (window, lanes), planner
         return self._planner[1]
 
     def _lengths_digest(self) -> str | None:
@@ -277,7 +317,7 @@ class Session:
 
     def _window(self, tree: Op) -> int:
         chosen = self.settings.shuffle_window or self.settings.restored_window
-        return min(chosen or default_window(tree.layout), tree.count)
+        return min(chosen or default_window(tree.layout, self.lanes), -(-tree.count // self.lanes))
 
     def _executor_at_hand(self) -> Executor | None:
         """None if using it would start a Ray, which would forestall the user's own."""

@@ -18,6 +18,7 @@ from workers.common.errors import ConfigError
 from workers.common.machine import memory_limit
 from workers.functions.code import Code
 from workers.io.stores.retry import DEFAULT_TIMEOUT
+from workers.orders.lanes import MOST_LANES
 from workers.orders.shuffle import Ordering
 from workers.protocol.steps import Remedy
 
@@ -78,6 +79,9 @@ class Settings:
     batching: Batching | None = None
     executor: ExecutorName = "ray"
     collate: Collation | None = None
+    lanes: int | Literal["auto"] | None = None
+    restored_lanes: int | None = None  # likewise, or from the first batch
+    disk_cache: int | str | None = None
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -90,6 +94,12 @@ class Settings:
         for name, least in (("world_size", 1), ("workers", 0), ("shuffle_window", 1)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
+        if self.lanes is not None and self.lanes != "auto":
+            if not is_integer(self.lanes) or not 1 <= self.lanes <= MOST_LANES:
+                raise ConfigError(
+                    f"lanes is {self.lanes!r}. Give a number from 1 to {MOST_LANES:,}, or 'auto'."
+                )
+            self.lanes = int(self.lanes)
         for name, choices in _CHOICES.items():
             check_choice(name, getattr(self, name), choices)
         if not isinstance(self.shuffle, bool | np.bool_):
@@ -112,6 +122,8 @@ class Settings:
         self._check_batching()
         if self.cache is not None:
             self.cache = byte_size("cache", self.cache)
+        if self.disk_cache is not None:
+            self.disk_cache = byte_size("disk_cache", self.disk_cache)
         if self.prefetch is not None:
             self.prefetch = byte_size("prefetch", self.prefetch)
 
@@ -123,6 +135,10 @@ class Settings:
             )
         if isinstance(self.batching, GroupBy) and self.last_batch == "roll_over":
             raise ConfigError("last_batch is 'roll_over', which GroupBy lacks. Give 'pad' or 'discard'.")
+        if isinstance(self.batching, GroupBy) and self.lanes not in (None, 1):
+            raise ConfigError(
+                "lanes can't go with GroupBy, whose steps draw on all the records. Leave one out."
+            )
         if isinstance(self.batching, Packed) and self.on_error == "replace":
             raise ConfigError(
                 "on_error is 'replace', but no other record fits a packed row's gap. Give 'skip'."

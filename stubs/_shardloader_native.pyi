@@ -20,6 +20,7 @@ class FaultKind(enum.Enum):
     MALFORMED_MESSAGE = 7
     SHORT_HEADER = 8
     TAR_HEADER = 9
+    UNREADABLE = 10
 
 class Fault(Exception):
     """Damaged input. Its args are the kind, the row, the byte offset (scans only) and the bytes needed."""
@@ -184,6 +185,11 @@ class FileTable:
 
     def __init__(self, framing: Framing, count: int, /) -> None: ...
     def attach(self, number: int, data: _Bytes, offsets: _Numbers, /) -> None: ...
+    def attach_path(
+        self, number: int, path: bytes, size: int, modified_ns: int, offsets: _Numbers, /
+    ) -> None:
+        """The file is opened for each record, which is UNREADABLE if it has another size or time by then."""
+
     def detach(self, number: int, /) -> None: ...
     def decode(
         self,

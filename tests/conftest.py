@@ -38,6 +38,7 @@ LONGEST_FILES = (
     "test_on_a_cluster",
     "test_local_mode",
     "test_losing_nodes",
+    "test_lanes_on_nodes",
     "test_stores",
     "test_cached_shards",
     "test_plan",

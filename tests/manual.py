@@ -241,6 +241,12 @@ def _writing():
     return {"examples": [(scene(4, 4), 1)]}
 
 
+def _large_jobs():
+    with Writer("corpus", shard_records=4, manifest="corpus/train.manifest") as writer:
+        writer.write_all({"text": "ab " * n} for n in range(1, 9))
+    return {"tokenize": lambda record: {"tokens": list(record["text"])}}
+
+
 def _classic():
     TensorProto.from_numpy(np.arange(3)).write("input_0.pb")
     return {"images": np.ones((99, 4)), "labels": np.ones(99), "step": lambda *_: None, "data": _numbers()}
@@ -264,6 +270,7 @@ GIVEN = {
     "sequences": _sequences,
     "mixing": _mixing,
     "trainers": _trainers,
+    "large-jobs": _large_jobs,
     "writing": _writing,
     "classic": _classic,
     **dict.fromkeys(("epochs", "running", "service", "tuning", "troubleshooting"), _training),

@@ -3,7 +3,7 @@
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
@@ -43,6 +43,34 @@ def two_hosts(*addresses):
             run([*host, "ip", "address", "add", f"{address}/24", "dev", "wire"])
             run([*host, "ip", "link", "set", "wire", "up"])
         yield first, second
+
+
+@contextmanager
+def switched_hosts(*addresses):
+    """Gives such words for several networks, each joined to one switch by a cable called "wire"."""
+    with ExitStack() as networks:
+        switch, *hosts = (networks.enter_context(loopback_only()) for _ in range(1 + len(addresses)))
+        run([*switch, "ip", "link", "add", "hub", "up", "type", "bridge"])
+        for number, (host, address) in enumerate(zip(hosts, addresses, strict=True)):
+            far_end = ["peer", "name", "wire", "netns", host[1].split("/")[2]]
+            run(
+                [
+                    *switch,
+                    "ip",
+                    "link",
+                    "add",
+                    f"port{number}",
+                    "up",
+                    "master",
+                    "hub",
+                    "type",
+                    "veth",
+                    *far_end,
+                ]
+            )
+            run([*host, "ip", "address", "add", f"{address}/24", "dev", "wire"])
+            run([*host, "ip", "link", "set", "wire", "up"])
+        yield hosts
 
 
 def counting_way_out():

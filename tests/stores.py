@@ -40,8 +40,8 @@ class Front(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.answer, self.fault = answer, lambda request: None
         self.address = f"127.0.0.1:{self.server_port}"
         self.sent, self.requests = Counter(), []

@@ -116,8 +116,8 @@ def test_the_cached_indexes_lengths_and_verdicts_are_found(release, where, cache
     hashed = {name: key for key, name in where.cache_names().items()}
     for entry in list(cache.glob("index-*/*")):
         entry.rename(entry.with_name(hashed[entry.name]))
-    before = entries()
-    for name, (data, options) in datasets(where).items():
+    made, before = datasets(where), entries()
+    for name, (data, options) in made.items():
         if name in FACTS[release] and "filesystem" not in name:  # whose files are indexed as another store's
             assert digests(Loader(data, **options).forever(), 1) == FACTS[release][name]["before"][:1]
     after = entries()

@@ -12,10 +12,10 @@ LAYERS = """
     workers.schema workers.io workers.protocol workers.orders workers.decoders workers.readers
     workers.formats workers.indexing workers.codecs workers.functions workers.ops workers.runtime
     loader.import_check loader.naming loader.descriptions loader.batching loader.ragged loader.interop
-    loader.storage loader.batch loader.writing loader.plans loader.state loader.metrics loader.cluster
-    loader.settings loader.executors loader.datasets loader.prefetch loader.session loader.dataset
-    loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface loader.services
-    loader loader.cli loader.__main__
+    loader.storage loader.batch loader.plans loader.state loader.metrics loader.cluster
+    loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.session
+    loader.dataset loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface
+    loader.services loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {

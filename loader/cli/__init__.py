@@ -7,7 +7,9 @@ import typer
 from typer.core import TyperGroup
 
 from loader import LoaderError, __version__
+from loader.cli.cache import cache
 from loader.cli.demo import demo
+from loader.cli.index import index
 from loader.cli.inspect import inspect
 from loader.cli.output import escaped_output
 from loader.cli.pack import pack
@@ -47,7 +49,7 @@ def _options(
     """Exact, fast batches for distributed training."""
 
 
-for command in (run, demo, inspect, verify, preview, pack, serve, status, scale, stop):
+for command in (run, demo, inspect, verify, preview, pack, index, cache, serve, status, scale, stop):
     app.command()(command)
 
 

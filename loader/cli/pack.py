@@ -61,12 +61,18 @@ def pack(
         typer.Option(help="The most bytes in a shard.  [default: 256MiB, without --shard-records]"),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a folder of shards.")] = False,
+    manifest: Annotated[str | None, typer.Option(help="Also write this manifest of the shards.")] = None,
 ) -> None:
     """Write an image folder, arrays or another dataset as shards. They appear all at once, or not at all."""
     size = shard_size or (None if shard_records else _DEFAULT_SHARD_SIZE)
     fields = {name: source or name for name, _, source in (given.partition("=") for given in field or ())}
     with Writer(
-        output, format=format, shard_records=shard_records, shard_size=size, overwrite=overwrite
+        output,
+        format=format,
+        shard_records=shard_records,
+        shard_size=size,
+        overwrite=overwrite,
+        manifest=manifest,
     ) as writer:
         payload = writer.format.partition("/")[2]
         source = _open_source(inputs, fields or None, payload)

@@ -62,7 +62,14 @@ class Channel:
         registration = self.registration
         caller = Caller(registration.job or str(self.cluster.where), registration.key)
         # Ray's own pickling takes several times as long, and would fail before versions are compared.
-        parts = caller, registration.timeout, method, arguments, registration.surroundings
+        parts = (
+            caller,
+            registration.timeout,
+            registration.disk_cache,
+            method,
+            arguments,
+            registration.surroundings,
+        )
         message = pickle.dumps(parts, protocol=5)
         self._called_at[actor] = time.monotonic()
         reply: Future[Any] = actor.call.remote(__version__, message, *shared).future()

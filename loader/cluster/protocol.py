@@ -23,6 +23,7 @@ class RankSettings(NamedTuple):
     batching: str | None = None
     lengths: str | None = None
     map_versions: str | None = None
+    lanes: int = 1
 
 
 @dataclass(frozen=True)

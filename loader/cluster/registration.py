@@ -7,6 +7,7 @@ from loader.cluster.protocol import LoaderReport, RankSettings
 from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
+from workers.io.remote_cache import RemoteCache
 from workers.runtime.metrics import Exporter
 
 
@@ -27,7 +28,9 @@ class Registration:
     world_size: int = 1
     settings: RankSettings | None = None
     conflict: str = ""
-    caches_shards: bool = False
+    caches_shards: bool = False  # that other ranks read too
+    has_own_lanes: bool = False
+    disk_cache: RemoteCache | None = None
     surroundings: bytes = field(default=b"", repr=False)  # pickled, and only for local mode
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     _exporter: Exporter | None = None

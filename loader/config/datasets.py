@@ -113,6 +113,9 @@ def beside(folder: Path, pattern: str) -> str:
 
 
 def _field(place: Place, content: Any) -> Any:
+    # With only `like` it would be a mask, which is never what that name means.
+    if isinstance(content, dict) and content.keys() - {"source"} == {"like"} and place.keys[-1] == "boxes":
+        content = content | {"format": "xyxy"}
     for kind, codec in CODECS.items():
         if isinstance(content, dict) and content.keys() & codec.config_keys:
             return _declaration(place, content, kind)

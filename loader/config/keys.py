@@ -47,6 +47,7 @@ _TEXT_TYPES: dict[str, Any] = {
     "duration": Any,
     "start": Annotated[int | str, pydantic.Field(union_mode="left_to_right")],
     "to": str | None,
+    "lanes": Annotated[int | str | None, pydantic.Field(union_mode="left_to_right")],
     "mode": str | None,
     "layout": str,
     "interpolation": str,

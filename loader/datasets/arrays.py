@@ -63,6 +63,10 @@ def _stored(name: str, rows: Array | list[Any] | FileArray) -> StoredArray | Fil
     for kind in (str, bytes):
         if all(isinstance(item, kind) for item in items):
             return _strings(name, items, kind, rows.shape[1:])
+    if (null := _null_among_text(items)) is not None:
+        raise ConfigError(
+            f"{name!r} has a null in row {null}, among text. Replace those, as with .fillna('')."
+        )
     if any(map(_has_dict, items)):
         return _objects(name, rows.tolist())
     if rows.ndim == 1 and all(map(_is_list_of_objects, items)):
@@ -72,6 +76,15 @@ def _stored(name: str, rows: Array | list[Any] | FileArray) -> StoredArray | Fil
                 shapes = np.array([[len(item)] for item in items], np.int64)
                 return replace(_strings(name, strings, kind, (None,)), shapes=shapes)
     return _ragged(name, rows.tolist())
+
+
+def _null_among_text(items: list[Any]) -> int | None:
+    """A data frame has NaN for one."""
+    nulls = (
+        row for row, item in enumerate(items) if item is None or (isinstance(item, float) and item != item)
+    )
+    is_text = any(isinstance(item, str) for item in items) and not any(map(_has_dict, items))
+    return next(nulls, None) if is_text else None
 
 
 def _has_dict(value: Any) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from loader.batching import Batching, Buckets, GroupBy, Packed, TokenBudget, as_names
+from loader.datasets.plan_cache import remembered
 from loader.datasets.resolve import resolve
 from loader.datasets.scan import BAD, scan, values_by_epoch
-from loader.datasets.scan_keys import has_unversioned_code
+from loader.datasets.scan_keys import cache_keys
 from loader.executors.base import Executor
 from loader.executors.inline import error_at
 from loader.plans.lengths import Lengths
@@ -17,6 +18,7 @@ from workers.columns.column import Array, compacted
 from workers.common.errors import ConfigError
 from workers.ops.base import Op
 from workers.ops.length import GroupKey, Length, StatedLength, scale_of
+from workers.ops.lineage import has_unversioned_code
 from workers.ops.probe import probed_records
 from workers.schema.field import Field
 from workers.schema.padding import AxisRule
@@ -78,11 +80,17 @@ class _Scanner:
                 "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1), for each on the way."
             )
         executor = self._executor
-        scans = (
-            scan(op, executor, self._skips_bad, partial(_check_not_random, op, executor)) for op in parts
-        )
-        values: Array = np.maximum(np.concatenate(list(scans)), 0)
-        return values
+
+        def scanned() -> Array:
+            return np.concatenate(
+                [
+                    scan(op, executor, self._skips_bad, partial(_check_not_random, op, executor))
+                    for op in parts
+                ]
+            )
+
+        values = remembered(lambda: [cache_keys(op).current for op in parts], tree.count, scanned)
+        return values if values.min() >= 0 else np.maximum(values, 0)
 
 
 def _rule_for(batching: Batching, spec: FieldSpec) -> AxisRule:

@@ -6,6 +6,7 @@ from typing import Any
 
 from loader.datasets.fields import Wanted
 from loader.datasets.listing import Pattern, find_files
+from loader.datasets.manifests import manifest_named
 from loader.datasets.media_folders import MEDIA_FORMATS, media_tree, warn_of_metadata
 from loader.datasets.protobuf import message_type
 from workers import ops
@@ -13,6 +14,7 @@ from workers.common.errors import ConfigError
 from workers.common.limits import Limits
 from workers.formats import check_takes_payloads, is_of_folders, parse_format
 from workers.formats.csv.container import CSV
+from workers.indexing.catalogs import catalog_of
 from workers.ops.base import Op
 from workers.ops.partitions import partition_fields, partition_of
 from workers.protocol.catalog import Opening
@@ -54,18 +56,40 @@ def files_tree(
         return wanted.above(
             media_tree(files, filesystem, format, opening=opening, selection=selection, **options)
         )
-    paths, container, depth = find_files(files, filesystem, container)
-    if is_own and container:
-        check_takes_payloads(container)
-    opening = Opening(container, Limits.from_environment(), csv_options)
-    options |= {"paths": paths, "opening": opening, "selection": selection}
-    if is_of_folders(container):
-        if format is None:
+    limits, catalog = Limits.from_environment(), None
+    if listed := manifest_named(files, filesystem, limits):
+        if (container or listed.container, csv_options or listed.options) != (
+            listed.container or container,
+            listed.options,
+        ):
+            raise ConfigError(
+                "The manifest has another format, separator, header or encoding. Leave those out."
+            )
+        opening = Opening(listed.container or container, limits, listed.options)
+        paths, defaults, catalog = (
+            tuple(file.path for file in listed.files),
+            listed.partitions,
+            catalog_of(listed.files, opening),
+        )
+    else:
+        paths, container, defaults = find_partitioned_files(files, filesystem, container)
+        opening = Opening(container, limits, csv_options)
+        if is_of_folders(container) and format is None:
             warn_of_metadata(paths[0])
-        return wanted.above(ops.Files(**options))
-    partitioned = [path for path in paths if "=" in path]
-    defaults = tuple(dict.fromkeys(key for path in partitioned for key in partition_of(path, depth)))
-    known = partition_fields(paths) if partitioned else {}
+    if is_own and opening.container:
+        check_takes_payloads(opening.container)
+    options |= {"paths": paths, "opening": opening, "selection": selection, "indexed": catalog}
+    is_partitioned = not is_of_folders(opening.container) and any("=" in path for path in paths)
+    known = partition_fields(paths) if is_partitioned else {}
     if known.keys() & ({each.source for each in wanted.stored.values()} if wanted.stored else set(defaults)):
         return wanted.above(ops.PartitionedFiles(known=known, defaults=defaults, **options))
     return wanted.above(ops.Files(**options))
+
+
+def find_partitioned_files(
+    files: Pattern | Iterable[Pattern], filesystem: Any, container: str | None
+) -> tuple[tuple[str, ...], str | None, tuple[str, ...]]:
+    """As `find_files`, with the partitions' keys below the folder that was named."""
+    paths, container, depth = find_files(files, filesystem, container)
+    keys = (key for path in paths if "=" in path for key in partition_of(path, depth))
+    return paths, container, tuple(dict.fromkeys(keys))

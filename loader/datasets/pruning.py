@@ -10,6 +10,7 @@ from loader.datasets.resolve import resolve
 from workers import ops
 from workers.common.errors import LoaderError
 from workers.functions.seeded import with_no_draws
+from workers.indexing.catalogs import catalog_of
 from workers.ops.base import Op, Transform
 from workers.ops.filter import Sieve
 from workers.ops.partitions import PartitionedFiles
@@ -34,7 +35,7 @@ def pruned(op: Op, test: Callable[..., Any], names: tuple[str, ...]) -> Op | Non
         return None
     paths = tuple(path for path, is_kept in zip(op.paths, verdicts, strict=True) if is_kept)
     try:  # the files may store the column too, with other values
-        first = resolve(replace(op, paths=(paths or op.paths)[:1]))
+        first = resolve(_with_paths(op, (paths or op.paths)[:1]))
     except LoaderError:
         return None
     if not (
@@ -42,7 +43,15 @@ def pruned(op: Op, test: Callable[..., Any], names: tuple[str, ...]) -> Op | Non
     ):
         return None
     return (
-        replace(op, paths=paths)
+        _with_paths(op, paths)
         if paths
-        else ops.Select(children=(replace(op, paths=op.paths[:1]),), indices=np.arange(0))
+        else ops.Select(children=(_with_paths(op, op.paths[:1]),), indices=np.arange(0))
     )
+
+
+def _with_paths(op: PartitionedFiles, paths: tuple[str, ...]) -> Op:
+    kept = set(paths)
+    listed = op.indexed and catalog_of(
+        tuple(file for file in op.indexed.files if file.path in kept), op.opening
+    )
+    return replace(op, paths=paths, indexed=listed)

@@ -16,6 +16,7 @@ from loader.executors.base import Executor, Pending
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers, compacted, ranges
 from workers.ops.base import Op
+from workers.ops.lineage import lineage_of, origins_of
 from workers.orders.layout import Layout
 from workers.protocol.messages import NO_SPANS, Request
 from workers.protocol.results import join
@@ -40,20 +41,20 @@ def scan(op: Op, executor: Executor, skips_bad: bool, check: Callable[[], None] 
     shards = np.arange(len(layout.sizes))
     due = deque(np.split(shards, shards[_SHARDS_PER_ENTRY::_SHARDS_PER_ENTRY]) if len(shards) else [])
     values, reader = np.zeros(layout.count, np.int8), _Reader(op, executor, skips_bad)
-    former = _FormerEntries(keys.former, reader)
+    former, by_shard = _CheckedEntries(reader), _ShardEntries(op, reader) if keys.current else None
     while due:
         group = due.popleft()
         records = layout.records_at(np.arange(layout.bounds[group[0]], layout.bounds[group[-1] + 1]))
         with Entry(keys.current, records) as entry:
             if (found := entry.load()) is None:
                 check()
-                found = former.load(records)
+                found = former.load(Entry(keys.former, records), records)
             if found is None and not entry.claim():
                 due.append(group)
                 time.sleep(_POLL_SECONDS)
                 continue
             if found is None and (found := entry.load()) is None:
-                entry.store(found := reader.read(group, entry.show_progress))
+                entry.store(found := (by_shard or reader).read(group, entry.show_progress))
             elif (retried := _with_bad_read_again(found, records, reader)) is not None:
                 entry.store(found := retried)
         values = values.astype(np.promote_types(values.dtype, found.dtype), copy=False)
@@ -77,24 +78,52 @@ def _with_bad_read_again(found: Array, records: Numbers, reader: "_Reader") -> A
     return compacted(retried)
 
 
-class _FormerEntries:
-    """Those under a former key, which another function may have filled. A sample of the first one tells."""
+class _CheckedEntries:
+    """Those under a weaker key, which another function may have filled. A sample of the first one tells."""
 
-    def __init__(self, key: str | None, reader: "_Reader") -> None:
-        self._key = key
+    def __init__(self, reader: "_Reader") -> None:
         self._reader = reader
-        self._is_checked = False
+        self._are_sound: bool | None = None
 
-    def load(self, records: Numbers) -> Array | None:
-        found = Entry(self._key, records).load()
-        if found is not None and not self._is_checked:
+    def load(self, entry: Entry, records: Numbers) -> Array | None:
+        found = None if self._are_sound is False else entry.load()
+        if found is not None and self._are_sound is None:
             sound = np.flatnonzero(found != BAD)
             by_value = sound[np.argsort(found[sound], kind="stable")]
             rows = np.unique(np.r_[by_value[:_CHECKED], by_value[-_CHECKED:], sound[:_CHECKED]])
-            self._is_checked = True
-            if not np.array_equal(self._reader.read_some(records[rows]), found[rows]):
-                self._key = found = None
-        return found
+            self._are_sound = np.array_equal(self._reader.read_some(records[rows]), found[rows])
+        return found if self._are_sound else None
+
+
+class _ShardEntries:
+    """Keeps each shard's values by their origins too, so that a change to one file costs only its shards."""
+
+    def __init__(self, op: Op, reader: "_Reader") -> None:
+        self._layout, self._op, self._reader = op.layout, op.for_workers(None), reader
+        self._checked = _CheckedEntries(reader)
+
+    def read(self, shards: Numbers, show_progress: Callable[[], None]) -> Array:
+        layout, entries, found = self._layout, {}, {}
+        for shard in shards.tolist():
+            records = layout.records_at(np.arange(*layout.bounds[shard : shard + 2]))
+            entries[shard] = Entry.of_origins(self._lineage, origins_of(self._op, records))
+            if (values := self._checked.load(entries[shard], records)) is not None:
+                found[shard] = values
+        missed = shards[~np.isin(shards, list(found))]
+        for run in np.split(missed, np.flatnonzero(np.diff(missed) > 1) + 1) if len(missed) else ():
+            parts = np.split(
+                self._reader.read(run, show_progress), layout.bounds[run[1:]] - layout.bounds[run[0]]
+            )
+            for shard, values in zip(run.tolist(), parts, strict=True):
+                found[shard] = values
+                # Draws depend on a record's number, and whatever was wrong with a bad record may pass.
+                if not self._reader.has_drawn and (values != BAD).all():
+                    entries[shard].store(values)
+        return compacted(np.concatenate([found[shard] for shard in shards.tolist()]))
+
+    @functools.cached_property
+    def _lineage(self) -> str:
+        return lineage_of(self._op)
 
 
 class _Reader:
@@ -103,6 +132,7 @@ class _Reader:
         self._executor = executor
         self._skips_bad = skips_bad
         self._rows = _FIRST_CALL_ROWS
+        self.has_drawn = False
 
     def read(self, shards: Numbers, show_progress: Callable[[], None]) -> Array:
         """For the records of consecutive shards, shard after shard, in the least type that holds them."""
@@ -168,13 +198,16 @@ class _Reader:
     def _submit(self, request: Request) -> Pending:
         rows = len(request.records)
         most = _MOST_CALL_BYTES if rows > 1 else math.inf
-        return self._executor.submit(self._op, replace(request, most_bytes=most), 32 * rows + (1 << 20))
+        return self._executor.submit(
+            self._op, replace(request, most_bytes=most, asks_if_random=True), 32 * rows + (1 << 20)
+        )
 
     def _values_from(self, request: Request, pending: Pending) -> Numbers:
         results = pending.result(threading.Event())
         if any(each.is_over_budget for each in results):
             halves = map(request.part, np.array_split(np.arange(len(request.records)), 2))
             return np.concatenate([self._values_from(half, self._submit(half)) for half in halves])
+        self.has_drawn |= any(each.has_drawn for each in results)
         result = join(results, fresh)
         if result.error:
             raise result.error

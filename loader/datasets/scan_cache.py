@@ -1,5 +1,6 @@
 """Lengths and filters' verdicts on disk, beside the indexes. docs/architecture.md has the layout."""
 
+import hashlib
 import os
 import struct
 import time
@@ -10,6 +11,7 @@ import numpy as np
 
 from workers.columns.column import Array, Numbers
 from workers.common.cache_dir import cache_folder, replace_file
+from workers.common.disk_caches import LENGTHS
 from workers.native import kernels
 
 _MAGIC = b"SLCOUNT1"
@@ -30,6 +32,13 @@ class Entry(ExitStack):
         self._path = None if key is None else scan_cache_folder() / key / name
         self._count = len(records)
 
+    @classmethod
+    def of_origins(cls, lineage: str, origins: Array) -> "Entry":
+        entry = cls(None, np.arange(len(origins)))
+        name = hashlib.blake2b(origins.astype("<u8").data, digest_size=16).hexdigest()
+        entry._path = cache_folder() / "lengths-v2" / lineage / name
+        return entry
+
     def load(self) -> Array | None:
         """None if it is absent or damaged."""
         with suppress(OSError, struct.error):
@@ -44,6 +53,7 @@ class Entry(ExitStack):
     def store(self, values: Array) -> None:
         body = values.astype(values.dtype.newbyteorder("<")).view(np.uint8)
         if self._path:
+            LENGTHS.make_room(len(body))
             replace_file(self._path, _HEADER.pack(_MAGIC, values.itemsize, kernels.crc32c(body)), body.data)
 
     def claim(self) -> bool:

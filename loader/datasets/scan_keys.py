@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from workers.functions.outline import outline_of
 from workers.ops.base import Op, digest_of
-from workers.ops.function_op import FunctionOp
+from workers.ops.lineage import field_terms, has_unversioned_code
 from workers.ops.map import Map
-from workers.schema.schema import FieldSpec
 
 
 class Keys(NamedTuple):
@@ -28,15 +27,5 @@ def cache_keys(op: Op) -> Keys:
     return Keys(digest_of(ascii((key, functions))), key) if functions else Keys(key, None)
 
 
-def has_unversioned_code(op: Op) -> bool:
-    return any(isinstance(each, FunctionOp) and each.version is None for each in op.walk())
-
-
 def _terms(op: Op) -> object:
-    return op.cache_terms(), list(map(_field_terms, op.schema.fields)), list(map(_terms, op.children))
-
-
-def _field_terms(spec: FieldSpec) -> object:
-    field, limits = spec.field, [rule.limit for rule in spec.axis_rules]
-    terms = spec.name, spec.source, str(spec.dtype), spec.shape, field.default, field.truncate, limits
-    return (*terms, field.base) if field.base else terms
+    return op.cache_terms(), list(map(field_terms, op.schema.fields)), list(map(_terms, op.children))

@@ -2,16 +2,17 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeAlias
 
 from loader.cluster.protocol import RankSettings
 from workers.columns.column import Numbers
 from workers.common.errors import DataError, WorkerError
+from workers.common.limits import Limits
 from workers.ops.base import Op
 from workers.ops.files import Files
-from workers.protocol.catalog import FileSummary, Opening
+from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Request, Result
 from workers.protocol.status import UserCall
 from workers.schema.schema import Schema
@@ -66,6 +67,10 @@ class Executor(ABC):
     @abstractmethod
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         """Each file's summary or error, in order. Closing it gives up on the rest."""
+
+    @abstractmethod
+    def indexes(self, files: list[FileSummary], limits: Limits) -> Iterator[Index]:
+        """Of files that it has indexed, in order."""
 
     @abstractmethod
     def describe(self, files: Files) -> Schema: ...

@@ -14,11 +14,13 @@ from workers.ops.files import files_in
 
 def choose_executor(tree: Op, settings: Settings, registration: Registration) -> Executor:
     if settings.is_inline:
-        return InlineExecutor(settings.timeout)
+        return InlineExecutor(settings.timeout, registration.disk_cache)
     if settings.executor == "threads":
-        return ThreadExecutor(settings.workers, settings.timeout)
+        return ThreadExecutor(settings.workers, settings.timeout, registration.disk_cache)
     files = files_in(tree)
-    registration.caches_shards = any(each.may_be_cached() for each in files)
+    registration.caches_shards = (
+        any(each.may_be_cached() for each in files) and not registration.has_own_lanes
+    )
     ray = RayExecutor(registration, settings.transport == "auto")
     # What the threads load, the workers load again, and so would the threads of every other rank.
     is_loaded_by_all = registration.caches_shards and registration.world_size > 1
@@ -32,12 +34,14 @@ def choose_executor(tree: Op, settings: Settings, registration: Registration) ->
         or settings.collate
     ):
         return ray
-    return StartupExecutor(ThreadExecutor(None, settings.timeout), ray, registration)
+    return StartupExecutor(ThreadExecutor(None, settings.timeout, registration.disk_cache), ray, registration)
 
 
 def is_misjudged(tree: Op, settings: Settings, registration: Registration) -> bool:
     """Whether indexing has found cached shards that were not expected, and others may read them too."""
-    is_shared = settings.service is not None or registration.world_size > 1
+    is_shared = (
+        settings.service is not None or registration.world_size > 1
+    ) and not registration.has_own_lanes
     if registration.caches_shards or not is_shared or settings.is_inline or settings.executor != "ray":
         return False
     return any(each.indexed and each.indexed.is_cached for each in files_in(tree))

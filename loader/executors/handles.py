@@ -60,6 +60,7 @@ class WorkerHandle:
 
     number: int
     name: str
+    node: str | None = None  # as the manager last said
     actor: Any | None = None
     where: Location | None = None  # None until it answers, and again after a failure
     trees_open: int = 0
@@ -114,7 +115,7 @@ class Handles:
         return [each for each in self.workers if each.where and each.trees_open >= needed]
 
     def is_near(self, worker: WorkerHandle) -> bool:
-        return worker.where is not None and worker.where.node_id == self._channel.cluster.where.node_id
+        return (worker.where.node_id if worker.where else worker.node) == self._channel.cluster.where.node_id
 
     def refresh(self, supply: Callable[[WorkerHandle, Opened], None]) -> None:
         """`supply` is called for a worker that lacks some indexes, and leads to its `indexes_sent`."""
@@ -143,6 +144,8 @@ class Handles:
                 numbers.sort(key=lambda n: (not nodes[n], nodes[n] != here, hash(f"{loader.key} {n}")))
         chosen = sorted(numbers[: loader.workers])
         self.workers = [known.get(n) or WorkerHandle(n, loader.worker_name(n)) for n in chosen]
+        for worker in self.workers:
+            worker.node = nodes[worker.number]
 
     def _send_trees(self, worker: WorkerHandle) -> None:
         worker.actor = worker.actor or self._channel.cluster.actor(worker.number)

@@ -17,9 +17,10 @@ from loader.executors.handles import WorkerHandle
 from loader.executors.inline import LOCAL_INDEXER
 from loader.executors.pins import owners_of
 from workers.common.errors import DataError, LoaderError
+from workers.common.limits import Limits
 from workers.io.files import current_stamp
 from workers.io.stores.base import Url
-from workers.protocol.catalog import Opening
+from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Opened
 
 Item = TypeVar("Item")
@@ -73,6 +74,21 @@ def relay_indexes(dispatcher: Dispatcher, worker: WorkerHandle, answer: Opened) 
         dispatcher.add(call)
 
     fetch_next()
+
+
+def exported_indexes(dispatcher: Dispatcher, files: list[FileSummary], limits: Limits) -> Iterator[Index]:
+    """In order, a few at a time: from this process if it has them, and otherwise from their owners."""
+    for start in range(0, len(files), _FILES_PER_CALL):
+        some, workers = files[start : start + _FILES_PER_CALL], dispatcher.handles.workers
+        lacking = [file for file in some if not LOCAL_INDEXER.has(file, limits)]
+        found: dict[str, Index] = {}
+        for owner, group in _by_owner(
+            lacking, lambda file: file.path, workers, lambda file: 8 * file.count, _INDEX_BYTES_PER_CALL
+        ):
+            allowance = sum(file.size for file in group) / SLOWEST_READ
+            call = dispatcher.add(Call("export_indexes", (group, limits), False, owner, allowance=allowance))
+            found |= zip((file.path for file in group), dispatcher.wait(call), strict=True)
+        yield from (found.get(file.path) or LOCAL_INDEXER.find(file, limits) for file in some)
 
 
 def _size_to_scan(path: str) -> int:

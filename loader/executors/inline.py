@@ -3,7 +3,7 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -11,14 +11,16 @@ from typing import NamedTuple, TypeVar
 from loader.executors.base import Executor, Outcomes, Pending, Workers
 from workers.columns.buffers import Arena, Block, Recycler, fresh
 from workers.common.errors import DataError
+from workers.common.limits import Limits
 from workers.common.machine import core_count
 from workers.common.retry import retrying
 from workers.indexing.indexer import Indexer
+from workers.io.remote_cache import RemoteCache, caching
 from workers.io.stores.base import Url
 from workers.io.stores.retry import within
 from workers.ops.base import Op
 from workers.ops.files import Files
-from workers.protocol.catalog import Opening
+from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Request, Result, is_unreadable
 from workers.runtime.worker import OpenTree, Worker
 from workers.schema.schema import Schema
@@ -33,7 +35,8 @@ _MOST_INDEXING_THREADS = 16
 class InlineExecutor(Executor):
     """Runs the workers' code when a result is asked for. With no timeout, a failed read isn't tried again."""
 
-    def __init__(self, timeout: float = 0.0) -> None:
+    def __init__(self, timeout: float = 0.0, disk_cache: RemoteCache | None = None) -> None:
+        self._disk_cache = disk_cache
         self._timeout = timeout
         self._retries = 0
         self._worker = Worker(LOCAL_INDEXER)
@@ -54,6 +57,9 @@ class InlineExecutor(Executor):
             yield from threads.map(self._retrying, scans)  # which release the GIL
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+    def indexes(self, files: list[FileSummary], limits: Limits) -> Iterator[Index]:
+        return (LOCAL_INDEXER.find(file, limits) for file in files)
 
     def describe(self, files: Files) -> Schema:
         return self._retrying(lambda: self._worker.reader(files.catalog).describe(files.selection))
@@ -76,7 +82,7 @@ class InlineExecutor(Executor):
         )
 
     def _retrying(self, work: Callable[[], Answer]) -> Answer:
-        with within(self._timeout):
+        with within(self._timeout), caching(self._disk_cache):
             return retrying(work, self._timeout, is_unreadable, self._count_retry)
 
     def _count_retry(self) -> None:

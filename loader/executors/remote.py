@@ -1,6 +1,7 @@
 """The executor whose workers are Ray actors. It decides what to ask of which worker."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,12 +13,13 @@ from loader.cluster.registration import Registration
 from loader.executors.base import Executor, Outcomes, Parts, Pending, Workers
 from loader.executors.calls import SLOWEST_READ, Call
 from loader.executors.dispatch import Dispatcher
-from loader.executors.indexing import index_files, relay_indexes
+from loader.executors.indexing import exported_indexes, index_files, relay_indexes
 from loader.executors.pins import Pins
 from workers.common.errors import LoaderError
+from workers.common.limits import Limits
 from workers.ops.base import Op
 from workers.ops.files import Files
-from workers.protocol.catalog import Opening
+from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Request, Result
 from workers.schema.schema import Schema
 
@@ -69,6 +71,9 @@ class RayExecutor(Executor):
     def index(self, paths: list[str], opening: Opening) -> Outcomes:
         return index_files(self.connect(), paths, opening)
 
+    def indexes(self, files: list[FileSummary], limits: Limits) -> Iterator[Index]:
+        return exported_indexes(self.connect(), files, limits)
+
     def describe(self, files: Files) -> Schema:
         dispatcher, call = self.connect(), Call("describe", (self.open(files).number,))
         # One worker takes the sample for all ranks.
@@ -100,7 +105,12 @@ class RayExecutor(Executor):
         request, calls = replace(request, records=records, crashers=sent.crashers), []
         dispatcher.refresh()
         if request.upcoming is not None and dispatcher.handles.workers:
-            for owner, part, rows, size in sent.pins.split(request, dispatcher.handles.workers):
+            near = (
+                list(filter(dispatcher.handles.is_near, dispatcher.handles.workers))
+                if request.is_local
+                else []
+            )
+            for owner, part, rows, size in sent.pins.split(request, near or dispatcher.handles.workers):
                 allowance = _FETCH_SECONDS + size / SLOWEST_READ
                 call = Call("read", (sent.number, part), owner=owner, allowance=allowance, is_cached=True)
                 calls.append((call, rows))

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 
 from loader.cluster.connect import CONNECTION
@@ -10,10 +11,11 @@ from loader.cluster.registration import Registration
 from loader.executors.base import Executor, Outcomes, Pending, Workers
 from loader.executors.remote import RayExecutor
 from loader.executors.threads import ThreadExecutor
+from workers.common.limits import Limits
 from workers.common.threads import result_of, settle
 from workers.ops.base import Op
 from workers.ops.files import Files
-from workers.protocol.catalog import Opening
+from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Request
 from workers.schema.schema import Schema
 
@@ -40,6 +42,9 @@ class StartupExecutor(Executor):
         if self._loader.world_size > 1:  # Ray's workers scan each file once for all the ranks
             self._switch()
         return self._current.index(paths, opening)
+
+    def indexes(self, files: list[FileSummary], limits: Limits) -> Iterator[Index]:
+        return self._current.indexes(files, limits)
 
     def describe(self, files: Files) -> Schema:
         return self._current.describe(files)

@@ -19,6 +19,7 @@ from workers.common import threads
 from workers.common.machine import core_count, return_free_memory
 from workers.functions.guarded import GuardedFunction, guard_numpy
 from workers.functions.running import set_worker_number, user_call_in
+from workers.io.remote_cache import RemoteCache
 from workers.ops.base import Op
 from workers.protocol.messages import Request, Result
 from workers.runtime.worker import OpenTree, Worker
@@ -34,8 +35,8 @@ _CHUNK_BYTES, _CHUNKS_EACH = 24 << 20, 1.5
 class ThreadExecutor(InlineExecutor):
     """The threads share one `Worker`, and so its open files and cached shards."""
 
-    def __init__(self, count: int | None, timeout: float) -> None:
-        super().__init__(timeout)
+    def __init__(self, count: int | None, timeout: float, disk_cache: RemoteCache | None = None) -> None:
+        super().__init__(timeout, disk_cache)
         count = count or min(core_count(), _MOST_DEFAULT_THREADS)
         self._names = [f"thread{number}" for number in range(count)]
         self._worker = Worker(LOCAL_INDEXER, GuardedFunction)

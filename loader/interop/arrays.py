@@ -63,12 +63,14 @@ def as_numbers(value: Any) -> Array | None:
 
 
 def columns_of(table: Any) -> dict[str, Any] | None:
-    """An Arrow table's or a data frame's. As one array, they would all be given one type."""
-    arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
+    """An Arrow table's, a data frame's or a Zarr group's. As one array, they would all be given one type."""
+    arrow, pandas, zarr = map(sys.modules.get, ("pyarrow", "pandas", "zarr"))
     if arrow and isinstance(table, arrow.Table | arrow.RecordBatch):
         names, columns = table.column_names, table.columns
         chunked = arrow.ChunkedArray
         columns = [joined(each) if isinstance(each, chunked) else each for each in columns]
+    elif zarr and isinstance(table, zarr.Group):
+        return {name: table[name] for name in sorted(table)}
     elif pandas and isinstance(table, pandas.DataFrame):
         names, columns = list(map(str, table.columns)), [column for _, column in table.items()]
     else:

@@ -14,8 +14,9 @@ _STARVED, _WORTH_A_WARNING, _OCCUPIED = 0.05, 0.25, 0.6
 _CAUSES = {
     "read": (
         "{workers} waiting for storage, or unpacking shards",
-        "Raise workers= for more reads at once, keep the files nearer, or raise shuffle_window= so that "
-        "more of them stay in memory.",
+        "Raise workers= for more reads at once, or keep the files nearer, as disk_cache= does. If shuffled "
+        "files are larger than memory or on a network filesystem, set a shuffle_window= that fits in memory, "
+        "so that whole shards are read in sequence.",
     ),
     "decode": (
         "{workers} busy decoding records",

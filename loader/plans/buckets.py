@@ -3,6 +3,7 @@
 The records of some steps are sorted, cut into steps, and those steps are shuffled. That depends on the size
 of a step, so the position says how the window under way was cut. At another size what is left of it is
 sorted again. Carried records and an epoch's remainder stay as they are, so what is left out is a fair sample.
+With lanes, each is sorted on its own and keeps its places.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ import numpy as np
 
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, PlainPlanner, Position, Sorting
-from workers.columns.column import Numbers
+from workers.columns.column import Array, Numbers
 from workers.orders.shuffle import dealt, evened
 
 # So that a state stays small. After that many resizes within one window, it ends as it was last cut.
@@ -86,16 +87,32 @@ class BucketPlanner(PlainPlanner):
         """Its places, from 0, in the order of delivery."""
         if (found := self._latest.get(sorting)) is None:
             (epoch, first), found = divmod(sorting.start, self.order.size), np.arange(sorting.size)
-            widths = self.lengths.widths[self.order.draws(epoch, first + found)[0]]
+            widths = self.lengths.widths[self._draws(epoch, first + found)[0]]
             for offset, stride in sorting.cuts:
                 found[offset:].sort()
-                whole = found[offset:][: (sorting.size - offset) // stride * stride]
+                key, count = f"buckets {sorting.start} {offset}", (sorting.size - offset) // stride * stride
+                if self.lanes > 1:
+                    self._arrange_lanes(
+                        found, offset, widths, dealt(self.order, np.arange(count // stride), key), stride
+                    )
+                    continue
+                whole = found[offset:][:count]
                 steps = whole[np.argsort(widths[whole], kind="stable")].reshape(-1, stride)
-                key = f"buckets {sorting.start} {offset}"
                 whole[:] = steps[dealt(self.order, steps.min(axis=1), key)].reshape(-1)
             self._latest.clear()
             self._latest[sorting] = found
         return found
+
+    def _arrange_lanes(self, found: Numbers, offset: int, widths: Array, turns: Numbers, stride: int) -> None:
+        """In place, from `offset`. Step i gets each lane's share of the `turns[i]`-th shortest records."""
+        left, lanes = found[offset:], np.arange(offset, len(found)) % self.lanes
+        left[np.argsort(lanes, kind="stable")] = left[np.argsort(left % self.lanes, kind="stable")]
+        whole, lanes = left[: len(turns) * stride], lanes[: len(turns) * stride]
+        whole[np.lexsort((np.repeat(turns, stride), lanes))] = whole[np.lexsort((widths[whole], lanes))]
+
+    def _units_around(self, position: Position) -> tuple[int, int]:
+        start, stop = self._places_around(position)
+        return start - position.epoch * self.order.size, stop - position.epoch * self.order.size
 
     def _places_around(self, position: Position) -> tuple[int, int]:
         sorting = position.sorting

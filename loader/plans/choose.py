@@ -16,14 +16,23 @@ _MOST_PLANNED, _MOST_REPEATS = 1 << 28, 100
 
 
 def choose_planner(
-    order: Ordering, rows: int, last_batch: LastBatch, batching: Batching | None, lengths: Lengths | None
+    order: Ordering,
+    rows: int,
+    last_batch: LastBatch,
+    batching: Batching | None,
+    lengths: Lengths | None,
+    lanes: int = 1,
+    window: int | None = None,
 ) -> Planner:
-    """For rank 0 of 1. A copy with another rank shares what is costly to work out."""
+    """For rank 0 of 1. A copy with another rank shares what is costly to work out.
+
+    With lanes, records are packed within the shuffle's `window` at most, so that a lane's rows are its own.
+    """
     alone = last_batch, 0, 1
     if batching is None or lengths is None:
-        return PlainPlanner(order, rows, *alone)
+        return PlainPlanner(order, rows, *alone, lanes=lanes)
     if isinstance(batching, Buckets):
-        return BucketPlanner(order, rows, *alone, lengths, batching.window_steps)
+        return BucketPlanner(order, rows, *alone, lengths, batching.window_steps, lanes=lanes)
     if order.size > max(_MOST_PLANNED, _MOST_REPEATS * len(lengths.values)):
         raise ConfigError(
             f"The mix's weights are so uneven that an epoch has {order.size:,} rows, made of only "
@@ -32,9 +41,10 @@ def choose_planner(
         )
     if isinstance(batching, GroupBy):
         return GroupPlanner(order, rows, *alone, lengths.values)
+    span = min(batching.window, window) if lanes > 1 and window else batching.window
     if isinstance(batching, TokenBudget):
         batches = SharedBudgetBatches if lengths.parts else BudgetBatches
         budget = lengths.scaled(batching.budget)
-        return UnitPlanner(order, 1, *alone, batches(order, lengths, batching.window, budget, rows))
+        return UnitPlanner(order, 1, *alone, batches(order, lengths, span, budget, rows), lanes=lanes)
     kind = FittedRows if batching.method == "best_fit" else CutRows
-    return UnitPlanner(order, rows, *alone, kind(order, lengths, batching.window, batching.length))
+    return UnitPlanner(order, rows, *alone, kind(order, lengths, span, batching.length), lanes=lanes)

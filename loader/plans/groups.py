@@ -39,13 +39,15 @@ class _Schedule(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupPlanner(Planner):
-    has_distant_filler = False
-
     groups: Array  # by record
     _schedules: "LRUCache[tuple[int, Sorting], _Schedule]" = dataclasses.field(
         default_factory=lambda: LRUCache(_SCHEDULES_KEPT)
     )
     _lock: "threading.RLock" = dataclasses.field(default_factory=threading.RLock)
+
+    @property
+    def has_distant_filler(self) -> bool:
+        return False
 
     def chunk(self, position: Position, steps: int) -> Chunk:
         sorting, rows, first = self._sorting(position), self.batch_size, self.steps_done(position)

@@ -54,7 +54,8 @@ class Lengths:
     @functools.cached_property
     def digest(self) -> str:
         """Saved states hold it, so the way it is made never changes."""
-        return f"{kernels.crc32c(self.widths.astype(self.widths.dtype.newbyteorder('<')).view(np.uint8)):08x}"
+        widths = self.widths.astype(self.widths.dtype.newbyteorder("<"), copy=False)
+        return f"{kernels.crc32c(widths.view(np.uint8)):08x}"
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,10 @@ import numpy as np
 
 from loader.plans.packing import UnitList, Units, joined
 from loader.plans.planner import Chunk, Planner, Position, Segments, Step
-from workers.columns.column import Flags, offsets_of
+from workers.columns.column import Flags, Numbers, offsets_of
+from workers.orders.shuffle import grouped
+
+_WIDEST_GAP = 64  # between units that are taken together, as those of ranks that share a lane are
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +33,15 @@ class UnitPlanner(Planner):
 
     def chunk(self, position: Position, steps: int) -> Chunk:
         first, count = position.consumed - position.carry, steps * self._stride
-        formed = joined([self.units.take(*each) for each in self._unit_ranges(position.epoch, first, count)])
         places, own = first + np.arange(count), np.arange(self.rank, count, self.world_size)
-        is_real, rows = places < self.size(position.epoch), self.units.rows_in(formed)
-        tokens = np.diff(offsets_of(formed.sizes)[offsets_of(formed.counts)])
-
-        formed = formed.taken(own)
+        if self.lanes > 1:
+            formed, rows, tokens = self._formed_in_lanes(position.epoch, places, own)
+        else:
+            formed = joined(
+                [self.units.take(*each) for each in self._unit_ranges(position.epoch, first, count)]
+            )
+            formed, rows, tokens = formed.taken(own), self.units.rows_in(formed), formed.items
+        is_real = places < self.size(position.epoch)
         bounds, mask = offsets_of(formed.counts), np.repeat(is_real[own], formed.counts)
         is_read = self._is_read(formed, mask)
         reads, edges = np.cumsum(is_read) - 1, bounds[:: self.batch_size]
@@ -51,6 +57,33 @@ class UnitPlanner(Planner):
         lengths = self.units.lengths.of(records)
         segments = Segments(bounds, reads, formed.starts, formed.sizes)
         return Chunk(records, formed.epochs[is_read], mask[is_read], planned, lengths, segments)
+
+    def _formed_in_lanes(
+        self, epoch: int, places: Numbers, own: Numbers
+    ) -> tuple[UnitList, Numbers, Numbers]:
+        """The units at this rank's places, and the rows and items at all of them."""
+        self.units.keep_for(self.lanes, len(self._lanes(epoch).read_by(0, self.world_size)))
+        epochs, within = np.full(len(places), epoch), places.copy()
+        while len(carried := np.flatnonzero(within < 0)):
+            epochs[carried] -= 1
+            within[carried] += self.size(int(epochs[carried[0]]))
+        is_own, sums = np.zeros(len(places), bool), np.empty((2, len(places)), np.int64)
+        is_own[own], parts, numbers, taken = True, list[UnitList](), np.empty(len(places), np.int64), 0
+        for each, rows in grouped(epochs):
+            units = self._lanes(each).in_sequence(within[rows])
+            sums[:, rows] = self.units.sums(each, units)
+            distinct, which = np.unique(units[is_own[rows]], return_inverse=True)
+            numbers[rows[is_own[rows]]], taken = taken + which, taken + len(distinct)
+            runs = np.split(distinct, np.flatnonzero(np.diff(distinct) > _WIDEST_GAP) + 1)
+            parts += [
+                self.units.take(each, int(run[0]), int(run[-1]) + 1).taken(run - run[0])
+                for run in runs
+                if len(run)
+            ]
+        return joined(parts).taken(numbers[own]), sums[0], sums[1]
+
+    def _places_of(self, epoch: int, start: int, stop: int) -> tuple[int, int]:
+        return self.units.places_of(epoch, start, stop)
 
     def _is_read(self, formed: UnitList, mask: Flags) -> Flags:
         """False for a segment that goes on with the record before it, which is read once for both."""

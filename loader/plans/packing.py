@@ -7,17 +7,20 @@ positions count these units, so how they are formed never changes.
 import functools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from loader.plans.lengths import Lengths
-from workers.columns.column import Numbers, offsets_of, ranges
+from workers.columns.column import Numbers, located, offsets_of, ranges
 from workers.native import kernels
-from workers.orders.shuffle import Ordering, dealt, evened
+from workers.orders.shuffle import Ordering, dealt, evened, grouped
 
 _EPOCHS_KEPT = 4
+
+# Gives an epoch's running totals from an earlier run, or else calls the function for them.
+Remember: TypeAlias = Callable[[int, Callable[[], Numbers]], Numbers]
 
 
 class UnitList(NamedTuple):
@@ -31,6 +34,11 @@ class UnitList(NamedTuple):
     epochs: Numbers
     starts: Numbers
     sizes: Numbers
+
+    @property
+    def items(self) -> Numbers:
+        """In each unit."""
+        return np.diff(offsets_of(self.sizes)[offsets_of(self.counts)])
 
     def taken(self, units: Numbers) -> "UnitList":
         segments = ranges(offsets_of(self.counts)[units], self.counts[units])
@@ -48,11 +56,14 @@ class Units(ABC):
         self.order = order
         self.lengths = lengths
         self.seconds = 0.0  # spent counting
+        self.remember: Remember = lambda epoch, count_up: count_up()
         self._capacity = capacity
         self._windows = -(-order.size // window)
         self._span = evened(order.size, window)  # since a short window fits badly
         self._counts: dict[int, int] = {}
-        self._running = functools.lru_cache(_EPOCHS_KEPT)(self._count_up)
+        self._running = functools.lru_cache(_EPOCHS_KEPT)(
+            lambda epoch: self.remember(epoch, functools.partial(self._count_up, epoch))
+        )
 
     def count(self, epoch: int) -> int:
         epoch = self._first_like(epoch)
@@ -70,7 +81,19 @@ class Units(ABC):
         return np.ones_like(formed.counts)
 
     @abstractmethod
+    def keep_for(self, lanes: int, own: int) -> None:
+        """Remember enough windows to sum so many lanes side by side, and to take from `own` of them."""
+
+    def places_of(self, epoch: int, start: int, stop: int) -> tuple[int, int]:
+        """The part of the order that some units' windows cover."""
+        return self.places_around(epoch, start)[0], self.places_around(epoch, stop - 1)[1]
+
+    @abstractmethod
     def take(self, epoch: int, start: int, stop: int) -> UnitList: ...
+
+    @abstractmethod
+    def sums(self, epoch: int, units: Numbers) -> tuple[Numbers, Numbers]:
+        """Each one's rows and items, which cost less to keep than its records."""
 
     @property
     @abstractmethod
@@ -113,6 +136,22 @@ class Grouped(Units):
     def __init__(self, order: Ordering, lengths: Lengths, window: int, capacity: int) -> None:
         super().__init__(order, lengths, window, capacity)
         self._formed = functools.lru_cache(2)(self._form)
+        self._summed = functools.lru_cache(2)(self._sum)
+
+    def keep_for(self, lanes: int, own: int) -> None:
+        if self._formed.cache_parameters()["maxsize"] != 2 * own + 2:
+            self._formed = functools.lru_cache(2 * own + 2)(self._form)
+            self._summed = functools.lru_cache(2 * lanes + 2)(self._sum)
+
+    def sums(self, epoch: int, units: Numbers) -> tuple[Numbers, Numbers]:
+        totals, found = self._totals(epoch), np.empty((2, len(units)), np.int64)
+        for window, own in grouped(located(totals[:-1], units)):
+            found[:, own] = self._summed(epoch, window)[:, units[own] - totals[window]]
+        return found[0], found[1]
+
+    def _sum(self, epoch: int, window: int) -> Numbers:
+        formed = self._form(epoch, window)
+        return np.stack([self.rows_in(formed), formed.items])
 
     def take(self, epoch: int, start: int, stop: int) -> UnitList:
         totals, parts = self._totals(epoch), []
@@ -217,6 +256,15 @@ class CutRows(Units):
     def __init__(self, order: Ordering, lengths: Lengths, window: int, capacity: int) -> None:
         super().__init__(order, lengths, window, capacity)
         self._drawn = functools.lru_cache(2)(self._draws)
+
+    def keep_for(self, lanes: int, own: int) -> None:
+        if self._drawn.cache_parameters()["maxsize"] != 2 * own + 2:
+            self._drawn = functools.lru_cache(2 * own + 2)(self._draws)
+
+    def sums(self, epoch: int, units: Numbers) -> tuple[Numbers, Numbers]:
+        return np.ones_like(units), np.minimum(
+            self._totals(epoch)[-1] - units * self._capacity, self._capacity
+        )
 
     @property
     def usual_records(self) -> float:

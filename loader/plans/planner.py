@@ -7,17 +7,22 @@ of those from the r-th. With 10 units, G=4, W=2 and a carry of 2:
     stream   8 9 0 1 | 2 3 4 5 | 6 7 8 9
     rank 0   8   0   | 2   4   | 6   8
     rank 1     9   1 |   3   5 |   7   9
+
+With lanes, an epoch's units are first put in the order that workers/orders/lanes.py describes.
 """
 
 import itertools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workers.columns.column import Flags, Numbers
+from workers.orders.lanes import Lanes
 from workers.orders.shuffle import Ordering
+from workers.protocol.messages import NO_SPANS
 
 LastBatch: TypeAlias = Literal["pad", "discard", "roll_over"]
 
@@ -99,13 +104,12 @@ class Chunk:
 class Planner(ABC):
     """Each rank takes `batch_size` units in a step."""
 
-    has_distant_filler: ClassVar[bool] = True  # which comes from the start of the order, in the last step
-
     order: Ordering
     batch_size: int
     last_batch: LastBatch
     rank: int
     world_size: int
+    lanes: int = field(default=1, kw_only=True)
 
     @abstractmethod
     def chunk(self, position: Position, steps: int) -> Chunk:
@@ -114,6 +118,11 @@ class Planner(ABC):
     def size(self, epoch: int) -> int:
         """The units that an epoch's order makes."""
         return self.order.size
+
+    @property
+    def has_distant_filler(self) -> bool:
+        """Which comes from the start of the order, in the last step."""
+        return self.lanes == 1
 
     @property
     def usual_reads(self) -> int:
@@ -175,7 +184,12 @@ class Planner(ABC):
         return self.chunk(Position(position.epoch, position.carry, before_last), 1)
 
     def upcoming(self, position: Position, after: Position, margin: int) -> Numbers:
-        """The order's spans from `position` to `margin` places past `after`, on into the next epoch."""
+        """The order's spans from `position` to `margin` places past `after`, on into the next epoch.
+
+        With lanes they are only those of this rank's lanes, and `margin` is each lane's.
+        """
+        if self.lanes > 1:
+            return np.concatenate([NO_SPANS, *self._upcoming_in_lanes(position, after, margin)])
         size, start = self.order.size, self._places_around(position)[0]
         stop = min(max(self._places_around(after)[1], start) + margin, start + size)
         spans = [
@@ -183,6 +197,32 @@ class Planner(ABC):
             for epoch in range(start // size, -(-stop // size))
         ]
         return np.concatenate(spans)
+
+    def _upcoming_in_lanes(self, position: Position, after: Position, margin: int) -> Iterator[Numbers]:
+        epoch, own = position.epoch, position.consumed - position.carry + self.rank
+        start, stop = self._units_around(position)[0], self._units_around(after)[1]
+        stop += self.lanes * -(-margin * self.size(epoch) // self.order.size)
+        while start < 0:
+            size = self.size(epoch := epoch - 1)
+            start, stop, own = start + size, stop + size, own + size
+        while stop > 0 and epoch <= position.epoch + 1:
+            lanes = self._lanes(epoch)
+            for span in lanes.ranges(max(start, 0), stop, lanes.read_by(own, self.world_size)):
+                yield self.order.spans(epoch, *self._places_of(epoch, *span))
+            # Only a carry makes the ranks go on in their turns from one epoch to the next.
+            own = own - lanes.size if self.last_batch == "roll_over" else self.rank
+            epoch, start, stop = epoch + 1, start - lanes.size, stop - lanes.size
+
+    def _lanes(self, epoch: int) -> Lanes:
+        return Lanes(self.lanes, self.size(epoch))
+
+    def _units_around(self, position: Position) -> tuple[int, int]:
+        """From the epoch's start: the first unit still to be read, and the end of those begun."""
+        return position.consumed - position.carry, position.consumed - position.carry
+
+    def _places_of(self, epoch: int, start: int, stop: int) -> tuple[int, int]:
+        """The part of the order that some units in sequence are made of."""
+        return start, stop
 
     def _places_around(self, position: Position) -> tuple[int, int]:
         """Counted through all the epochs: the first place still to be read, and the end of those begun."""
@@ -231,6 +271,8 @@ class PlainPlanner(Planner):
         """From the start of the order: carried records are below 0, and filler is past its end."""
         laps, records = np.divmod(places, self.order.size)
         epochs = epoch + np.minimum(laps, 0)
+        if self.lanes > 1:
+            records = self._lanes(epoch).in_sequence(np.where(laps < 0, records, places))
         bounds = [0, *(np.flatnonzero(epochs[1:] != epochs[:-1]) + 1).tolist(), len(records)]
         for start, stop in itertools.pairwise(bounds):
             part = slice(start, stop)

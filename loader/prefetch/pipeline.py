@@ -42,13 +42,13 @@ class Pipeline:
         settings: Settings,
         stats: Stats,
     ) -> None:
-        pinned = pinned_places(tree.layout, window)
+        pinned = pinned_places(tree.layout, window, planner.lanes)
         # A rank that ran further ahead would have its workers let go of shards that the others have yet to
         # ask for.
-        lead = math.inf if pinned in (0, tree.count) else pinned / 2 / planner.world_size
+        lead = math.inf if pinned in (0, tree.count) else planner.lanes * pinned / 2 / planner.world_size
         self.sizer = ChunkSizer(tree, executor.workers, settings, planner.usual_reads, lead)
         kind = FunctionRequester if settings.collate else Requester
-        self._requester = kind(tree, planner, executor, self.sizer, settings, pinned)
+        self._requester = kind(tree, planner, executor, self.sizer, settings, pinned, window)
         self._requester.open()
         self._planner = planner
         self._executor = executor

@@ -12,6 +12,7 @@ from loader.settings import Settings
 from workers.columns.column import Numbers
 from workers.ops.base import Op
 from workers.ops.decode import Decode
+from workers.orders.lanes import are_local
 from workers.orders.layout import Layout
 from workers.protocol.messages import Request
 
@@ -19,9 +20,9 @@ from workers.protocol.messages import Request
 _LEAST_PINNED_BYTES = 32 << 20
 
 
-def pinned_places(layout: Layout, window: int) -> int:
-    """Over how many places of the order shards are pinned at a time. 0 if none are cached."""
-    least = _LEAST_PINNED_BYTES * layout.count // max(layout.nbytes, 1)
+def pinned_places(layout: Layout, window: int, lanes: int = 1) -> int:
+    """Over how many places of each lane shards are pinned at a time. 0 if none are cached."""
+    least = _LEAST_PINNED_BYTES * layout.count // max(layout.nbytes, 1) if lanes == 1 else 0
     return min(max(window, least), layout.count) if layout.is_cached else 0
 
 
@@ -36,6 +37,7 @@ class Requester:
         sizer: ChunkSizer,
         settings: Settings,
         pinned: int,
+        window: int,
     ) -> None:
         self._tree = tree
         self._planner = planner
@@ -46,9 +48,11 @@ class Requester:
         # A collate function has to be given something, even if all of a step's records are bad.
         replaces_bad = settings.remedy == "substitute" or bool(settings.collate)
         blank = Request(np.arange(0), 0, settings.seed, settings.skips_bad)
-        self._blank = replace(blank, cache_bytes=cache_bytes, replaces_bad=replaces_bad)
+        is_local = are_local(planner.lanes, planner.world_size)
+        self._blank = replace(blank, cache_bytes=cache_bytes, replaces_bad=replaces_bad, is_local=is_local)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = pinned if pinned in (0, tree.count) else pinned // 2 + 1
+        self._window = window if planner.order.shuffle else 0
         self._filler: tuple[int, Pending] | None = None  # with its epoch
 
     def open(self) -> None:
@@ -56,7 +60,9 @@ class Requester:
 
     def submit(self, position: Position, chunk: Chunk) -> Pending:
         if not self._margin:
-            return self._submit(chunk, slice(None), None)
+            margin = min(self._window // 2, self._tree.count - self._window) + 1
+            ahead = self._planner.upcoming(position, chunk.steps[-1].after, margin) if self._window else None
+            return self._submit(chunk, slice(None), None, ahead)
         upcoming = self._planner.upcoming(position, chunk.steps[-1].after, self._margin)
         real = int(np.count_nonzero(chunk.mask))
         if self._filler and self._filler[0] == position.epoch and real < len(chunk.records):
@@ -77,9 +83,11 @@ class Requester:
             self._filler[1].cancel()
         self._filler = None
 
-    def _submit(self, chunk: Chunk, rows: slice, upcoming: Numbers | None) -> Pending:
+    def _submit(
+        self, chunk: Chunk, rows: slice, upcoming: Numbers | None, ahead: Numbers | None = None
+    ) -> Pending:
         parts = min(self._sizer.parts, count := len(chunk.records[rows]))
-        request = replace(self._request(chunk, rows, parts), upcoming=upcoming)
+        request = replace(self._request(chunk, rows, parts), upcoming=upcoming, ahead=ahead)
         return self._executor.submit(
             self._tree, request, self._sizer.capacity(math.ceil(count / parts)), parts
         )

@@ -1,7 +1,7 @@
 """A loader's saved state: its position, and enough to refuse one that belongs elsewhere."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ from loader.plans.planner import LastBatch, Planner, Position, Sorting
 from loader.state.data_digest import DataDigest
 from workers.common.arguments import is_integer
 from workers.common.errors import StateError
+from workers.orders.lanes import MOST_LANES
 
-VERSION = 4
+VERSION = 5
+_ONE_LANE_VERSION = 4  # which is still written where it suffices
 
 _LONGEST_TEXT = 120
 _MOST_NUMBERS = 512  # in a sorting
@@ -29,6 +31,7 @@ class Identity:
     shuffle_window: int
     batching: str | None
     map_versions: str | None
+    lanes: int = 1
 
 
 def brief(text: str | None) -> str | None:
@@ -41,8 +44,12 @@ def brief(text: str | None) -> str | None:
 def save(identity: Identity, position: Position, lengths: str | None) -> dict[str, Any]:
     """`lengths` is the digest of those that the position depends on."""
     state = {"version": VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
-    # All in one key, since PyTorch's distributed checkpoint can't load a state that has gained keys.
+    # Values share keys, since PyTorch's distributed checkpoint can't load a state that has gained keys.
     state["data"] = str(identity.data)
+    if (lanes := state.pop("lanes")) > 1:
+        state["shuffle_window"] = [identity.shuffle_window, lanes]
+    else:
+        state["version"] = _ONE_LANE_VERSION
     for key in _SORTINGS:
         if sorting := state[key]:
             state[key] = [sorting.start, sorting.size, *(number for cut in sorting.cuts for number in cut)]
@@ -50,11 +57,12 @@ def save(identity: Identity, position: Position, lengths: str | None) -> dict[st
 
 
 def load(
-    identity: Identity, state: object, is_window_chosen: bool, advice: str
-) -> tuple[Position, int, str | None]:
-    """The position, the window to go on with and the lengths' digest.
+    identity: Identity, state: object, chosen: Collection[str], advice: str
+) -> tuple[Position, int, int, str | None]:
+    """The position, the window and the lanes to go on with, and the lengths' digest.
 
-    A chosen window must be the saved one. `advice` is for a state with more records.
+    If the window or the lanes are among the `chosen`, they must be as saved.
+    `advice` is for a state with more records.
     """
     if not isinstance(state, Mapping) or "version" not in state:
         raise _not_a_state(f"it is a {type(state).__name__} with no 'version'")
@@ -67,8 +75,14 @@ def load(
     if missing := [key for key in save(identity, Position(0), None) if key not in state]:
         raise _not_a_state(f"it lacks {', '.join(map(repr, missing))}")
     _check_data(identity, state, advice)
-    _check_settings(identity, state, is_window_chosen)
-    window = state["shuffle_window"] if identity.shuffle else identity.shuffle_window
+    state = _with_lanes(state)
+    _check_settings(identity, state, chosen)
+    lanes = state["lanes"]
+    window = (
+        state["shuffle_window"]
+        if identity.shuffle or max(lanes, identity.lanes) > 1
+        else identity.shuffle_window
+    )
     if not is_integer(window) or not min(identity.records, 1) <= window <= identity.records:
         raise _not_a_state("its shuffle_window is no number of records")
     shards = DataDigest.parsed(state["data"]).shards
@@ -84,7 +98,7 @@ def load(
         raise _not_a_state("its position is not made of whole numbers")
     epoch, carry, consumed = map(int, counts)
     position = Position(epoch, carry, consumed, bool(ended), *(_sorting(state[key]) for key in _SORTINGS))
-    return position, int(window), state["lengths"]
+    return position, int(window), int(lanes), state["lengths"]
 
 
 def check_against_plan(position: Position, planner: Planner, saved: str | None, lengths: str | None) -> None:
@@ -96,6 +110,14 @@ def check_against_plan(position: Position, planner: Planner, saved: str | None, 
         )
     if not planner.holds(position):
         raise _not_a_state("its position is outside the data")
+
+
+def _with_lanes(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    saved = state["shuffle_window"]
+    window, lanes = saved if isinstance(saved, list | tuple) and len(saved) == 2 else (saved, 1)
+    if not is_integer(lanes) or not 1 <= lanes <= MOST_LANES:
+        raise _not_a_state("its lanes are no number")
+    return {**state, "shuffle_window": window, "lanes": lanes}
 
 
 def _is_count(value: object) -> bool:
@@ -124,6 +146,8 @@ def _migrated(state: Mapping[str, Any]) -> Mapping[str, Any]:
         state = {**state, "version": 3, **dict.fromkeys(("batching", "map_versions", "lengths", *_SORTINGS))}
     if state["version"] == 3:  # whose data is only the fingerprint
         state = {**state, "version": 4}
+    if state["version"] == 4:  # which has one lane
+        state = {**state, "version": 5}
     return state
 
 
@@ -140,9 +164,11 @@ def _check_data(identity: Identity, state: Mapping[str, Any], advice: str) -> No
         )
 
 
-def _check_settings(identity: Identity, state: Mapping[str, Any], is_window_chosen: bool) -> None:
+def _check_settings(identity: Identity, state: Mapping[str, Any], chosen: Collection[str]) -> None:
     names = ["shuffle", "seed", "last_batch", "batching"]
-    names += ["shuffle_window"] * (is_window_chosen and identity.shuffle)
+    names += ["lanes"] * ("lanes" in chosen)
+    # With lanes, records are packed within the window even if they aren't shuffled.
+    names += ["shuffle_window"] * ("shuffle_window" in chosen and (identity.shuffle or state["lanes"] > 1))
     names += ["map_versions"] * (state["map_versions"] is not None)  # so that a map may be given its first
     for name in names:
         if state[name] != getattr(identity, name):

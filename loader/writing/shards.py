@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from loader.datasets.manifests import is_manifest
 from loader.writing.staging import StagedFile, Staging
 from workers.common.errors import ConfigError
 
@@ -80,7 +81,7 @@ class Shards:
         for parent, _, names in os.walk(target):
             for name in names:
                 relative = Path(parent, name).relative_to(target).as_posix()
-                if not _OURS.fullmatch(relative):
+                if not (_OURS.fullmatch(relative) or is_manifest(Path(parent, name))):
                     raise ConfigError(
                         f"{target} holds {relative!r}, which is not a shard. Name a new folder."
                     )

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from loader.datasets.listing import expand
+from loader.datasets.manifests import checked_path, write_manifest
+from loader.executors.inline import InlineExecutor
 from loader.writing.encoders import new_encoder
 from loader.writing.frames import FRAMINGS
 from loader.writing.shards import Shards
@@ -13,8 +16,12 @@ from loader.writing.staging import Staging
 from loader.writing.tensor_proto import TensorProto
 from workers.common.arguments import byte_size, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError, DataError, StateError, suggest
+from workers.common.limits import Limits
 from workers.common.terminal import warn
 from workers.formats import parse_format
+from workers.ops import Files
+from workers.protocol.catalog import Opening
+from workers.schema.schema import Selection
 
 _BY_SUFFIX = {".rec": "recordio", ".dat": "singa/record"}
 _DATA_SHARD_PAYLOADS = ("record", "early_record")
@@ -28,6 +35,7 @@ class Writer:
     shard_records, shard_size: the most records, and the most bytes (or "256MiB"), in a shard. With either,
         `path` is a new folder. A record larger than `shard_size` has a shard to itself.
     overwrite: replace the file, or a folder that holds only shards.
+    manifest: the path of a manifest to write for the files, once they are there.
 
     Nothing appears at `path` until `close`, and then all of it does. An exception in the block, or the
     end of the process, leaves what was there before. `count` is the records so far, and `paths` the
@@ -43,7 +51,9 @@ class Writer:
         shard_records: int | None = None,
         shard_size: int | str | None = None,
         overwrite: bool = False,
+        manifest: str | os.PathLike[str] | None = None,
     ) -> None:
+        self._manifest = None if manifest is None else checked_path(manifest)
         usual = _BY_SUFFIX.get(Path(str(path)).suffix.lower(), "tfrecord")
         self._container, self._payload = _format_of(format or usual)
         records = None if shard_records is None else whole_number("shard_records", shard_records, least=1)
@@ -104,6 +114,10 @@ class Writer:
         self._if_forgotten.detach()
         with self._staging:
             self.paths = self._shards.publish()
+        if self._manifest:
+            opening = Opening(self._container, Limits.from_environment())
+            files = Files(paths=expand(self.paths), opening=opening, selection=Selection(None, None))
+            write_manifest(files, self._manifest, InlineExecutor())
 
     def __enter__(self) -> Self:
         return self

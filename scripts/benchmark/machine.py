@@ -1,12 +1,17 @@
 """What the benchmarks need of the machine: a place for their data, and its memory in use."""
 
+import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
+
+Value = TypeVar("Value")
 
 
 @contextmanager
@@ -18,6 +23,11 @@ def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as name:
         os.environ["SHARDLOADER_CACHE_DIR"] = f"{name}/cache"
         yield Path(name)
+
+
+def in_new_process(function: Callable[..., Value], *arguments: Any) -> Value:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as processes:
+        return processes.submit(function, *arguments).result()
 
 
 def used_memory() -> int:

@@ -5,7 +5,6 @@ import ctypes
 import gzip
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -23,12 +22,13 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark.web_server import QuietHandler, serve
+from benchmark.web_server import serve_files
 from benchmark.workloads import write_examples
 from loader import Dataset, Loader
 from workers.columns.column import Array
+from workers.orders.lanes import Lanes
 from workers.orders.layout import Layout, cut_evenly
-from workers.orders.shuffle import Order
+from workers.orders.shuffle import Order, default_window
 
 _TRAINERS = _WORKERS = 4
 _BATCH_SIZE = 39  # which leaves the last step with filler
@@ -56,29 +56,6 @@ _WRITERS: dict[str, Callable[[Path, range, Array], None]] = {
     "gzip TFRecord": _write_gzip,
     "Parquet": _write_parquet,
 }
-
-
-def _serve(folder: Path, sent: Any, ports: "Queue[int]") -> None:
-    class Handler(QuietHandler):
-        def do_GET(self) -> None:
-            path = folder / self.path[1:]
-            if not path.is_file():
-                self.send_error(404)
-                return
-            status = path.stat()
-            start, last = map(int, re.findall("[0-9]+", self.headers["Range"]))
-            size = min(last + 1, status.st_size) - start
-            self.send_response(206)
-            self.send_header("ETag", str(status.st_mtime_ns))
-            self.send_header("Content-Length", str(size))
-            self.send_header("Content-Range", f"bytes {start}-{start + size - 1}/{status.st_size}")
-            self.end_headers()
-            with sent.get_lock():
-                sent.value += size
-            with open(path, "rb") as file:
-                self.connection.sendfile(file, start, size)
-
-    serve(Handler, ports)
 
 
 def _train(loader: Loader, step: Barrier, sent: Any, results: "Queue[list[tuple[int, int]]]") -> None:
@@ -128,7 +105,9 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
         spawn.Queue(),
         spawn.Barrier(_TRAINERS),
     )
-    server = spawn.Process(target=_serve, args=(folder, sent, ports), daemon=True)
+    server = spawn.Process(
+        target=serve_files, args=(folder, sent, spawn.Value(ctypes.c_int64), ports), daemon=True
+    )
     server.start()
     pattern = f"http://127.0.0.1:{ports.get()}/{{0..{files - 1}}}"
     indexed = Dataset(pattern)
@@ -170,7 +149,7 @@ def mixing() -> str:
     lines = ["Classes in a batch of 1,024 from class-sorted files, on average and at least:"]
     for name, shard_bytes in (("8 MiB shards", 0), ("140 MB compressed files", 140e6)):
         shards = cut_evenly(count, record_bytes * (8 << 20) // int(shard_bytes or 8 << 20))
-        layout, found = Layout.of(shards), []
+        layout, found = Layout.of(shards, is_cached=True), []
         for window_bytes in (1 << 28, 1 << 30, 1 << 32, 1 << 34, count * record_bytes):
             order = Order(count, True, 0, window_bytes // record_bytes, layout)
             labels = order.records(0, np.arange(count // batch * batch)) * classes // count
@@ -178,6 +157,16 @@ def mixing() -> str:
             label = f"{window_bytes / 2**30:g} GiB" if window_bytes <= 1 << 34 else "all"
             found.append(f"{label} {np.mean(distinct):.0f} ({min(distinct)})")
         lines.append(f"  {name}: {', '.join(found)}")
+        found = []
+        for lanes in (8, 64, 1024):
+            order = Order(count, True, 0, default_window(layout, lanes), layout, lanes)
+            places = Lanes(lanes, count).in_sequence(np.arange(count // batch * batch))
+            distinct = [
+                len(np.unique(row))
+                for row in (order.records(0, places) * classes // count).reshape(-1, batch)
+            ]
+            found.append(f"{lanes:,} lanes {np.mean(distinct):.0f} ({min(distinct)})")
+        lines.append(f"  {name}, with default windows: {', '.join(found)}")
     return "\n".join(lines)
 
 

@@ -325,6 +325,14 @@ def mix(draw, cases=None):
     return Case(Dataset.mix([case.data for case in cases], weights, until=mixing.until), records, mixing)
 
 
+def cached(draw):
+    case = draw.case(draw.choice(("files", "from_arrays", "from_indexable", "partitioned")))
+    case = draw.choice(
+        (lambda draw, case: case, map_, select, filter_, lambda draw, case: mix(draw, [case]))
+    )(draw, case)
+    return replace(case, data=case.data.cache())
+
+
 def pickled(draw):
     case = draw.case()
     draw.choice((repr, len, lambda data: data[0]))(case.data)
@@ -358,6 +366,7 @@ OPS = {
     "media": media,
     "concat": concat,
     "concat of subsets": lambda draw: concat(draw, subsets(draw)),
+    "cache": cached,
     "pickled": pickled,
     **MIXES,
 }
@@ -369,8 +378,8 @@ BATCHINGS = (
     None,
     Buckets("tokens", window_steps=3),
     TokenBudget("tokens", 2 * LONGEST, window=16),
-    Packed("tokens", LONGEST + 8, window=16),
-    Packed("tokens", 17, method="concat", window=16),
+    Packed("tokens", LONGEST + 8, window=16, companions=()),
+    Packed("tokens", 17, method="concat", window=16, companions=()),
 )
 
 
@@ -446,11 +455,19 @@ class Job:
 
     def loop(self, limit=None):
         batches = [list(itertools.islice(rank, limit)) for rank in self.ranks]
-        return [checked_step(self.case, self.batching, step) for step in zip(*batches, strict=True)]
+        return self.comparable(
+            [checked_step(self.case, self.batching, step) for step in zip(*batches, strict=True)]
+        )
+
+    def comparable(self, steps):
+        """With lanes, filler comes from each lane's end, which the model doesn't know."""
+        if self.ranks[0].lanes == 1:
+            return steps
+        return [(epoch, [unit if unit[1] else None for unit in units]) for epoch, units in steps]
 
     def assert_runs_an_epoch(self):
         assert {len(rank) for rank in self.ranks} == {len(self.model.steps_left())}
-        found, expected = self.loop(), self.model.loop()
+        found, expected = self.loop(), self.comparable(self.model.loop())
         if isinstance(self.batching, Buckets):  # which regroups the records
             assert len(found) == len(expected)
             assert all_units(found) == all_units(expected)
@@ -478,7 +495,7 @@ def check(draw, case, options, closing):
         steps = [checked_step(case, plain["batching"], [batch])[1] for batch in loader]
         units = [unit for step in steps for unit, is_real, _ in step if is_real]
         assert_is_an_epoch(case, units)
-        if not (options["shuffle"] or plain["batching"] or case.mixing or case.times):
+        if not (options["shuffle"] or plain["batching"] or case.mixing or case.times or options.get("lanes")):
             assert [segment.record for (segment,) in units] == list(range(len(case.records)))
         return units
 
@@ -507,7 +524,7 @@ def check(draw, case, options, closing):
     for rank in second.ranks:
         rank.load_state_dict(state)
     while second.model.place.epoch < EPOCHS:
-        number, expected = second.model.place.epoch, second.model.loop()
+        number, expected = second.model.place.epoch, second.comparable(second.model.loop())
         assert second.loop() == (epochs[number][taken * (number == epoch) :] if is_buckets else expected)
 
 
@@ -527,6 +544,7 @@ def test_ranks_deliver_and_resume_any_composition_as_a_list_would(op, seed, fold
         "shuffle": draw.random() < 0.7,
         "shuffle_window": draw.choice((None, 5, 24)),
         "seed": draw.randrange(100),
+        "lanes": draw.choice((None, None, 2, 6)),
     }
     print(case.recipe, options)  # shown if it fails
     with ExitStack() as closing:

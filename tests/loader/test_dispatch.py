@@ -109,7 +109,7 @@ class FakeActor:
 
     def _receive(self, version, message, *shared):
         cluster, reply = self.cluster, Future()
-        _, _, method, arguments, _ = pickle.loads(message)
+        *_, method, arguments, _ = pickle.loads(message)
         now = cluster.clock.now
         cluster.received.append(Received(self.number, now, method, arguments, shared, len(message), reply))
         if method == "open":

@@ -100,3 +100,8 @@ def test_the_rows_of_a_damaged_chunks_shard_are_bad_records(tmp_path):
     (tmp_path / "x/c/13/0/0").write_bytes(b"damaged")
     batches = Loader(data, 100, workers=0, on_error="skip", max_skipped=None)
     assert sum(batch.mask.sum() for batch in batches) == 3_600
+
+
+def test_a_zarr_group_gives_its_arrays(tmp_path):
+    (group := zarr.open_group(tmp_path / "group")).create_array("x", data=np.arange(3))
+    assert Dataset.from_arrays(group)[2] == {"x": 2}

@@ -139,3 +139,9 @@ def test_no_rows_give_no_batches():
 def test_bad_input_is_explained(given, message):
     with pytest.raises(ConfigError, match=message):
         Dataset.from_arrays(given)
+
+
+@pytest.mark.parametrize("null", [None, float("nan")])
+def test_a_null_among_text_is_named(null):
+    with pytest.raises(ConfigError, match="'cabin' has a null in row 0, among text"):
+        Dataset.from_arrays({"cabin": np.array([null, "C85"], object)})

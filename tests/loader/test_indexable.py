@@ -236,4 +236,4 @@ def test_cached_lengths_are_found_whichever_libraries_are_imported(tmp_path):
     """
     for imports in ("pass", "import torch, PIL.PngImagePlugin"):
         run(python_command(f"\n        {imports}{script}"), SHARDLOADER_CACHE_DIR=str(tmp_path))
-    assert len(list(tmp_path.glob("lengths-*/*"))) == 1
+    assert sorted(path.parent.name for path in tmp_path.glob("lengths-*/*")) == ["lengths-v1", "lengths-v2"]

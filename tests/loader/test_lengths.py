@@ -88,7 +88,7 @@ def test_lengths_are_gathered_once_for_each_version_and_edition_of_the_files(tex
     assert scanned_to_plan(texts, version=2) == 200
     os.utime(texts, (1, 1))
     assert scanned_to_plan(texts) == 200
-    for entry in cache.glob("*/*[0-9a-f]"):
+    for entry in cache.parent.glob("lengths-*/*/*[0-9a-f]"):
         entry.write_bytes(entry.read_bytes()[:-1] + b"\x07")
     assert [scanned_to_plan(texts), scanned_to_plan(texts)] == [200, 0]
 
@@ -96,6 +96,7 @@ def test_lengths_are_gathered_once_for_each_version_and_edition_of_the_files(tex
 def test_a_cache_that_cannot_be_written_only_costs_time(texts, cache):
     cache.parent.mkdir()
     cache.touch()
+    cache.with_name("lengths-v2").touch()
     assert [scanned_to_plan(texts), scanned_to_plan(texts)] == [200, 200]
 
 

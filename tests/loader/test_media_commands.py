@@ -118,7 +118,7 @@ def test_verify_lists_bad_rows_and_sounds(tmp_path):
 def test_preview_draws_a_box_around_its_object(tmp_path):
     write_coco(tmp_path / "coco.json", tmp_path)
     decode = "{image: {source: {column: file_name}, ops: [{RandomFlip: 1}]}, "
-    decode += "boxes: {like: image, to: relative_cxcywh}}"
+    decode += "boxes: {like: image}}"
     tile = sheet(config(f"{{files: coco.json, decode: {decode}}}"))[8:136, 8:168]
     y, x = np.nonzero((tile == (0, 255, 0)).all(axis=2))
     assert np.abs(np.array([x.min(), y.min(), x.max(), y.max()]) - [116, 16, 140, 40]).max() <= 1

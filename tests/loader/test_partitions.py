@@ -53,6 +53,22 @@ def test_ids_stay_text_and_a_null_is_missing(tmp_path):
         list(Loader(Dataset(tmp_path, fields=["n"]), 2, workers=0))
 
 
+def test_flags_are_booleans_a_dtype_parses_text_and_a_null_takes_the_datasets_default(tmp_path):
+    table = pa.table({"x": [1, 2], "train": [True, False], "month": ["01", "10"], "rate": [0.5, None]})
+    pq.write_to_dataset(table, tmp_path, ["month", "train", "rate"])
+    assert Dataset(tmp_path).filter(lambda record: record["train"], fields="train").column("x").tolist() == [
+        1
+    ]
+    fields = {"month": Field(dtype="int8"), "rate": Field(dtype="float32")}
+    assert list(Dataset(tmp_path, fields=fields, default=-1)) == [
+        {"month": 1, "rate": 0.5},
+        {"month": 10, "rate": -1},
+    ]
+    assert Dataset(tmp_path, default="none").column("rate") == ["0.5", "none"]
+    with pytest.raises(ConfigError, match="'rate' isn't int64"):
+        Dataset(tmp_path, fields={"rate": Field(dtype="int64")})[0]
+
+
 def test_a_filter_on_them_alone_opens_no_other_files(root):
     next(root.glob("year=2023/*/*")).write_bytes(b"damaged")
     data = Dataset(root).decode(start=File("x", root))

@@ -193,7 +193,8 @@ def test_a_file_with_no_header_loses_no_record(table):
         "path": "b.jpg",
         "label": 6,
     }
-    assert list(table(",2024\n0,6\n", header=True)) == [{"0": 0, "2024": 6}]
+    assert list(table(",0\n0,6\n", header=True)) == [{"Unnamed: 0": 0, "0": 6}]
+    assert table("# x,y\n1,2\n")[0] == {"x": 1, "y": 2}
 
 
 def test_one_file_read_in_two_ways_has_two_indexes_which_pickle(table):

@@ -3,8 +3,10 @@ import itertools
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import google_crc32c
+import numpy as np
 import pytest
 
 from loader import DataError, Dataset, Loader
@@ -12,7 +14,7 @@ from loader.executors.inline import LOCAL_INDEXER
 from tests.helpers import python_command, start
 from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.writers import example, tfrecord_frame, write_tfrecord
-from workers.readers import files
+from workers.readers import files, mapped_files
 
 
 @pytest.fixture
@@ -87,8 +89,33 @@ def test_a_touched_file_reads_on(path, cache):
     assert len(list(batches)) == 9
 
 
+def test_a_file_that_is_read_without_mapping_may_be_touched_but_not_changed(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 2)
+    paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])] * 50) for i in range(10)]
+    loader = Loader(Dataset(paths), 100, shuffle=True, workers=0)
+    first = sorted(i for batch in loader for i in batch["id"])
+    os.utime(paths[9], (1, 1))
+    assert sorted(i for batch in loader for i in batch["id"]) == first
+    write_tfrecord(paths[9], [example(id=[99])] * 50)
+    with pytest.raises(DataError, match=r"9: .*is no longer the file"):
+        list(loader)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_files_past_the_limit_are_neither_kept_mapped_nor_opened_again(tmp_path, cache, monkeypatch, shuffle):
+    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 5)
+    paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])] * 600) for i in range(40)]
+    opened, original = [], files.CatalogFiles.opened
+    loader = Loader(Dataset(paths), 10, shuffle=shuffle, workers=0)
+    ids = [next(batches := iter(loader))["id"]]
+    monkeypatch.setattr(files.CatalogFiles, "opened", lambda *each: opened.append(each[1]) or original(*each))
+    assert sorted(np.concatenate([*ids, *(batch["id"] for batch in batches)])) == sorted([*range(40)] * 600)
+    assert len(opened) == len(set(opened))
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path) + "/") <= 5 + 1
+
+
 def test_more_files_than_may_be_mapped_are_all_read(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(files, "_MOST_MAPPED", 20)
+    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 20)
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])]) for i in range(600)]
     loader = Loader(Dataset(paths), 7, shuffle=True, workers=0)
     for _ in range(2):

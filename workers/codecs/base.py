@@ -44,6 +44,7 @@ class Codec(ABC):
 
     spec: FieldSpec  # of what it gives
     row_bytes: float
+    is_random: bool
     extras: tuple[Extra, ...] = ()
 
     @abstractmethod

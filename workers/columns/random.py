@@ -1,6 +1,7 @@
 """Random numbers that depend on the seed, the epoch, the record and what they are for, and nothing else."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,19 @@ def mixed(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def hashed(text: str) -> NDArray[np.uint64]:
     """One number, in an array."""
     return np.frombuffer(hashlib.blake2b(text.encode(), digest_size=8).digest(), "<u8")
+
+
+def digests_of(texts: Iterable[str]) -> NDArray[np.uint64]:
+    """A row of two numbers for each."""
+    digests = (
+        hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest() for text in texts
+    )
+    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+
+
+def with_numbers(digests: NDArray[np.uint64], numbers: Numbers) -> NDArray[np.uint64]:
+    """Other digests, which depend on a number each as well."""
+    return mixed(digests + numbers.astype(np.uint64)[:, None] * _GOLDEN)
 
 
 @dataclass(frozen=True)

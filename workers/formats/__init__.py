@@ -24,7 +24,7 @@ from workers.formats.webdataset import WEBDATASET
 from workers.io.compression import compression_of, may_be_text
 from workers.io.content import Content
 from workers.io.files import OpenFile
-from workers.protocol.catalog import FileSummary, Opening
+from workers.protocol.catalog import MANIFEST_MAGIC, FileSummary, Opening
 from workers.readers.base import Container
 from workers.readers.framed import FramedContainer
 from workers.readers.text import BLANKS
@@ -56,11 +56,13 @@ _LOOKALIKES = {
 
 
 def identify(file: OpenFile, opening: Opening) -> tuple[Container | None, Content]:
-    """A file's container, and its content. There is no container if that is empty."""
+    """A file's container, and its content. There is no container if it has no records of its own."""
     plain = Content(file, "", opening.limits, opening.options)
     named = CONTAINERS[opening.container] if opening.container else None
     if isinstance(file, ClassFolder):
         return named, plain
+    if file.head.startswith(MANIFEST_MAGIC):  # among the files that it lists
+        return None, plain
     if container := recognised(plain, named):
         return container, plain
     content = Content(file, compression_of(file.head), opening.limits, opening.options)
@@ -83,20 +85,28 @@ def recognised(content: Content, only: Container | None = None) -> Container | N
     return None if found is CSV and not only and _lookalikes(content) else found
 
 
+def is_settled(summary: FileSummary, opening: Opening) -> bool:
+    """Whether the index that was made for it surely serves, with no look at the file."""
+    if opening.container or summary.container == RAW_LINES.name:
+        return opening.container == summary.container
+    return not _special_cases(summary)
+
+
 def may_be_read_as(summary: FileSummary, file: OpenFile, opening: Opening) -> bool:
     """Whether the index that was made for it serves."""
-    container = summary.container
-    if opening.container or container == RAW_LINES.name:
-        return opening.container == container
-    # These are special cases of another container, which may have been asked for, or known first.
-    special: dict[str, list[Container]] = {
-        RECORDIO.name: [INSIGHTFACE],
-        JSON_LINES.name: [MDS, COCO] * (summary.count == 1),
-    }
+    if opening.container or summary.container == RAW_LINES.name:
+        return opening.container == summary.container
     content = Content(file, summary.compression, opening.limits)
-    if container == CSV.name and not file.is_remote:  # which reads any text if it is asked to
+    if summary.container == CSV.name and not file.is_remote:  # which reads any text if it is asked to
         return recognised(content) is CSV
-    return not any(each.recognises(content) for each in special.get(container, []))
+    return not any(each.recognises(content) for each in _special_cases(summary))
+
+
+def _special_cases(summary: FileSummary) -> list[Container]:
+    """Of its container, which may have been asked for, or known first."""
+    if summary.container == JSON_LINES.name and summary.count == 1:
+        return [MDS, COCO]
+    return [INSIGHTFACE] if summary.container == RECORDIO.name else []
 
 
 def is_of_folders(container: str | None) -> bool:

@@ -12,7 +12,8 @@ from workers.io.content import Content
 from workers.protocol.catalog import Index
 from workers.readers.arrow_tables import reporting_damage, rows_of
 from workers.readers.blocks import Loaded, Rows, Wanted
-from workers.readers.files import CatalogFiles, MappedFiles
+from workers.readers.files import CatalogFiles
+from workers.readers.mapped_files import MappedFiles
 from workers.readers.tables import TableContainer, TableReader, check_no_other_columns
 from workers.schema.conform import Stored
 from workers.schema.schema import Schema

@@ -75,7 +75,7 @@ def _recognises(content: Content) -> bool:
 
 
 class _Coco(FramedContainer):
-    takes_payloads = False
+    takes_payloads = has_offsets = False
 
     def index(self, content: Content) -> Index:
         if content.size > content.limits.record_size:

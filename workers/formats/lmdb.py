@@ -40,6 +40,8 @@ def _guess_payloads(payloads: list[bytes]) -> list[str]:
 class _Lmdb(FramedContainer):
     """Its index has the start and size of each key and value."""
 
+    has_offsets = False
+
     def index(self, content: Content) -> Index:
         spans = _Tree(content).spans()
         sizes = spans[:, 1] + spans[:, 3]

@@ -41,6 +41,7 @@ class UserFunction(ABC):
         self.rows_done = 0
         self.drawn: frozenset[str] = frozenset()
         self.has_drawn_lately = False
+        self.takes_draws = False  # as its `rng` or `epoch`
 
     @abstractmethod
     def running(self, epoch: int) -> AbstractContextManager["Instance"]:
@@ -77,6 +78,10 @@ class Instance:
             advice = " Every node needs what it imports." * isinstance(error, ImportError)
             raise ConfigError(f"{code.name} can't be set up.{advice}\n{user_traceback(error)}") from error
         self._rng_name, self._takes_epoch = _extra_parameters(self.function)
+
+    @property
+    def takes_draws(self) -> bool:
+        return self._takes_epoch or self._rng_name is not None
 
     def bound(self, epoch: int) -> Callable[[Any, int | list[int]], Any]:
         """As a function of its argument and its rows' keys. It gets `rng` and `epoch` if it takes them."""

@@ -1,10 +1,12 @@
 """Indexes in the user's cache folder, one for each data file. docs/architecture.md has the layout."""
 
 import hashlib
+import io
 import json
 import os
 import struct
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +17,7 @@ import numpy as np
 from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers
 from workers.common.cache_dir import cache_folder, replace_file
+from workers.common.disk_caches import INDEXES
 from workers.io.files import OpenFile, Stamp
 from workers.io.mappings import mapping_failure, try_to_map
 from workers.native import kernels
@@ -46,23 +49,43 @@ class Entry:
 
 def load(path: str, with_body: bool, options: str = "") -> Entry | None:
     """None if it is absent or damaged. Without its body, the index has no numbers and no blob."""
-    place = _place(path, options)
-    with suppress(OSError, ValueError, KeyError, TypeError, struct.error), open(place, "rb") as file:
+    with suppress(OSError), open(_place(path, options), "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        return _parsed(file, size, path, options, (lambda left: _body(file, left)) if with_body else None)
+    return None
+
+
+def decoded(data: bytes, path: str, options: str) -> Entry | None:
+    """The reverse of `encoded`."""
+    file = io.BytesIO(data)
+    return _parsed(file, len(data), path, options, lambda left: np.frombuffer(file.read(), np.uint8))
+
+
+def _parsed(
+    file: BinaryIO, size: int, path: str, options: str, read_body: Callable[[int], Memory] | None
+) -> Entry | None:
+    with suppress(ValueError, KeyError, TypeError, struct.error):
         magic, length, crc = _PREAMBLE.unpack(file.read(_PREAMBLE.size))
-        body_size = os.fstat(file.fileno()).st_size - _PREAMBLE.size - length
+        body_size = size - _PREAMBLE.size - length
         if body_size < 0 or zlib.crc32(text := file.read(length)) != crc:
             return None
         header = json.loads(text)
         if magic != _magic(header) or body_size != 8 * header["numbers"] + header["blob"]:
             return None
-        body = _body(file, body_size) if with_body else fresh(0)
-        if not with_body or kernels.crc32c(body) == header["crc"]:
+        body = read_body(body_size) if read_body else fresh(0)
+        if not read_body or kernels.crc32c(body) == header["crc"]:
             return _entry(path, options, header, body)
     return None
 
 
 def store(entry: Entry) -> bool:
     """Replace the file's entry atomically. False if the cache can't be written."""
+    parts = encoded(entry)
+    INDEXES.make_room(sum(map(len, parts)))
+    return replace_file(_place(entry.summary.path, entry.summary.options), *parts)
+
+
+def encoded(entry: Entry) -> tuple[bytes, bytes, memoryview]:
     summary, index = entry.summary, entry.index
     body = index.numbers.view(np.uint8)
     body = np.concatenate([body, index.blob]) if len(index.blob) else body
@@ -81,7 +104,7 @@ def store(entry: Entry) -> bool:
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # which aligns the numbers
     preamble = _PREAMBLE.pack(_magic(header), len(text), zlib.crc32(text))
-    return replace_file(_place(summary.path, summary.options), preamble, text, body.data)
+    return preamble, text, body.data
 
 
 def copied(index: Index, path: str) -> Index:

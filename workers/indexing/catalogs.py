@@ -11,7 +11,7 @@ from workers.protocol.catalog import Catalog, FileSummary, Opening
 
 def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
     filled = [file for file in files if file.count]
-    for file in filled:
+    for file in {file.container: file for file in reversed(filled)}.values():
         if formats.family_of(file.container) != formats.family_of(filled[0].container):
             raise DataError(
                 f"is a {file.container} file, but {filled[0].path} is {filled[0].container}. A dataset has "
@@ -29,7 +29,19 @@ def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
         container=containers[0] if containers else opening.container or "tfrecord",
         count=sum(file.count for file in files),
         fingerprint=hashlib.blake2b(identity, digest_size=16).hexdigest(),
-        key=hashlib.blake2b(ascii((files, opening)).encode() + credentials, digest_size=16).hexdigest(),
+        key=hashlib.blake2b(identity + _terms(files, opening) + credentials, digest_size=16).hexdigest(),
         limits=opening.limits,
         is_cached=any(file.is_cached for file in filled),
     )
+
+
+def _terms(files: tuple[FileSummary, ...], opening: Opening) -> bytes:
+    """All that tells catalogs with one fingerprint apart. It is made by columns, for speed."""
+    texts = [
+        f"{f.path}\0{f.container} {f.compression} {f.count} {f.is_cached} {f.version} "
+        f"{f.listed_in and f.listed_in[1]}"
+        for f in files
+    ]
+    listed_in = {str(file.listed_in[0]) for file in files if file.listed_in}
+    text = "\n".join([*texts, *sorted(listed_in), ascii(opening)])
+    return text.encode(errors="surrogatepass") + b"".join(file.shards for file in files)

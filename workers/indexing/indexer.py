@@ -11,7 +11,7 @@ from workers.common.errors import DataError
 from workers.common.limits import Limits
 from workers.common.threads import in_threads
 from workers.formats.class_folders import ClassFolder, FolderContainer
-from workers.indexing import cache
+from workers.indexing import cache, manifest
 from workers.indexing.cache import Entry
 from workers.io.content import Content
 from workers.io.files import REQUESTS_AT_ONCE, OpenFile, Stamp, open_file
@@ -19,6 +19,8 @@ from workers.io.folders import sibling
 from workers.io.stores.base import Url
 from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.readers.framed import index_of_frames
+
+_NOTHING = Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
 
 
 class Indexer:
@@ -38,18 +40,32 @@ class Indexer:
         return in_threads(lambda path: self.summarise(path, opening), paths, threads)
 
     def cached_summary(self, path: str, opening: Opening) -> FileSummary | None:
-        if isinstance(path, Url) and not self._entry(path, opening.options, with_body=False):
-            return None
+        if isinstance(path, Url):
+            if not (entry := self._entry(path, opening.options, with_body=False)):
+                return None
+            is_as_listed = (
+                path.version and entry.stamp == (path.size, path.version) and not entry.index.companion
+            )
+            if (
+                is_as_listed
+                and _is_within(entry, opening.limits)
+                and formats.is_settled(entry.summary, opening)
+            ):
+                return entry.summary
         with _opened(path, opening.container) as file:
             return self._known_summary(file, opening)
 
     def has(self, summary: FileSummary, limits: Limits) -> bool:
+        if summary.listed_in:
+            return True
         if summary.version:
             return self._versioned(summary, with_body=False) is not None
         return self.cached_summary(summary.path, _opening_of(summary, limits)) is not None
 
     def find(self, expected: FileSummary, limits: Limits, file: OpenFile | None = None) -> Index:
         """Raises if the file is no longer as summarised. Unless it is given, it is opened only if need be."""
+        if expected.listed_in and (entry := self._listed(expected, limits, file)):
+            return entry.index
         if file is None:
             if entry := self._versioned(expected, with_body=True):
                 return entry.index
@@ -78,6 +94,22 @@ class Indexer:
             _check_unchanged(file, summary)
             self._keep(Entry(file.stamp, summary, index))
 
+    def _listed(self, expected: FileSummary, limits: Limits, file: OpenFile | None) -> Entry | None:
+        """From its manifest, by way of the cache. If the file may have changed, scanning it will tell."""
+        entry = self._entry(expected.path, expected.options, with_body=True)
+        if entry and entry.summary == expected and (file is None or file.stamp == entry.stamp):
+            return entry if _is_within(entry, limits) and (file is None or file.stamp.version) else None
+        entry = manifest.entry_of(expected)
+        if not (
+            entry
+            and _is_within(entry, limits)
+            and (file is None or manifest.is_unchanged(file, expected, entry))
+        ):
+            return None
+        if file is None or not file.is_remote:
+            return entry
+        return self._keep(Entry(file.stamp, replace(expected, version=file.stamp.version), entry.index))
+
     def _entry(self, path: str, options: str, with_body: bool) -> Entry | None:
         return self._unsaved.get((path, options)) or cache.load(path, with_body, options)
 
@@ -96,12 +128,12 @@ class Indexer:
         entry = self._entry(file.path, opening.options, with_body)
         if entry is None or entry.stamp != file.stamp:
             return self._migrated(file, opening)
-        summary, index, limits = entry.summary, entry.index, opening.limits
+        summary, index = entry.summary, entry.index
         # A store's version is proof enough, and sampling would cost three requests.
         is_same = (file.is_remote and file.stamp.version) or summary.digest == file.digest
-        decompressed = index.shards[:, 1].sum() if summary.compression else 0
-        is_within_limits = index.largest <= limits.record_size and decompressed <= limits.decompressed_size
-        is_fit = is_same and is_within_limits and formats.may_be_read_as(summary, file, opening)
+        is_fit = (
+            is_same and _is_within(entry, opening.limits) and formats.may_be_read_as(summary, file, opening)
+        )
         return entry if is_fit and _has_its_companion(file, index) else None
 
     def _migrated(self, file: OpenFile, opening: Opening) -> Entry | None:
@@ -114,8 +146,7 @@ class Indexer:
 
     def _scan(self, file: OpenFile, opening: Opening) -> Entry:
         container, content = formats.identify(file, opening)
-        nothing = Index(np.zeros(1, np.int64), np.zeros((0, 2), np.int64))
-        index = container.index(content) if container else nothing
+        index = container.index(content) if container else _NOTHING
         file.check_mappings()  # or an index of zeros could be kept
         self.scans += 1
         return self._keep(_new_entry(content, container.name if container else "", index))
@@ -154,6 +185,11 @@ def _new_entry(content: Content, container: str, index: Index) -> Entry:
     return Entry(file.stamp, summary, index)
 
 
+def _is_within(entry: Entry, limits: Limits) -> bool:
+    decompressed = entry.index.shards[:, 1].sum() if entry.summary.compression else 0
+    return entry.index.largest <= limits.record_size and bool(decompressed <= limits.decompressed_size)
+
+
 def _has_its_companion(file: OpenFile, index: Index) -> bool:
     if not index.companion:
         return True
@@ -169,6 +205,11 @@ def _check_unchanged(file: OpenFile, expected: FileSummary) -> None:
 
 
 def _changed(expected: FileSummary) -> DataError:
+    if expected.listed_in:
+        problem = (
+            f"has changed since {expected.listed_in[0]} was written. Write that again with `loader index`."
+        )
+        return DataError(problem, path=expected.path)
     return DataError(
         f"is no longer the file of {expected.count:,} records and {expected.size:,} bytes that was indexed. "
         "Leave files unchanged while they are read, and alike on all nodes; a new Dataset reads it as it is.",

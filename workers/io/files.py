@@ -15,6 +15,7 @@ from workers.columns.buffers import Memory, fresh
 from workers.common.errors import DataError, UnreadableError
 from workers.common.threads import in_threads
 from workers.io.mappings import mapping_failure, try_to_map
+from workers.io.remote_cache import current_cache
 from workers.io.stores.base import Url
 from workers.io.stores.retry import with_retries
 from workers.native import kernels
@@ -149,7 +150,8 @@ class DiskFile(OpenFile):
 
 class RemoteFile(OpenFile):
     def __init__(self, url: Url, ahead: int = 0) -> None:
-        self._url = url
+        self._url, self._cache = url, current_cache()
+        ahead = 0 if ahead and self._cache and self._cache.has(url, None) else ahead
         self._remote = with_retries(url, lambda: url.store.open(url.key, ahead), ahead)
         super().__init__(url, Stamp(self._remote.size, self._remote.version))
 
@@ -172,7 +174,15 @@ class RemoteFile(OpenFile):
                 raise OSError(f"the store sent {len(data):,} bytes where {size:,} were asked for")
             return data
 
-        return np.frombuffer(with_retries(self._url, attempt, size), np.uint8)
+        # With no version, a file that has been replaced can't be told from its copy.
+        cache = self._cache if self.stamp.version else None
+        span = None if size == self.stamp.size else range(start, start + size)
+        if cache and (kept := cache.load(self._url, self.stamp, span)) is not None:
+            return kept
+        data = np.frombuffer(with_retries(self._url, attempt, size), np.uint8)
+        if cache:
+            cache.store(self._url, self.stamp, span, data)
+        return data
 
 
 @contextmanager

@@ -149,14 +149,16 @@ def _data_among(found: list[Child]) -> list[Child]:
     return sorted(filter(is_data, found), key=lambda child: natural_key(child.name))
 
 
+def _listed(folder: Url, entry: Entry) -> Child:
+    url = folder.at(entry.key, entry.size)
+    url.version = entry.version
+    return Child(name_of(entry.key), url, entry.size is None)
+
+
 def _all_children(folder: str) -> list[Child]:
     if isinstance(url := folder, Url):
         entries = with_retries(url, lambda: url.store.entries(url.key), allowance=_LISTING_SECONDS)
-        return [
-            Child(name_of(key), url.at(key, size), size is None)
-            for key, size in entries
-            if key.strip("/") != url.key.strip("/")
-        ]
+        return [_listed(url, entry) for entry in entries if entry.key.strip("/") != url.key.strip("/")]
     try:
         return [Child(entry.name, entry.path, entry.is_dir()) for entry in os.scandir(folder)]
     except OSError as error:

@@ -9,9 +9,8 @@ from workers.columns.buffers import Allocate, Memory
 from workers.columns.column import Column, offsets_of, strings_column
 from workers.common.errors import DataError, FileError
 from workers.common.threads import in_threads
-from workers.io.files import REQUEST_BYTES, open_file, threads_for, unreadable
+from workers.io.files import REQUEST_BYTES, RemoteFile, open_file, threads_for, unreadable
 from workers.io.stores.base import Url
-from workers.io.stores.retry import with_retries
 
 
 def read_listed(paths: Sequence[str], sizes: Sequence[int], allocate: Allocate) -> Column:
@@ -40,16 +39,12 @@ def _read_whole(path: str, out: Memory) -> None:
             problem = f"no longer has the {len(out):,} bytes that were listed. Leave files unchanged."
             raise DataError(problem, path=path)
 
-    def fetch(url: Url) -> bytes:
-        """In one request where the store can, since the requests are most of a small file's cost."""
-        remote = url.store.open(url.key, len(out))
-        check_size(remote.size)
-        if len(data := remote.read(0, len(out))) != len(out):
-            raise OSError("the store's answer was cut off")
-        return data
-
-    if isinstance(url := path, Url) and 0 < len(out) <= REQUEST_BYTES:
-        out[:] = np.frombuffer(with_retries(url, lambda: fetch(url), len(out)), np.uint8)
+    if isinstance(
+        path, Url
+    ):  # in one request where the store can, since those are most of a small file's cost
+        remote = RemoteFile(path, len(out) if len(out) <= REQUEST_BYTES else 0)
+        check_size(remote.stamp.size)
+        remote.read_into(out, 0)
         return
     with open_file(path) as file:
         check_size(file.stamp.size)

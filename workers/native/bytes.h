@@ -45,6 +45,7 @@ struct Fault : std::exception {
     kMalformedMessage,
     kShortHeader,
     kTarHeader,
+    kUnreadable,
   };
 
   explicit Fault(Kind what, uint64_t bytes_needed = 0) : kind(what), needed(bytes_needed) {}

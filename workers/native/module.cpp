@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <unordered_map>
+
 #include "binding.h"
 #include "crc32c.h"
 #include "payloads.h"
@@ -39,8 +41,16 @@ class FileTable {
     arrays_[number] = {std::move(data), std::move(offsets)};
   }
 
+  void attach_path(size_t number, const nb::bytes& path, int64_t size, int64_t modified_ns, Input<int64_t> offsets) {
+    require(framing_ != Framing::kSpans && size >= 0, "this file can only be mapped");
+    const FileOnDisk& file = on_disk_[number] = {{path.c_str(), path.size()}, size, modified_ns};
+    files_.at(number) = {{nullptr, static_cast<size_t>(size)}, offsets.data(), offsets.size(), &file};
+    arrays_[number] = {{}, std::move(offsets)};
+  }
+
   void detach(size_t number) {
     files_.at(number) = {};
+    on_disk_.erase(number);
     arrays_[number] = {};
   }
 
@@ -83,6 +93,7 @@ class FileTable {
   Framing framing_;
   std::vector<IndexedFile> files_;
   std::vector<std::pair<Input<uint8_t>, Input<int64_t>>> arrays_;  // keep files_ valid
+  std::unordered_map<size_t, FileOnDisk> on_disk_;
 };
 
 Bytes string_at(const Input<uint8_t>& data, const Input<int64_t>& offsets, size_t i) {
@@ -144,6 +155,7 @@ void bind_faults(nb::module_& m) {
       .value("INDEX_MISMATCH", Fault::kIndexMismatch)
       .value("MALFORMED_MESSAGE", Fault::kMalformedMessage)
       .value("SHORT_HEADER", Fault::kShortHeader)
+      .value("UNREADABLE", Fault::kUnreadable)
       .value("TAR_HEADER", Fault::kTarHeader);
 
   PyObject* type = PyErr_NewException("_shardloader_native.Fault", nullptr, nullptr);
@@ -213,6 +225,7 @@ void bind_files(nb::module_& m) {
   nb::class_<FileTable>(m, "FileTable")
       .def(nb::init<Framing, size_t>())
       .def("attach", &FileTable::attach)
+      .def("attach_path", &FileTable::attach_path)
       .def("detach", &FileTable::detach)
       .def("decode", &FileTable::decode, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            "most_bytes"_a = HUGE_VAL);

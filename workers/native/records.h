@@ -2,20 +2,32 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "frames.h"
 
 namespace shardloader {
 
+// A file that isn't mapped, and is opened for each read.
+struct FileOnDisk {
+  std::string path;
+  int64_t size, modified_ns;
+
+  // False if it can't be read, or has changed.
+  bool read(uint8_t* out, size_t start, size_t count) const;
+};
+
 struct IndexedFile {
-  Bytes bytes;
+  Bytes bytes;  // with no data if it is `on_disk`
   // Where each frame starts, then where the last ends. For spans, the start and size of each key and value.
   const int64_t* index = nullptr;
   size_t index_size = 0;
+  const FileOnDisk* on_disk = nullptr;
 
   // The index comes from a cache, so these check it like any input.
-  Bytes frame(int64_t record) const;
+  std::pair<size_t, size_t> frame(int64_t record) const;  // its start and size
   Record spans(int64_t record) const;
 
   [[gnu::always_inline]] void prefetch_entry(int64_t record) const {
@@ -72,6 +84,7 @@ class Records {
   Framing framing_;
   std::vector<Bytes> frames_;
   std::vector<Bytes> keys_;  // for spans only
+  std::unique_ptr<uint8_t[]> copies_;  // of the frames in files that aren't mapped
 };
 
 }  // namespace shardloader

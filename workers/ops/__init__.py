@@ -2,6 +2,7 @@
 
 from workers.ops.arrays import Arrays
 from workers.ops.base import Op
+from workers.ops.cache import Cache
 from workers.ops.concat import Concat
 from workers.ops.decode import Decode
 from workers.ops.fetch import Fetch
@@ -22,6 +23,7 @@ from workers.ops.zip import Zip
 # Pickles name the ops by these keys, which never change.
 OPS: dict[str, type[Op]] = {
     "arrays": Arrays,
+    "cache": Cache,
     "concat": Concat,
     "decode": Decode,
     "fetch": Fetch,

@@ -188,10 +188,11 @@ class Op(ABC):
     def mixture(self) -> Mixture | None:
         return None
 
-    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+    def order(self, shuffle: bool, seed: int, window: int, lanes: int = 1) -> Ordering:
+        """The sequence that the lanes are cut from."""
         if self.mixture:
             return self.mixture.order(shuffle, seed, window)
-        return Order(self.count, shuffle, seed, window, self.layout)
+        return Order(self.count, shuffle, seed, window, self.layout, lanes)
 
     def child_records(self, records: Numbers) -> Iterator[tuple["Op", Numbers, Numbers]]:
         """Each child that some of these records come from, with which those are, and its numbers for them."""
@@ -248,6 +249,10 @@ class Op(ABC):
         """What its values depend on besides its schema and children. Cache keys hold its repr."""
         return None
 
+    def lineage_terms(self) -> object:
+        """As `cache_terms`, less what only says which records there are."""
+        return self.cache_terms()
+
     # In a worker
 
     @abstractmethod
@@ -257,6 +262,10 @@ class Op(ABC):
     @abstractmethod
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         """Up to the first bad record. It reads its children through `context.read`."""
+
+    def has_drawn(self, context: Context) -> bool:
+        """Whether its own values so far may have depended on the epoch or on random draws."""
+        return False
 
     def answer(self, read: Read, rows: Rows, allocate: Allocate, context: Context) -> Result:
         """For the root of a tree. `read` is its own, with bad records dealt with as the request says."""
@@ -304,8 +313,8 @@ class Transform(Op):
     def mixture(self) -> Mixture | None:
         return self.child.mixture
 
-    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
-        return self.child.order(shuffle, seed, window)
+    def order(self, shuffle: bool, seed: int, window: int, lanes: int = 1) -> Ordering:
+        return self.child.order(shuffle, seed, window, lanes)
 
     def sources_of(self, records: Numbers) -> Numbers | None:
         return self.child.sources_of(records)

@@ -80,6 +80,9 @@ class Decode(Transform):
         child = self.child.for_workers(names)
         return replace(self, children=(child,), schema=self.schema.only(names), codecs={})
 
+    def has_drawn(self, context: Context) -> bool:
+        return any(codec.is_random for codec in self.codecs.values())
+
     def cache_terms(self) -> object:
         return self.codecs or [{spec.name: spec.name for spec in self.child.schema.fields}]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from workers import formats
 from workers.columns.column import Array, Numbers, located, offsets_of
+from workers.columns.random import digests_of, with_numbers
 from workers.common.errors import DataError
 from workers.formats.arrow_ipc import ARROW, can_be_read_at_random
 from workers.formats.class_folders import class_names
@@ -19,7 +20,7 @@ from workers.io.stores.base import Url
 from workers.ops.base import Context, Names, Op, Resolver
 from workers.ops.leaf import ReaderLeaf
 from workers.orders.layout import Layout
-from workers.protocol.catalog import Catalog, Opening
+from workers.protocol.catalog import Catalog, FileSummary, Opening
 from workers.readers.base import Reader
 from workers.schema.defaults import with_default
 from workers.schema.schema import Selection
@@ -136,6 +137,28 @@ class Files(ReaderLeaf):
         files = self.catalog.files
         stamps = [file.version or isinstance(file.path, Url) or current_stamp(file.path) for file in files]
         return f"{self.catalog.container}{self.opening.options} {self.fingerprint} {stamps}"
+
+    def lineage_terms(self) -> object:
+        is_whole = formats.is_of_folders(self.catalog.container)  # whose labels depend on all the folders
+        return (
+            self.cache_terms()
+            if is_whole
+            else (self.catalog.container, self.opening.options, self.schema.payload_name)
+        )
+
+    def origins(self, records: Numbers) -> Array:
+        starts, digests = self._file_digests
+        files = located(starts, records)
+        return with_numbers(digests[files], records - starts[files])
+
+    @functools.cached_property
+    def _file_digests(self) -> tuple[Numbers, Array]:
+        files = self.catalog.files
+        return offsets_of([file.count for file in files]), digests_of(map(self.identity_of, files))
+
+    def identity_of(self, file: FileSummary) -> str:
+        version = file.version or isinstance(file.path, Url) or current_stamp(file.path)
+        return f"{file.digest.hex()} {file.size} {file.count} {version}"
 
     def files(self) -> list[tuple[str, int]]:
         filled = (file for file in self.catalog.files if file.count)

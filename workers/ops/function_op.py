@@ -47,6 +47,10 @@ class FunctionOp(Op):
         except RowError as bad_row:
             raise ConfigError(f"From {self.code.name}, {bad_row.field!r} {bad_row.problem}") from None
 
+    def has_drawn(self, context: Context) -> bool:
+        function = context.function(self.code)
+        return bool(function.drawn) or function.takes_draws
+
     def calls(self, rows: Rows, purpose: str, context: Context) -> Calls:
         locate = functools.partial(self.located, rows=rows, context=context)
         return Calls(context.function(self.code), self.code.name, rows.keys(purpose).tolist(), locate)

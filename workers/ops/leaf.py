@@ -1,10 +1,11 @@
 """The bases of the ops that have no children."""
 
+import functools
 from abc import abstractmethod
 
 from workers.columns.buffers import Allocate
-from workers.columns.column import Numbers
-from workers.columns.random import Rows
+from workers.columns.column import Array, Numbers
+from workers.columns.random import Rows, digests_of, with_numbers
 from workers.common.errors import DataError, RowError
 from workers.ops.base import Context, Op
 from workers.protocol.messages import Result
@@ -25,6 +26,14 @@ class Leaf(Op):
     def files(self) -> list[tuple[str, int]]:
         """For each file that has records, what identifies them wherever it lies, and how many they are."""
         return [(self.fingerprint, self.count)]
+
+    def origins(self, records: Numbers) -> Array:
+        """For each, two uint64 that identify its stored bytes. Only a write to its own file changes them."""
+        return with_numbers(self._digests, records)
+
+    @functools.cached_property
+    def _digests(self) -> Array:
+        return digests_of([self.contents_key()])
 
     def cache_terms(self) -> object:
         terms = self.count > 0 and self.contents_key(), self.schema.payload_name

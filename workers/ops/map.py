@@ -74,6 +74,7 @@ class Map(FunctionOp, Transform):
         arguments = self._arguments(rows, read, returned, context)
         calls = self.calls(rows[: read.rows], f"map {self.depth}", context)
         with calls.running(context.request.epoch) as instance:
+            context.function(self.code).takes_draws = instance.takes_draws
             function, copy = instance.bound(context.request.epoch), returned.copy_of_record
 
             def on_record(record: Any, key: int) -> Any:

@@ -21,15 +21,17 @@ from workers.protocol.catalog import FileSummary
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error
 from workers.readers.shard_cache import Pin
+from workers.schema.common_types import asked_as
 from workers.schema.conform import Stored, conform, conform_all, conform_one
 from workers.schema.defaults import with_default
-from workers.schema.field import Field
+from workers.schema.field import Field, ItemType
 from workers.schema.infer import golden_places, infer_schema
 from workers.schema.python_values import records_in
 from workers.schema.schema import FieldSpec, Schema
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")
+_BOOLEAN = re.compile("true|false", re.IGNORECASE)
 _TABLES = ("parquet", "arrow", "jsonl", "json", "csv")  # whose default fields include them
 _MOST_CHECKED = 16  # partitions, since each costs a sample
 
@@ -48,9 +50,12 @@ def partition_fields(paths: Iterable[str]) -> dict[str, Field]:
     fields = {}
     for key in dict.fromkeys(key for each in partitions for key in each):
         values = {each.get(key) for each in partitions}
-        is_text = not all(value is None or _INTEGER.fullmatch(value) for value in values)
-        default = ("" if is_text else 0) if None in values else None
-        fields[key] = Field(key, dtype=str if is_text else "int64", default=default)
+        given = values - {None}
+        is_whole, is_flag = (
+            all(pattern.fullmatch(str(value)) for value in given) for pattern in (_INTEGER, _BOOLEAN)
+        )
+        dtype = "int64" if is_whole else bool if is_flag else str
+        fields[key] = Field(key, dtype=dtype, default=("" if dtype is str else 0) if None in values else None)
     return fields
 
 
@@ -122,8 +127,12 @@ class PartitionedFiles(Files):
     def _specs(self, fields: dict[str, Field]) -> tuple[FieldSpec, ...]:
         specs: tuple[FieldSpec, ...] = ()
         for name, each in fields.items():
-            is_text = self.known[each.source].dtype is str or each.dtype is str or each.dtype is bytes
-            sample = {each.source: Stored(_column([], is_text), is_text=is_text)}
+            known = self.known[each.source]
+            if each == known and each.default is not None and self.default is not None:
+                each = replace(each, default=None)
+            sample = {
+                each.source: Stored(_column([], kind := _stored_type(known, each)), is_text=kind is bytes)
+            }
             specs += infer_schema("", {name: each}, sample, takes_all=False).fields
         return specs
 
@@ -155,6 +164,9 @@ class PartitionedFiles(Files):
             (terms, [partition_of(file.path) for file in self.catalog.files]) if self._by_file[1] else terms
         )
 
+    def identity_of(self, file: FileSummary) -> str:
+        return f"{super().identity_of(file)} {partition_of(file.path)}"
+
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
         schema = self._stored_schema
         return self.reader(context).pin(schema, records, upcoming) if schema.fields else []
@@ -180,18 +192,32 @@ class PartitionedFiles(Files):
 def _values(paths: Iterable[str], specs: Iterable[FieldSpec]) -> dict[str, Column]:
     partitions = [partition_of(path) for path in paths]
     return {
-        spec.name: _column([each.get(spec.source) for each in partitions], spec.stored is bytes)
+        spec.name: _column([each.get(spec.source) for each in partitions], spec.stored, spec.source)
         for spec in specs
     }
 
 
-def _column(values: list[str | None], is_text: bool) -> Column:
+def _stored_type(known: Field, field: Field) -> ItemType:
+    """A field's dtype says how to parse the text."""
+    dtype = known.dtype if field.dtype is None else field.dtype
+    if not isinstance(dtype, np.dtype) or field.base:
+        return bytes
+    return np.dtype("bool" if str(known.dtype) == "bool" else asked_as([dtype]))
+
+
+def _column(values: list[str | None], stored: ItemType, key: str = "") -> Column:
     valid, given = (
-        np.array([value is not None for value in values], bool),
+        np.array([each is not None for each in values], bool),
         [each for each in values if each is not None],
     )
-    if is_text:
+    if not isinstance(stored, np.dtype):
         column = strings_column([each.encode(errors="backslashreplace") for each in given])
     else:
-        column = Column(np.array(list(map(int, given)), np.int64), np.zeros(1, np.int64))
+        parse: Any = {"b": lambda text: text.lower() == "true", "f": float}.get(stored.kind, int)
+        try:
+            column = Column(np.array(list(map(parse, given)), stored), np.zeros(1, np.int64))
+        except (ValueError, OverflowError) as error:
+            raise ConfigError(
+                f"The partition column {key!r} isn't {stored}: {error}. Give it another dtype."
+            ) from None
     return replace(column, offsets=offsets_of(valid), valid=valid)

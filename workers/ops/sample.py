@@ -50,7 +50,7 @@ class Sample(Transform):
     def weights_digest(self) -> str:
         return f"{hashlib.blake2b(self.weights.data, digest_size=16).hexdigest()} {self.size or self.count}"
 
-    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
+    def order(self, shuffle: bool, seed: int, window: int, lanes: int = 1) -> Ordering:
         return SampleOrder(self.weights, self.size or self.count, self.layout, seed, window)
 
     def parts(self) -> list[Op]:

@@ -57,8 +57,8 @@ class Subset(Transform):
     def mixture(self) -> Mixture | None:
         return self.child.mixture.subset(self.records) if self.count and self.child.mixture else None
 
-    def order(self, shuffle: bool, seed: int, window: int) -> Ordering:
-        return Op.order(self, shuffle, seed, window)
+    def order(self, shuffle: bool, seed: int, window: int, lanes: int = 1) -> Ordering:
+        return Op.order(self, shuffle, seed, window, lanes)
 
     def source_of(self, name: str) -> Op | None:
         return same_records_from(self, name)
@@ -79,6 +79,9 @@ class Subset(Transform):
 
     def cache_terms(self) -> object:
         return hashlib.blake2b(self.records.data, digest_size=16).hexdigest()
+
+    def lineage_terms(self) -> object:
+        return None
 
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
         return self.child.pin(self.records[records], upcoming, context)

@@ -18,7 +18,9 @@ from typing import Protocol
 import numpy as np
 
 from workers.columns.column import Numbers, located, offsets_of
+from workers.columns.random import hashed, mixed
 from workers.native import kernels
+from workers.orders.lanes import Lanes
 from workers.orders.layout import Layout
 
 # A shard longer than the window is cut into permuted blocks, so that a window draws on several parts of it.
@@ -26,13 +28,22 @@ _BLOCKS_PER_WINDOW = 8
 
 _WINDOW_BYTES, _WINDOW_SHARDS, _MOST_WINDOW_BYTES = 1 << 30, 8, 4 << 30
 
+# A lane's window is smaller, since a step mixes the lanes too and a rank may read several. It is also a small
+# part of its lane, since what is fetched beyond the lane's ends is up to a window.
+_LANE_WINDOW_BYTES, _WINDOWS_PER_LANE = 256 << 20, 4
 
-def default_window(layout: Layout) -> int:
-    """In records. It depends on the data alone, never on the machines that read it."""
+
+def default_window(layout: Layout, lanes: int = 1) -> int:
+    """In records, for each lane. It depends on the data alone, never on the machines that read it."""
     if not layout.is_cached or not layout.nbytes:
-        return layout.count
-    size = min(max(_WINDOW_BYTES, _WINDOW_SHARDS * layout.nbytes // len(layout.sizes)), _MOST_WINDOW_BYTES)
-    return min(max(size * layout.count // layout.nbytes, 1), layout.count)
+        return -(-layout.count // lanes)
+    least, most = (
+        (_WINDOW_BYTES, layout.count)
+        if lanes == 1
+        else (_LANE_WINDOW_BYTES, -(-layout.count // (lanes * _WINDOWS_PER_LANE)))
+    )
+    size = min(max(least, _WINDOW_SHARDS * layout.nbytes // len(layout.sizes)), _MOST_WINDOW_BYTES)
+    return min(max(size * layout.count // layout.nbytes, 1), most)
 
 
 class Ordering(Protocol):
@@ -66,6 +77,7 @@ class Order:
     seed: int | str
     window: int | None = None  # over how many records it mixes, if not all; it then needs the layout
     layout: Layout | None = None
+    lanes: int = 1  # that will be cut from it, none of whose ends a window crosses
 
     @property
     def repeats(self) -> bool:
@@ -79,6 +91,14 @@ class Order:
             return positions.copy()
         if not self._is_windowed:
             return permuted(positions, self.size, f"order {self.seed} {epoch}")
+        if self.lanes > 1:
+            starts, stops = self._lane_windows(positions)
+            within, keys = (
+                positions - starts,
+                mixed(hashed(f"lanes {self.seed} {epoch}") + starts.astype(np.uint64)),
+            )
+            kernels.permute_each(within, stops - starts, keys)
+            return self._records_in_sequence(epoch, starts + within)
         span, in_sequence = self.window_size, np.empty_like(positions)
         for window, rows in grouped(positions // span):
             start, key = window * span, f"window {self.seed} {epoch} {window}"
@@ -90,9 +110,22 @@ class Order:
         if not (self.shuffle and self._is_windowed):
             return self.layout.spans_between(*((0, self.size) if self.shuffle else (start, stop)))
         span, (shards, starts) = self.window_size, self._shuffled_shards(epoch)
-        first = np.searchsorted(starts, start // span * span, side="right") - 1
-        chosen = shards[first : np.searchsorted(starts, -(-stop // span) * span)]
-        return self.layout.spans_of(chosen)
+        if self.lanes > 1:
+            (start, _), (_, stop) = self._lane_windows(np.array([start, stop - 1]))
+        else:
+            start, stop = start // span * span, -(-stop // span) * span
+        return self.layout.spans_of(
+            shards[np.searchsorted(starts, start, side="right") - 1 : np.searchsorted(starts, stop)]
+        )
+
+    def _lane_windows(self, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """Where each one's window starts and stops. The lanes' edges are staggered, so they fetch in turn."""
+        lanes, span = Lanes(self.lanes, self.size), self.window_size
+        numbers = lanes.lanes_of(positions)
+        firsts, ends = lanes.starts(numbers), lanes.starts(numbers + 1)
+        origins = firsts - numbers * span // self.lanes * (span < lanes.longest)
+        starts = origins + (positions - origins) // span * span
+        return np.maximum(starts, firsts), np.minimum(starts + span, ends)
 
     @property
     def _is_windowed(self) -> bool:
@@ -101,7 +134,7 @@ class Order:
     @property
     def window_size(self) -> int:
         """Evened out, so that the last window isn't a small one that mixes little."""
-        return evened(self.size, self.window) if self.window else self.size
+        return evened(-(-self.size // self.lanes), self.window) if self.window else self.size
 
     def _records_in_sequence(self, epoch: int, positions: Numbers) -> Numbers:
         assert self.layout is not None

@@ -8,6 +8,8 @@ from workers.columns.buffers import Memory, fresh
 from workers.columns.column import Numbers
 from workers.common.limits import Limits
 
+MANIFEST_MAGIC = b"SLMANIF1"
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -53,6 +55,9 @@ class FileSummary:
     version: int = field(default=0, compare=False)
     note: str = field(default="", compare=False)
     options: str = ""  # that it was opened with
+    # The path of a manifest that has its index, the index's offset and size there, and whether the file has
+    # moved since.
+    listed_in: tuple[str, int, int, bool] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, path: str, size: int, digest: bytes, container: str, index: Index) -> Self:

@@ -32,6 +32,9 @@ class Request:
     replaces_bad: a bad record that is skipped has another in its place.
     steps: for a tree that collates, which rows go together.
     given: for such a tree, the records, if they have been read already.
+    is_local: its shards are of the trainer's own lanes, so their owners are on its node if that has workers.
+    asks_if_random: the result is to say whether it `has_drawn`.
+    ahead: as `upcoming`, for files that are read at random, and may be quicker to read in sequence first.
     """
 
     records: Array
@@ -49,6 +52,9 @@ class Request:
     replaces_bad: bool = False
     steps: Steps | None = None
     given: "Result | None" = None
+    is_local: bool = False
+    asks_if_random: bool = False
+    ahead: Numbers | None = None
 
     def part(self, rows: Numbers | slice) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
@@ -78,6 +84,7 @@ class Result:
     crashers: dict[int, str] = field(default_factory=dict)
     spent: int = 0
     is_over_budget: bool = False
+    has_drawn: bool = False
     seconds: float = 0.0
     transport: str = "inline"
     worker: str = "trainer"

@@ -1,10 +1,8 @@
 """A catalog's files by number: opening each with its index, and saying where a record is."""
 
-import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
@@ -117,64 +115,3 @@ class CatalogFiles:
             return cause
         path = self.catalog.files[number].path
         return DataError(error.problem, path=path, record=within, line=line, offset=offset, field=error.field)
-
-
-# Linux allows a process 65,530 mappings unless it is set otherwise, and a file may take two.
-_MOST_MAPPED = 12_000
-with suppress(OSError):
-    _MOST_MAPPED = _MOST_MAPPED * int(Path("/proc/sys/vm/max_map_count").read_text()) // 65_530
-
-
-class MappedFiles:
-    """`attach` maps a file for the reader, and `detach` lets it go."""
-
-    def __init__(
-        self,
-        files: CatalogFiles,
-        attach: Callable[[int, Content, Index], None],
-        detach: Callable[[int], object],
-    ) -> None:
-        self._files = files
-        self._attach = attach
-        self._detach = detach
-        self._mapped: dict[int, None] = {}  # oldest first
-        self._is_mapped = np.zeros(len(files.catalog.files), bool)
-        self._preparing = threading.Lock()
-        self._reads: queue.Queue[None] = queue.Queue()  # one for each read in progress
-
-    @contextmanager
-    def attached(self, numbers: Numbers) -> Iterator[None]:
-        """Keeps each row's file attached. Raises a FileError for one that can't be."""
-        with self._preparing:
-            self._prepare(numbers)
-            self._reads.put(None)
-        try:
-            yield
-        finally:
-            self._reads.get()
-            self._reads.task_done()
-
-    def _prepare(self, numbers: Numbers) -> None:
-        if self._is_mapped[numbers].all():
-            return
-        is_needed = np.zeros_like(self._is_mapped)
-        is_needed[numbers] = True
-        for number in np.flatnonzero(is_needed & ~self._is_mapped).tolist():
-            try:
-                self._map(number)
-            except DataError as error:
-                raise FileError(int((numbers == number).argmax()), error) from None
-        if (excess := len(self._mapped) - _MOST_MAPPED) > 0:
-            for number in [number for number in self._mapped if not is_needed[number]][:excess]:
-                self._unmap(number)
-
-    def _map(self, number: int) -> None:
-        with self._files.opened(number) as (content, index):
-            self._attach(number, content, index)
-        self._mapped[number], self._is_mapped[number] = None, True
-
-    def _unmap(self, number: int) -> None:
-        self._reads.join()  # another thread may be reading it
-        self._detach(number)
-        self._is_mapped[number] = False
-        del self._mapped[number]

@@ -14,7 +14,8 @@ from workers.protocol.catalog import Index
 from workers.readers.base import Reader
 from workers.readers.blocks import DEFAULTS, Block, Loaded, Reading, Rows, Wanted
 from workers.readers.file_shards import FileShards
-from workers.readers.files import CatalogFiles, MappedFiles
+from workers.readers.files import CatalogFiles
+from workers.readers.mapped_files import MappedFiles
 from workers.readers.shard_cache import Pin
 from workers.readers.table_schema import describe
 from workers.schema.conform import Stored

@@ -24,6 +24,7 @@ from workers.common.version import require_version
 from workers.functions.running import set_worker_number, user_call_in
 from workers.indexing.cache import copied
 from workers.indexing.indexer import Indexer
+from workers.io.remote_cache import caching
 from workers.io.stores.retry import within
 from workers.ops.base import Op
 from workers.ops.files import files_in
@@ -88,10 +89,10 @@ class Actor:
         """
         try:
             require_version(version)
-            caller, timeout, method, arguments, surroundings = pickle.loads(message)
+            caller, timeout, disk_cache, method, arguments, surroundings = pickle.loads(message)
             _SURROUNDINGS.set(surroundings)
             self._heard_at[caller.loader] = time.monotonic()
-            with within(timeout):
+            with within(timeout), caching(disk_cache):
                 return getattr(self, f"_{method}")(caller, *arguments, *shared)
         except (LoaderError, UnknownTreeError) as error:
             return error.with_traceback(None)

@@ -114,6 +114,8 @@ class OpenTree:
     def prepare(self, request: Request) -> Prepared:
         """Fetch any shards that a request needs. They stay for as long as the result is referenced."""
         context, started = self._context(request), time.perf_counter()
+        if request.ahead is not None:
+            self.op.pin(np.arange(0), request.ahead, context)
         if request.given or not self._has_cached_shards:
             return Prepared(context, [])
         upcoming = NO_SPANS if request.upcoming is None else request.upcoming
@@ -142,6 +144,7 @@ class OpenTree:
             result = self.op.answer(read, rows, allocate, context)
         except OverBudget:
             result = Result({}, 0, is_over_budget=True)
+        result.has_drawn = request.asks_if_random and any(op.has_drawn(context) for op in self.op.walk())
         result.seconds, result.usage, result.spent = time.perf_counter() - started, context.usage, budget.peak
         return result
 

@@ -45,6 +45,7 @@ class AudioCodec(Codec):
         shape = (None,) if audio.mono else (None, None)
         field = Field(self._stored.source, dtype=_FLOAT, shape=shape)
         self.spec = FieldSpec(name, field, self._stored.source, _FLOAT, _FLOAT, shape)
+        self.is_random = audio.crop is not None
         self.row_bytes = 4 * (audio.sample_rate or _USUAL_RATE) * (audio.crop or _USUAL_SECONDS)
 
     def __repr__(self) -> str:
@@ -73,8 +74,8 @@ class AudioCodec(Codec):
 
 def _with_nemo_segments(audio: Audio, stored: Schema) -> Audio:
     """A NeMo manifest that has offsets lists parts of longer files."""
-    names = {spec.name for spec in stored.fields}
-    is_nemo = isinstance(audio.source, File) and audio.source.column in _NEMO_COLUMNS
-    if is_nemo and names >= {"offset", "duration"} and audio.offset is None and audio.duration is None:
+    names, file = {spec.name: spec.source for spec in stored.fields}, audio.source
+    is_nemo = isinstance(file, File) and names.get(file.column) in _NEMO_COLUMNS
+    if is_nemo and names.keys() >= {"offset", "duration"} and audio.offset is None and audio.duration is None:
         return replace(audio, offset="offset", duration="duration")
     return audio

@@ -81,7 +81,7 @@ class BoxesCodec(Codec):
             )
         field = Field(given.source, dtype=_FLOAT, shape=(None, 4), default=given.field.default)
         self.spec = FieldSpec(name, field, given.source, _FLOAT, _FLOAT, (None, 4), given.default)
-        self.row_bytes = 256
+        self.row_bytes, self.is_random = 256, self._image.is_random
 
     def __repr__(self) -> str:
         return f"{self._boxes} in {self._image}"

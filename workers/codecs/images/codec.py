@@ -47,6 +47,7 @@ class ImageCodec(Codec):
         self._leader = image.like or name
         leaders = declared[self._leader].ops
         self._ops = image.ops or tuple(op for op in leaders if not isinstance(op, Normalize))
+        self.is_random = any(op.is_random for op in self._ops)
         self._form = _form_of(self._stored, image.mode)
         self._keeps_depth = image.mode == "P" or (image.mode == "L" and image.dtype != np.uint8)
         # An image's fill is a colour, which would be a class in its mask or a distance in its depth map.

@@ -44,6 +44,7 @@ class VideoCodec(Codec):
             self._stored.source,
         )
         self.spec = FieldSpec(name, Field(source, dtype=dtype, shape=shape), source, dtype, dtype, shape)
+        self.is_random = video.start == "random" or self._images.is_random
         self.row_bytes = math.prod(size or _USUAL_SIDE for size in shape) * np.dtype(dtype).itemsize
         self.extras = (Extra("frame_numbers", np.dtype("int64"), self._axes, has_same_length),)
 

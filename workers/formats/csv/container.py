@@ -132,11 +132,11 @@ def _note(fields: Mapping[str, Field], doubts: Mapping[str, str]) -> str:
 
 
 def _places(table: Table) -> dict[str, list[int]]:
-    """By name. A column with no name goes by its number, unless it has no values either."""
+    """By name. A column with no name is called as pandas calls it, unless it has no values either."""
     places: dict[str, list[int]] = {}
     for number, name in enumerate(table.names):
         if name or table.kinds[number] != "empty":
-            places.setdefault(name or str(number), []).append(number)
+            places.setdefault(name or f"Unnamed: {number}", []).append(number)
     return places
 
 

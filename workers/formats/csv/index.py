@@ -81,7 +81,8 @@ def _names(content: Content, options: CsvOptions, dialect: Dialect, header: Row 
             line=header.line,
         )
     try:
-        return tuple(cell.decode(options.encoding).replace('""', '"').strip() for cell in header.cells)
+        cells = [header.cells[0].removeprefix(b"# "), *header.cells[1:]]  # as np.savetxt begins it
+        return tuple(cell.decode(options.encoding).replace('""', '"').strip() for cell in cells)
     except UnicodeError:
         problem = f"is not {options.encoding} text. Give its encoding, as in encoding='cp1252'."
         raise DataError(problem, path=content.path, line=header.line) from None

@@ -115,5 +115,5 @@ def _first_error(text: Memory, offsets: Numbers, table: Table, types: Mapping[in
         row,
         f"is {cells[number].decode(table.encoding, 'replace')!r:.80}, which is not "
         f"{_NUMBERS.get(types[number], 'a number')}. Correct it, or give its Field dtype=str.",
-        table.names[number] or str(number),
+        table.names[number] or f"Unnamed: {number}",
     )

@@ -18,6 +18,7 @@ class Remote(NamedTuple):
 class Entry(NamedTuple):
     key: str
     size: int | None  # None for a folder
+    version: int = 0  # as opening it would give, if the listing tells
 
 
 class Store(Protocol):
@@ -42,11 +43,15 @@ class Store(Protocol):
 
 
 class Url(str):
-    """A remote file's name as it may be shown. Its `store` has the credentials, and `size` is as listed."""
+    """A remote file's name as it may be shown. Its `store` has the credentials.
+
+    `size` and `version` are as listed.
+    """
 
     store: Store
     key: str
     size: int | None
+    version = 0  # which isn't pickled, since it holds only just after the listing
 
     def __new__(cls, shown: str, store: Store, key: str, size: int | None = None) -> Self:
         url = super().__new__(cls, shown)

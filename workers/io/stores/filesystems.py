@@ -155,7 +155,11 @@ def secrets_in(options: object, is_secret: bool = False) -> Iterator[str]:
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:
-    return Entry(info["name"].rstrip("/"), None if info["type"] == "directory" else info["size"] or 0)
+    return Entry(
+        info["name"].rstrip("/"),
+        None if info["type"] == "directory" else info["size"] or 0,
+        _version_in(info),
+    )
 
 
 def _version_in(details: Mapping[str, Any]) -> int:

@@ -82,8 +82,15 @@ class S3Store:
                 if not bucket:
                     return [Entry(each["Name"], None) for each in s3.list_buckets()["Buckets"]]
                 for page in s3.get_paginator("list_objects_v2").paginate(**request, Delimiter="/"):
-                    keys = [(each["Key"], each["Size"]) for each in page.get("Contents", ())]
-                    found += [Entry(f"{bucket}/{key}", size) for key, size in keys if not key.endswith("/")]
+                    found += [
+                        Entry(
+                            f"{bucket}/{each['Key']}",
+                            each["Size"],
+                            _version_of(each.get("ETag"), each.get("LastModified")),
+                        )
+                        for each in page.get("Contents", ())
+                        if not each["Key"].endswith("/")
+                    ]
                     prefixes = [each["Prefix"] for each in page.get("CommonPrefixes", ())]
                     found += [Entry(f"{bucket}/{prefix[:-1]}", None) for prefix in prefixes]
         except FileNotFoundError:
@@ -162,10 +169,13 @@ class S3Store:
 
 
 def _version(reply: Reply) -> int:
+    modified = reply.headers.get("last-modified")
+    return _version_of(reply.headers.get("etag"), parsedate_to_datetime(modified) if modified else None)
+
+
+def _version_of(tag: str | None, modified: datetime | None) -> int:
     """In the form that pyarrow's client gives, so that a file has one version however it is reached."""
-    marks = [reply.headers.get("etag"), modified := reply.headers.get("last-modified")]
-    if modified:
-        marks[1] = f"{parsedate_to_datetime(modified):%Y-%m-%dT%H:%M:%SZ}"
+    marks = [tag, modified and f"{modified:%Y-%m-%dT%H:%M:%SZ}"]
     return version_of(*(str(mark.encode()) for mark in marks if mark))
 
 
