@@ -262,10 +262,8 @@ class Session:
 
     def _new_registration(self, names: NameManager) -> Registration:
         # Parts of one dataset share its cache.
-        settings, first = (
-            self.settings,
-            next((str(each.paths[0]) for each in files_in(self._tree)), str(self._tree)),
-        )
+        first = next((str(each.paths[0]) for each in files_in(self._tree)), str(self._tree))
+        settings = self.settings
         return Registration(
             settings.name,
             names,
@@ -319,9 +317,11 @@ class Session:
         chosen = self.settings.shuffle_window or self.settings.restored_window
         return min(chosen or default_window(tree.layout, self.lanes), -(-tree.count // self.lanes))
 
-    def _executor_at_hand(self) -> Executor | None:
-        """None if using it would start a Ray, which would forestall the user's own."""
-        return self.executor() if self.settings.service is not None or uses_ray() else None
+    def _executor_at_hand(self) -> Executor:
+        """This thread, if using the loader's would start a Ray, which would forestall the user's own."""
+        if self.settings.service is not None or uses_ray():
+            return self.executor()
+        return InlineExecutor(disk_cache=self._registration.disk_cache)
 
     def _check_rank(self) -> ProcessRank:
         found = find_rank(self.settings.rank, self.settings.world_size)

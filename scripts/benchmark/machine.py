@@ -20,7 +20,8 @@ def scratch_folder() -> Iterator[Path]:
 
     In memory where possible, since a shared machine may reclaim its page cache.
     """
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as name:
+    parent = "/dev/shm" if os.path.isdir("/dev/shm") else None
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
         os.environ["SHARDLOADER_CACHE_DIR"] = f"{name}/cache"
         yield Path(name)
 

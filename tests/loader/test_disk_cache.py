@@ -60,6 +60,15 @@ def test_data_that_fits_is_fetched_once(tmp_path, web, kind, how):
     assert fetched < size / 100 and batches == epoch(web, data, 1)[0]
 
 
+def test_the_schemas_sample_is_kept_too(tmp_path, web):
+    served(web, tmp_path / "data", "parquet")
+    for most in (None, 100):
+        web.sent.clear()
+        data = Dataset(f"http://{web.address}/data/part-{{0..{FILES - 1}}}.parquet")
+        Loader(data, 1, disk_cache="1GiB").describe()
+        assert web.sent.total() < most if most else web.sent.total() > 10_000
+
+
 def test_half_the_size_saves_nearly_half_in_every_epoch(tmp_path, web):
     data, size = served(web, tmp_path / "data", files=60, each=2000)
     epoch(web, data, disk_cache=size // 2)
