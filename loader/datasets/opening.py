@@ -58,19 +58,14 @@ def files_tree(
         )
     limits, catalog = Limits.from_environment(), None
     if listed := manifest_named(files, filesystem, limits):
-        if (container or listed.container, csv_options or listed.options) != (
-            listed.container or container,
-            listed.options,
-        ):
+        is_other_format = container and listed.container and container != listed.container
+        if is_other_format or csv_options not in ("", listed.options):
             raise ConfigError(
                 "The manifest has another format, separator, header or encoding. Leave those out."
             )
         opening = Opening(listed.container or container, limits, listed.options)
-        paths, defaults, catalog = (
-            tuple(file.path for file in listed.files),
-            listed.partitions,
-            catalog_of(listed.files, opening),
-        )
+        paths, defaults = tuple(file.path for file in listed.files), listed.partitions
+        catalog = catalog_of(listed.files, opening)
     else:
         paths, container, defaults = find_partitioned_files(files, filesystem, container)
         opening = Opening(container, limits, csv_options)

@@ -89,15 +89,25 @@ def _epochs(web: Web, url: str, epochs: int, **options: Any) -> tuple[list[int],
         return np.diff(sent).tolist(), (time.process_time() - started) / records
 
 
+def _cpu_alone(url: str, window: int, steps: int) -> float:
+    with Loader(Dataset(url), _BATCH_SIZE, shuffle=True, shuffle_window=window, workers=0) as loader:
+        loader.describe()
+        started = time.process_time()
+        records = sum(len(batch.mask) for batch in itertools.islice(loader, steps))
+        return (time.process_time() - started) / records
+
+
 def shares(web: Web) -> None:
     for kind in _KINDS:
-        alone, window = web.corpus(kind, 2 * _FILES_PER_LANE)[0], _FILES_PER_LANE // 4 * _RECORDS
         for lanes in (64, 1024):
             url, size = web.corpus(kind, lanes * _FILES_PER_LANE)
             runs = []
             for rank in range(1, _ROUNDS + 1):
+                shutil.rmtree(cache_folder(), ignore_errors=True)
                 fetched, cpu = _epochs(web, url, _EPOCHS, rank=17 * rank, world_size=lanes, lanes=lanes)
-                lone = _epochs(web, alone, 2, shuffle_window=window)[1]
+                shutil.rmtree(cache_folder(), ignore_errors=True)
+                share = _FILES_PER_LANE * _RECORDS
+                lone = _cpu_alone(url, share // 4, _EPOCHS * share // _BATCH_SIZE)  # with a lane's window
                 runs.append(
                     (fetched[0] * lanes / size, np.mean(fetched[1:]) * lanes / size, 1e6 * cpu, cpu / lone)
                 )

@@ -1,10 +1,12 @@
 """A manifest: the summaries and indexes of many files, in one file. docs/architecture.md has the layout."""
 
+import gc
 import itertools
 import json
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
@@ -101,9 +103,22 @@ def read(path: str, limits: Limits) -> Manifest | None:
                 raise DataError(
                     "was written by a later release of shardloader. Upgrade to that one.", path=path
                 )
-            return _manifest_of(table, path)
+            with _without_collecting():
+                return _manifest_of(table, path)
         except (ValueError, KeyError, TypeError, OverflowError, struct.error, zlib.error):
             raise DataError("is cut off or damaged. Write it again with `loader index`.", path=path) from None
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Or the collector would walk the growing list of files again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _manifest_of(table: dict[str, Any], path: str) -> Manifest:

@@ -167,11 +167,13 @@ class FramedReader(Reader):
     ) -> list[Column]:
         files = self._files.files_of(records)
         within, reopened = records - self._files.starts[files], set()
+        # Small reads would break up the large ones that are under way.
+        asks_for_pages = self._is_cold and not (self._read_ahead and self._read_ahead.is_running)
         while True:
             try:
                 with self._mapped.attached(files):
                     reads_before = storage_reads()
-                    columns = self._table.decode(kernel, files, within, lent, self._is_cold, most_bytes)
+                    columns = self._table.decode(kernel, files, within, lent, asks_for_pages, most_bytes)
                 break
             except kernels.Fault as error:
                 kind, row = error.args[:2]

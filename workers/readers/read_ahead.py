@@ -27,7 +27,7 @@ class ReadAhead:
         self._spans = b""
         self._asked: set[int] = set()
         self._due: deque[int] = deque()
-        self._lock, self._is_running = threading.Lock(), False
+        self._lock, self.is_running = threading.Lock(), False
 
     def ask(self, spans: Numbers) -> None:
         """In place of what was asked for before. Shards that wouldn't stay in memory are left alone."""
@@ -38,7 +38,7 @@ class ReadAhead:
             wanted = shards.tolist() if self._layout.sizes[shards].sum() < memory_available() / 2 else []
             begun = self._asked.difference(self._due)
             self._asked, self._due = set(wanted), deque(shard for shard in wanted if shard not in begun)
-            starts, self._is_running = self._due and not self._is_running, self._is_running or bool(self._due)
+            starts, self.is_running = self._due and not self.is_running, self.is_running or bool(self._due)
         if starts:
             threads.start(self._serve)
 
@@ -47,7 +47,7 @@ class ReadAhead:
         while True:
             with self._lock:
                 if not self._due or threads.EXITING.is_set():
-                    self._is_running = False
+                    self.is_running = False
                     return
                 first, end = self._layout.bounds[self._due.popleft() :][:2].tolist()
             number = self._files.file_of(first)
