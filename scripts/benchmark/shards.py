@@ -149,6 +149,7 @@ def mixing() -> str:
     lines = ["Classes in a batch of 1,024 from class-sorted files, on average and at least:"]
     for name, shard_bytes in (("8 MiB shards", 0), ("140 MB compressed files", 140e6)):
         shards = cut_evenly(count, record_bytes * (8 << 20) // int(shard_bytes or 8 << 20))
+        shards[:, 1] = shards[:, 0] * record_bytes
         layout, found = Layout.of(shards, is_cached=True), []
         for window_bytes in (1 << 28, 1 << 30, 1 << 32, 1 << 34, count * record_bytes):
             order = Order(count, True, 0, window_bytes // record_bytes, layout)

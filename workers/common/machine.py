@@ -59,6 +59,15 @@ def _settings(name: str) -> Iterator[str]:
             yield (folder / name).read_text().strip()
 
 
+@functools.cache
+def keep_scratch_memory() -> None:
+    """For a decoder that allocates megabytes for each record, which glibc would give back each time.
+
+    Once it has freed a block of this size, it keeps up to twice as much.
+    """
+    bytes(16 << 20)
+
+
 def return_free_memory() -> None:
     """Allocators keep what each thread frees for that thread, which would let dropped shards pile up."""
     if trim := getattr(_c_library(), "malloc_trim", None):

@@ -11,6 +11,7 @@ from workers.codecs.audio.audio import MOST_RATE, Audio
 from workers.codecs.media import MediaError, MediaFile
 from workers.columns.column import Array
 from workers.common.limits import Limits
+from workers.common.machine import keep_scratch_memory
 
 # libsndfile reads what is left of such a file, and says only in its log that the header promised more.
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be \d+\)", re.MULTILINE)
@@ -40,6 +41,7 @@ class Sound(NamedTuple):
 def read_sound(file: MediaFile, audio: Audio, part: Part, limits: Limits) -> Sound:
     import soundfile
 
+    keep_scratch_memory()
     last_page = _last_ogg_page(file)
     try:
         with soundfile.SoundFile(file) as sound:
