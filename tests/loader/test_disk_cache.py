@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 
 import pytest
 from typer.testing import CliRunner
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 from loader import ConfigError, Dataset, File, Loader
 from loader.cli import app
 from loader.prefetch import requests
-from tests.helpers import digests
+from tests.helpers import digests, eventually
 from tests.kinds import WRITERS, open_kind, write_kind
 from tests.stores import Front, files_in
 from workers.common.disk_caches import DISK_CACHES, INDEXES, REMOTE
@@ -42,9 +43,14 @@ def served(web, folder, kind="tfrecord", files=FILES, each=1000):
 def epoch(web, data, number=0, **options):
     """Of a new loader, with the bytes that it fetched."""
     web.sent.clear()
+    others = set(threading.enumerate())
     with Loader(data, 500, shuffle=True, shuffle_window=3000, **{"workers": 0} | options) as loader:
         loader.set_epoch(number)
-        return digests(loader), web.sent.total()
+        batches, fetched = digests(loader), web.sent.total()
+    # Loads for the next epoch may be under way, and would be counted in it.
+    if not options.get("workers") or options.get("executor"):
+        eventually(lambda: all(each.name != "shardloader-io" for each in set(threading.enumerate()) - others))
+    return batches, fetched
 
 
 def kept_bytes():

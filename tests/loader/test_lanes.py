@@ -160,17 +160,17 @@ def test_a_rank_fetches_little_more_than_its_share(corpus, monkeypatch, kind, ba
     with Front(files_in(corpus)) as web:
         data = open_kind(f"http://{web.address}/{kind}/part-{{0..{FILES - 1}}}.{kind}", kind)
 
-        def fetched(**options):
+        def fetched(epochs=1, **options):
+            """In each epoch. The start of the one after the last may be counted too."""
             with Loader(data, 8, shuffle=True, batching=batching, workers=0, **options) as loader:
                 assert len(loader) and loader.describe()
                 web.sent.clear()
-                for _ in loader:
-                    pass
-            return web.sent.total()
+                assert digests(loader, epochs)
+            return web.sent.total() / epochs
 
         whole = fetched(shuffle_window=FILES * EACH)
         assert whole > 0.5 * sum(path.stat().st_size for path in (corpus / kind).iterdir())
         assert fetched(rank=5, world_size=8) > 0.9 * whole
         # Batching by length moves a lane's ends into windows, and all of those windows' shards are fetched.
         window = EACH // 2 if batching else None
-        assert 0 < fetched(rank=5, world_size=8, lanes=8, shuffle_window=window) <= 1.3 * whole / 8
+        assert 0 < fetched(5, rank=5, world_size=8, lanes=8, shuffle_window=window) <= 1.3 * whole / 8

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from loader import ConfigError, DataError, Dataset, Loader, Writer
 from loader.cli import app
-from tests.helpers import digests
+from tests.helpers import ROOT, digests
 from tests.images import encoded
 from tests.kinds import WRITERS, open_kind, write_kind
 from tests.stores import KEY, SECRET, Front, files_in, needs_s3, relay_to, running_s3, upload
@@ -67,6 +67,12 @@ def test_it_moves_with_its_files_and_is_no_data_among_them(tmp_path, forget):
     shutil.rmtree(folder)
     forget()
     assert epoch(Dataset(copy / "train.manifest")) == epoch(Dataset(copy)) == expected
+
+
+def test_one_of_version_1_still_opens_with_its_partition_columns():
+    tables = ROOT / "tests/fixtures/tables"
+    assert "id" in (listed := Dataset(tables / "events.manifest")).schema
+    assert epoch(listed) == epoch(Dataset(tables / "events"))
 
 
 def test_indexing_again_reads_only_the_new_files(tmp_path, forget):
