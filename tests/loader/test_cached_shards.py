@@ -13,7 +13,6 @@ import pytest
 
 from loader import Buckets, DataError, Dataset, Loader, Packed, TokenBudget
 from loader.cluster import channel
-from loader.datasets.scan_cache import scan_cache_folder
 from loader.executors import pins
 from loader.executors.handles import WorkerHandle
 from loader.executors.inline import InlineExecutor
@@ -23,6 +22,7 @@ from tests.helpers import digest, digests, eventually, frozen
 from tests.internals import await_workers, dispatcher_of, in_workers, resolved
 from tests.kinds import write_kind
 from tests.stores import Front, files_in
+from workers.common.cache_dir import cache_folder
 from workers.protocol.messages import Request
 from workers.readers import shard_cache
 
@@ -107,7 +107,8 @@ def test_so_do_a_mix_of_subsets_and_batching_by_length(data, web, folder, batchi
     halves = (Dataset(f"http://{web.address}/part-{{{n}..{n + 19}}}.tfrecord.gz") for n in (0, 20))
     mix = Dataset.mix([half.select(np.arange(20 * EACH)[::-2]) for half in halves])
     assert mix.schema
-    shutil.rmtree(scan_cache_folder(), ignore_errors=True)
+    for lengths in cache_folder().glob("lengths-*"):
+        shutil.rmtree(lengths)
     options = {"shuffle": True, "shuffle_window": WINDOW // 2, "batching": batching, "workers": 2}
     first, second = Loader(mix, 41, **options).split(2)
     with first, second:
