@@ -242,9 +242,10 @@ def _writing():
 
 
 def _large_jobs():
-    with Writer("corpus", shard_records=4, manifest="corpus/train.manifest") as writer:
-        writer.write_all({"text": "ab " * n} for n in range(1, 9))
-    return {"tokenize": lambda record: {"tokens": list(record["text"])}}
+    os.mkdir("corpus")
+    pq.write_table(pa.table({"text": ["ab " * n for n in range(1, 9)]}), "corpus/0.parquet")
+    run([sys.executable, "-m", "loader", "index", "corpus", "-o", "corpus/train.manifest", "--workers", "0"])
+    return {"tokenize": lambda record: {"tokens": list(record["text"].encode())}}
 
 
 def _classic():

@@ -65,6 +65,9 @@ def test_threads_give_the_same_images_with_or_without_the_cache(cache):
     data = dataset_of(images, Image("data", RandomResizedCrop(12), RandomFlip()))
     with threaded(data, shuffle=True, cache=cache) as loader:
         assert digests(loader, epochs=3) == digests(Loader(data, 4, shuffle=True, workers=0), epochs=3)
+        # The threads may have decoded those epochs side by side, before any image was kept.
+        loader.set_epoch(50)
+        assert digests(loader)
     assert any(usage["cache_hits"] for usage in loader.stats()["by_worker"].values()) == bool(cache)
 
 
