@@ -5,7 +5,6 @@ import os
 import struct
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -19,17 +18,13 @@ _HEADER = struct.Struct("<8sII")  # magic, the bytes in each value, and their CR
 _STALLED_SECONDS = 60.0
 
 
-def scan_cache_folder() -> Path:
-    return cache_folder() / "lengths-v1"
-
-
 class Entry(ExitStack):
     """The values of some records. With no key, or no folder to write in, nothing is kept."""
 
     def __init__(self, key: str | None, records: Numbers) -> None:
         super().__init__()
         name = f"{records[0]}-{len(records)}-{kernels.crc32c(records.view(np.uint8)):08x}"
-        self._path = None if key is None else scan_cache_folder() / key / name
+        self._path = None if key is None else cache_folder() / "lengths-v1" / key / name
         self._count = len(records)
 
     @classmethod

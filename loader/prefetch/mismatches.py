@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from loader.datasets.scan_cache import scan_cache_folder
 from loader.executors.inline import error_at
 from loader.plans.planner import Chunk
 from loader.prefetch.skips import is_sound
@@ -21,7 +20,8 @@ from workers.protocol.messages import Result
 def _when_gathered(length: int) -> str:
     return (
         f"had {length:,} when the lengths were gathered. If a map makes it, give that a new version=, and "
-        f"see that its lengths aren't random. Otherwise delete {scan_cache_folder()}."
+        "see that its lengths aren't random. Otherwise run `loader cache lengths plans results --clear` on "
+        "each node."
     )
 
 
