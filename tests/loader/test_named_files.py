@@ -4,7 +4,6 @@ import ast
 import json
 import os
 import pickle
-import shutil
 import threading
 
 import numpy as np
@@ -296,7 +295,8 @@ def test_batching_by_a_files_size_notices_that_it_has_changed(photos, tmp_path, 
     (tmp_path / "classes/0/3.jpg").write_bytes(encoded(scene(90, 30)))
     with pytest.raises(DataError, match=r"record 3, .* has 90 items, but had 23") as caught:
         list(make())
-    shutil.rmtree(str(caught.value).rpartition("delete ")[2].rstrip("."))
+    remedy = str(caught.value).split("`")[1].split()
+    assert remedy[0] == "loader" and CliRunner().invoke(app, remedy[1:]).exit_code == 0
     assert max(batch["image"].shape[1] for batch in make()) == 90
 
 
