@@ -190,6 +190,9 @@ class FileTable:
     ) -> None:
         """The file is opened for each record, which is UNREADABLE if it has another size or time by then."""
 
+    def gather(self, files: _Numbers, starts: _Numbers, sizes: _Numbers, out: _Bytes) -> None:
+        """Join a byte range of a file for each row. Raises a Fault for one that can't be read."""
+
     def detach(self, number: int, /) -> None: ...
     def decode(
         self,

@@ -130,6 +130,7 @@ def mock_gcs(folder):
             "name": name,
             "size": str(status.st_size),
             "generation": str(status.st_mtime_ns),
+            "timeCreated": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(status.st_mtime)),
         } | ({"contentEncoding": "gzip"} if path.suffix == ".encoded" else {})
 
     def answer(request):

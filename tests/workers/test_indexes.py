@@ -11,10 +11,10 @@ import pytest
 
 from loader import DataError, Dataset, Loader
 from loader.executors.inline import LOCAL_INDEXER
-from tests.helpers import python_command, start
+from tests.helpers import digests, eventually, python_command, start
 from tests.kinds import WRITERS, assert_holds_its_records, open_kind, write_kind
 from tests.writers import example, tfrecord_frame, write_tfrecord
-from workers.readers import files, mapped_files
+from workers.readers import files, mapped_files, read_ahead
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_a_touched_file_reads_on(path, cache):
 
 
 def test_a_file_that_is_read_without_mapping_may_be_touched_but_not_changed(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 2)
+    monkeypatch.setattr(mapped_files, "MOST_MAPPED", 2)
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])] * 50) for i in range(10)]
     loader = Loader(Dataset(paths), 100, shuffle=True, workers=0)
     first = sorted(i for batch in loader for i in batch["id"])
@@ -103,7 +103,7 @@ def test_a_file_that_is_read_without_mapping_may_be_touched_but_not_changed(tmp_
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_files_past_the_limit_are_neither_kept_mapped_nor_opened_again(tmp_path, cache, monkeypatch, shuffle):
-    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 5)
+    monkeypatch.setattr(mapped_files, "MOST_MAPPED", 5)
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])] * 600) for i in range(40)]
     opened, original = [], files.CatalogFiles.opened
     loader = Loader(Dataset(paths), 10, shuffle=shuffle, workers=0)
@@ -115,11 +115,49 @@ def test_files_past_the_limit_are_neither_kept_mapped_nor_opened_again(tmp_path,
 
 
 def test_more_files_than_may_be_mapped_are_all_read(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(mapped_files, "_MOST_MAPPED", 20)
+    monkeypatch.setattr(mapped_files, "MOST_MAPPED", 20)
     paths = [write_tfrecord(tmp_path / f"{i}", [example(id=[i])]) for i in range(600)]
     loader = Loader(Dataset(paths), 7, shuffle=True, workers=0)
     for _ in range(2):
         assert sorted(i for batch in loader for i in batch["id"][batch.mask]) == list(range(600))
+
+
+@pytest.mark.parametrize("is_structured", [False, True])
+def test_arrays_in_more_files_than_may_be_mapped_give_the_same_bytes(
+    tmp_path, cache, monkeypatch, is_structured
+):
+    random = np.random.default_rng(0)
+    for number in range(60):
+        rows = random.integers(100, size=(random.integers(9), 2 + number % 3)).astype("<>"[number % 2] + "i4")
+        named = np.rec.fromarrays([rows[:, 0], rows[:, 1] / 2], names="a,b")
+        np.save(tmp_path / f"{number}.npy", named if is_structured else rows)
+
+    def read():
+        return digests(Loader(Dataset(tmp_path / "*.npy"), 32, shuffle=True, workers=0))
+
+    expected, opened, original = read(), [], files.CatalogFiles.opened
+    monkeypatch.setattr(mapped_files, "MOST_MAPPED", 5)
+    assert read() == expected
+    next(batches := iter(Loader(Dataset(tmp_path / "*.npy"), 2, shuffle=True, workers=0)))
+    monkeypatch.setattr(files.CatalogFiles, "opened", lambda *each: opened.append(each[1]) or original(*each))
+    assert len(list(batches)) > 60 and len(opened) == len(set(opened))
+
+
+@pytest.mark.parametrize("kind", ["tfrecord", "npy"])
+def test_files_are_read_ahead_once_a_read_has_waited_for_storage(tmp_path, cache, monkeypatch, kind):
+    folder, ranges = write_kind(tmp_path / "data", kind), set()
+    original = read_ahead.ReadAhead._bytes_of
+    monkeypatch.setattr(
+        read_ahead.ReadAhead, "_bytes_of", lambda *a: ranges.add(original(*a)) or original(*a)
+    )
+    for waits in (itertools.repeat(0), itertools.count()):
+        assert not ranges
+        monkeypatch.setattr(read_ahead, "storage_reads", waits.__next__)
+        with Loader(Dataset(folder), 4, shuffle=True, workers=1, executor="threads") as loader:
+            digests(loader)
+    whole = {(str(path), 0, path.stat().st_size) for path in folder.iterdir()}
+    eventually(lambda: len(ranges) > 1)
+    assert ranges <= whole
 
 
 def test_an_index_from_version_1_of_the_cache_is_used_without_a_scan(path, cache):

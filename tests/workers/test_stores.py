@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import logging
+import os
 import pickle
 import tarfile
 import traceback
@@ -156,6 +157,27 @@ def test_gcs_is_read_through_its_paged_listing(tmp_path):
         url = f"gs://bucket/train?endpoint_override={front.address}&scheme=http"
         assert int(run(python_command(script, url))) == sum(range(TOTAL))
         assert any("pageToken" in request for request in front.requests)
+
+
+@pytest.mark.parametrize("is_old", [True, False])
+def test_a_warm_start_on_gcs_trusts_the_listing_of_files_that_have_settled(tmp_path, is_old):
+    paths = sorted(write_kind(tmp_path / "bucket" / "train", "jsonl", [3] * 12).iterdir())
+    for path in paths * is_old:
+        os.utime(path, (1e9, 1e9))
+    with Front(mock_gcs(tmp_path)) as front:
+
+        def opened_to_count(expected):
+            front.requests.clear()
+            url = f"gs://bucket/train?endpoint_override={front.address}&scheme=http"
+            script = "import loader, sys; print(len(loader.Dataset(sys.argv[1])))"
+            assert int(run(python_command(script, url))) == expected
+            return {path for path in paths if any(path.name in each for each in front.requests)}
+
+        assert opened_to_count(36) == set(paths)
+        assert len(opened_to_count(36)) == (8 if is_old else 12)  # the first eight tell the format
+        size = paths[-1].stat().st_size
+        paths[-1].write_text('{"id": 1}'.ljust(size - 1) + "\n")
+        assert paths[-1] in opened_to_count(34)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -5,20 +5,29 @@ import math
 import struct
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from workers.columns.buffers import Memory, fresh
-from workers.columns.column import Array, offsets_of
+from workers.columns.buffers import Allocate, Memory, fresh
+from workers.columns.column import Array, Column, Numbers, gather, offsets_of
 from workers.common.errors import DataError
 from workers.decoders.npy import NPY_MAGIC, ArrayHeader, npy_header, npy_header_size
 from workers.io.content import Content
+from workers.native import kernels
 from workers.orders.layout import cut_evenly
 from workers.protocol.catalog import Index
-from workers.readers.blocks import Block, Rows, Wanted
+from workers.readers.base import Reader
+from workers.readers.blocks import Block, Loaded, Rows, Wanted
+from workers.readers.file_table import FileTable
+from workers.readers.files import CatalogFiles
+from workers.readers.mapped_files import can_all_be_mapped
 from workers.readers.scanning import too_large
-from workers.readers.tables import TableContainer
+from workers.readers.shard_cache import Pin
+from workers.readers.tables import TableContainer, TableReader, check_no_other_columns
+from workers.schema.conform import Stored
+from workers.schema.schema import Schema
 from workers.schema.take import Part, RowBytes, constant, row_bytes_of
 from workers.schema.units import Unit
 
@@ -73,7 +82,7 @@ def _index(parse: _Parse, content: Content) -> Index:
 
 def _load(parse: _Parse, content: Content, index: Index, records: range, wanted: Wanted) -> Rows:
     header = parse(index.blob.tobytes())
-    dtype, row_bytes = header.dtype, _row_bytes(header)
+    row_bytes = _row_bytes(header)
     start, stop = (header.size + row * row_bytes for row in (records.start, records.stop))
     if _is_by_columns(header):
         data = _transposed(content, header, records)
@@ -81,13 +90,18 @@ def _load(parse: _Parse, content: Content, index: Index, records: range, wanted:
         data = content.whole()[start:stop]
     else:
         data = content.read(start, stop)
+    return _rows_of(header, data, records, content.path)
+
+
+def _rows_of(header: ArrayHeader, data: Memory, records: range, path: str) -> Rows:
+    dtype = header.dtype
     rows = np.ndarray((len(records), *header.shape[1:]), dtype, data)
     columns = {name: rows[name] for name in dtype.names} if dtype.names else {"data": rows}
     for name, column in columns.items():
         code_points = column.tobytes() if column.dtype.kind == "U" else b""
         if np.frombuffer(code_points, f"{column.dtype.str[0]}u4").max(initial=0) > sys.maxunicode:
             problem = "has text that isn't Unicode, so it is damaged. Save it again."
-            raise DataError(problem, path=content.path, field=name)
+            raise DataError(problem, path=path, field=name)
     parts = {name: _part(column) for name, column in columns.items()}
     units = {name: part.unit for name, part in parts.items() if part.unit}
     return Rows([Block(records.start, parts)], list(parts), list(parts), units)
@@ -138,8 +152,61 @@ def _unit_of(dtype: np.dtype[Any]) -> Unit | None:
     return Unit("dates" if dtype.kind == "M" else "durations", name if count == 1 else f"{count}{name}")
 
 
+class _ManyArraysReader(TableReader):
+    """For more files than can be mapped. It copies out the rows' bytes, and reads those as one array."""
+
+    def __init__(self, container: TableContainer, files: CatalogFiles, parse: _Parse) -> None:
+        super().__init__(container, files)
+        self._headers: list[ArrayHeader] = []  # one for each type and shape of row
+        # For each file: the number of its header, where its rows start, and their size.
+        self._places = np.zeros((len(files.catalog.files), 3), np.int64)
+        numbers: dict[object, int] = {}
+
+        def notice(number: int, index: Index) -> None:
+            header = parse(index.blob.tobytes())
+            kind = numbers.setdefault((header.dtype, header.shape[1:]), len(numbers))
+            self._headers[kind : kind + 1] = [header]
+            self._places[number] = kind, header.size, _row_bytes(header)
+
+        self._table = FileTable(files, notice=notice)
+
+    def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
+        self._table.read_ahead.ask(upcoming)
+        return []
+
+    def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
+        reading, (data, kinds) = self._reading(schema), self._table.read(records, self._gather)
+        loaded: Loaded = []
+        places, done = np.empty(len(records), np.int64), 0
+        for kind in np.unique(kinds).tolist():
+            rows = np.flatnonzero(kinds == kind)
+            own = data if len(rows) == len(records) else gather([data], rows, fresh)
+            path = self._files.path_of(records[rows[0]])
+            loaded.append((done, _rows_of(self._headers[kind], own.values, range(len(rows)), path)))
+            if schema.takes_all:
+                check_no_other_columns(loaded[-1][1], reading.targets, int(rows[0]))
+            places[rows], done = done + np.arange(len(rows)), done + len(rows)
+        return reading.taken(loaded, places, allocate)
+
+    def _gather(self, table: kernels.FileTable, files: Numbers, rows: Numbers) -> tuple[Column, Numbers]:
+        kinds, starts, sizes = self._places[files].T
+        table.gather(files, starts + rows * sizes, sizes.copy(), data := fresh(int(sizes.sum())))
+        return Column(data, offsets_of(sizes)), kinds
+
+
+@dataclass(frozen=True)
+class _ArrayContainer(TableContainer):
+    parse: _Parse
+
+    def reader(self, files: CatalogFiles) -> Reader:
+        if files.catalog.is_cached or can_all_be_mapped(files.catalog):
+            return super().reader(files)
+        return _ManyArraysReader(self, files, self.parse)
+
+
 def _container(name: str, recognises: Callable[[Content], bool], parse: _Parse) -> TableContainer:
-    return TableContainer(name, recognises, functools.partial(_index, parse), functools.partial(_load, parse))
+    index, load = functools.partial(_index, parse), functools.partial(_load, parse)
+    return _ArrayContainer(name, recognises, index, load, parse)
 
 
 NPY = _container("npy", lambda content: content.head.startswith(NPY_MAGIC), npy_header)

@@ -40,11 +40,12 @@ _LARGEST_COPIED = 1 << 16
 
 @dataclass(frozen=True)
 class Entry:
-    """`stamp` is the data file's when it was indexed."""
+    """`stamp` is the data file's when it was indexed, and `listed` the version that a listing showed then."""
 
     stamp: Stamp
     summary: FileSummary
     index: Index
+    listed: int = 0
 
 
 def load(path: str, with_body: bool, options: str = "") -> Entry | None:
@@ -91,6 +92,7 @@ def encoded(entry: Entry) -> tuple[bytes, bytes, memoryview]:
     body = np.concatenate([body, index.blob]) if len(index.blob) else body
     header = {
         "stamp": entry.stamp,
+        "listed": entry.listed,
         "digest": summary.digest.hex(),
         "container": summary.container,
         "compression": summary.compression,
@@ -152,4 +154,4 @@ def _entry(path: str, options: str, header: dict[str, Any], body: Memory) -> Ent
     summary = FileSummary.of(path, stamp.size, bytes.fromhex(header["digest"]), header["container"], index)
     compression, version, is_cached = header["compression"], header["version"], header["is_held"]
     summary = replace(summary, compression=compression, version=version, is_cached=is_cached, options=options)
-    return Entry(stamp, summary, index)
+    return Entry(stamp, summary, index, header.get("listed", 0))

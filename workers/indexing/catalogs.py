@@ -21,7 +21,7 @@ def catalog_of(files: tuple[FileSummary, ...], opening: Opening) -> Catalog:
     # Saved states hold this fingerprint, so the way it is made never changes.
     identity = b"".join(struct.pack("<QQ", file.count, file.size) + file.digest for file in filled)
     # Workers keep a catalog with its credentials, so those are part of what tells it from another.
-    stores = {file.path.store for file in files if isinstance(file.path, Url)}
+    stores = {id(file.path.store): file.path.store for file in files if isinstance(file.path, Url)}.values()
     credentials = ascii(sorted({each for store in stores for each in (repr(store), *store.secrets)})).encode()
     containers = [file.container for file in (*filled, *files) if file.container]
     return Catalog(

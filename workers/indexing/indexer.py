@@ -43,17 +43,15 @@ class Indexer:
         if isinstance(path, Url):
             if not (entry := self._entry(path, opening.options, with_body=False)):
                 return None
-            is_as_listed = (
-                path.version and entry.stamp == (path.size, path.version) and not entry.index.companion
-            )
-            if (
-                is_as_listed
-                and _is_within(entry, opening.limits)
-                and formats.is_settled(entry.summary, opening)
-            ):
+            is_fit = _is_within(entry, opening.limits) and formats.is_settled(entry.summary, opening)
+            if is_fit and _is_as_listed(entry, path) and not entry.index.companion:
                 return entry.summary
         with _opened(path, opening.container) as file:
-            return self._known_summary(file, opening)
+            summary = self._known_summary(file, opening)
+            has_other_version = isinstance(path, Url) and path.version not in (0, file.stamp.version)
+            if has_other_version and (entry := self._current(file, opening, with_body=True)):
+                self._keep(replace(entry, listed=_listed_version(path)))
+            return summary
 
     def has(self, summary: FileSummary, limits: Limits) -> bool:
         if summary.listed_in:
@@ -182,7 +180,19 @@ def _new_entry(content: Content, container: str, index: Index) -> Entry:
         version=file.stamp.version if file.is_remote or is_folder else 0,
         options=content.options,
     )
-    return Entry(file.stamp, summary, index)
+    return Entry(file.stamp, summary, index, _listed_version(file.path))
+
+
+def _listed_version(path: str) -> int:
+    return path.version if isinstance(path, Url) else 0
+
+
+def _is_as_listed(entry: Entry, url: Url) -> bool:
+    return (
+        bool(url.version)
+        and url.size == entry.stamp.size
+        and url.version in (entry.stamp.version, entry.listed)
+    )
 
 
 def _is_within(entry: Entry, limits: Limits) -> bool:

@@ -1,10 +1,10 @@
 """A manifest: the summaries and indexes of many files, in one file. docs/architecture.md has the layout."""
 
 import gc
-import itertools
 import json
 import struct
 import zlib
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -126,24 +126,27 @@ def _manifest_of(table: dict[str, Any], path: str) -> Manifest:
     has_moved, located = str(folder) != table["folder"], _Locator(folder)
     is_of_folders = table["container"] in ("image_folder", "file_folder")
     files, offset = [], _PREAMBLE.size
-    for row in itertools.starmap(_Row, zip(*(columns[name] for name in _Row._fields), strict=True)):
-        where, is_relative = located(row.name, row.size)
+    rows = zip(*(columns[name] for name in _Row._fields), strict=True)
+    for name, size, digest, count, container, shards, compression, is_sequential, version, index_size in rows:
+        where, is_relative = located(name, size)
         is_moved = has_moved and is_relative
+        # By position, which takes half the time.
         summary = FileSummary(
-            path=where,
-            size=row.size,
-            digest=bytes.fromhex(row.digest),
-            count=row.records,
-            container=row.container,
-            shards=struct.pack(f"<{len(row.shards)}q", *row.shards),
-            compression=row.compression,
-            is_cached=not is_of_folders and (row.is_sequential or isinstance(where, Url)),
-            version=0 if is_moved else row.version,
-            options=options,
-            listed_in=(path, offset, row.index_size, is_moved),
+            where,
+            size,
+            bytes.fromhex(digest),
+            count,
+            container,
+            array("q", shards).tobytes(),
+            compression,
+            not is_of_folders and (is_sequential or isinstance(where, Url)),
+            0 if is_moved else version,
+            "",
+            options,
+            (path, offset, index_size, is_moved),
         )
         files.append(summary)
-        offset += row.index_size
+        offset += index_size
     return Manifest(tuple(files), table["container"], options, tuple(table["partitions"]))
 
 
@@ -162,7 +165,11 @@ class _Locator:
         if not is_relative:
             parent, _, name = name.rpartition("/")
             folder = self._urls.get(parent) or self._urls.setdefault(parent, url_of(f"{parent}/"))
-        return (folder.at(folder.key + name, size) if isinstance(folder, Url) else folder + name), is_relative
+        if not isinstance(folder, Url):
+            return folder + name, is_relative
+        if folder.endswith(folder.key):  # as is usual, and quicker
+            return Url(folder + name, folder.store, folder.key + name, size), is_relative
+        return folder.at(folder.key + name, size), is_relative
 
 
 def entry_of(summary: FileSummary) -> Entry | None:

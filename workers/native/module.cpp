@@ -87,6 +87,13 @@ class FileTable {
     return result;
   }
 
+  void gather(const Input<int64_t>& files, const Input<int64_t>& starts, const Input<int64_t>& sizes,
+              const InOut<uint8_t>& out) const {
+    require(files.size() == starts.size() && files.size() == sizes.size(), "the ranges differ in length");
+    nb::gil_scoped_release released;
+    gather_ranges(files_, files.data(), starts.data(), sizes.data(), files.size(), out.data(), out.size());
+  }
+
  private:
   static constexpr size_t kCheckedEvery = 256 << 10;  // bytes of records
 
@@ -226,6 +233,7 @@ void bind_files(nb::module_& m) {
       .def(nb::init<Framing, size_t>())
       .def("attach", &FileTable::attach)
       .def("attach_path", &FileTable::attach_path)
+      .def("gather", &FileTable::gather, "files"_a, "starts"_a, "sizes"_a, "out"_a.noconvert())
       .def("detach", &FileTable::detach)
       .def("decode", &FileTable::decode, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            "most_bytes"_a = HUGE_VAL);

@@ -47,6 +47,28 @@ Record IndexedFile::spans(int64_t record) const {
   return {span(index + 4 * record), span(index + 4 * record + 2)};
 }
 
+void gather_ranges(const std::vector<IndexedFile>& files, const int64_t* file_numbers, const int64_t* starts,
+                   const int64_t* sizes, size_t count, uint8_t* out, size_t room) {
+  size_t row = 0;
+  try {
+    for (; row < count; ++row) {
+      const IndexedFile& file = files.at(static_cast<size_t>(file_numbers[row]));
+      const auto start = static_cast<size_t>(starts[row]), size = static_cast<size_t>(sizes[row]);
+      if (size > room) throw std::out_of_range("the ranges don't fit");
+      if (start > file.bytes.size || size > file.bytes.size - start) throw Fault(Fault::kIndexMismatch);
+      if (!file.on_disk) {
+        std::copy_n(file.bytes.data + start, size, out);
+      } else if (!file.on_disk->read(out, start, size)) {
+        throw Fault(Fault::kUnreadable);
+      }
+      out += size, room -= size;
+    }
+  } catch (Fault& fault) {
+    fault.row = row;
+    throw;
+  }
+}
+
 Records::Records(Framing framing, const std::vector<IndexedFile>& files, const int64_t* file_numbers,
                  const int64_t* record_numbers, size_t count)
     : framing_(framing), frames_(count) {

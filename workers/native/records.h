@@ -35,6 +35,10 @@ struct IndexedFile {
   }
 };
 
+// Joins a byte range of a file for each row.
+void gather_ranges(const std::vector<IndexedFile>& files, const int64_t* file_numbers, const int64_t* starts,
+                   const int64_t* sizes, size_t count, uint8_t* out, size_t room);
+
 // The records of one request, in the order asked for. The files must outlive it.
 class Records {
  public:

@@ -22,6 +22,7 @@ from workers.ops.leaf import ReaderLeaf
 from workers.orders.layout import Layout
 from workers.protocol.catalog import Catalog, FileSummary, Opening
 from workers.readers.base import Reader
+from workers.readers.mapped_files import can_all_be_mapped
 from workers.schema.defaults import with_default
 from workers.schema.schema import Selection
 
@@ -175,7 +176,8 @@ def files_in(tree: Op) -> list[Files]:
 def read_at_random(tree: Op) -> Op:
     """The resolved tree with no cached shards for the Arrow files that allow it. It gives the same bytes."""
     if isinstance(tree, Files) and tree.catalog.is_cached:
-        if all(can_be_read_at_random(file) for file in tree.catalog.files if file.count):
+        filled = (file for file in tree.catalog.files if file.count)
+        if can_all_be_mapped(tree.catalog) and all(map(can_be_read_at_random, filled)):
             return replace(
                 tree, indexed=replace(tree.catalog, is_cached=False, key=f"{tree.catalog.key}-random")
             )

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,20 +11,17 @@ import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, OverBudget, budget_of, fresh
 from workers.columns.column import Column, Numbers, located
-from workers.common.errors import DataError, FileError, RowError
+from workers.common.errors import DataError, RowError
 from workers.decoders import decoder_of
 from workers.decoders.plain import RAW
 from workers.io.content import Content, is_on_disk
-from workers.io.mappings import mapping_failure
 from workers.native import kernels
 from workers.orders.layout import cut
 from workers.protocol.catalog import Index
-from workers.protocol.status import storage_reads
 from workers.readers.base import Reader
 from workers.readers.file_shards import FileShards
+from workers.readers.file_table import FileTable
 from workers.readers.files import CatalogFiles
-from workers.readers.mapped_files import MappedFiles
-from workers.readers.read_ahead import ReadAhead
 from workers.readers.sampling import Sample, describe
 from workers.readers.scanning import check_record_sizes, row_error, scan
 from workers.readers.shard_cache import Pin
@@ -95,19 +91,7 @@ class FramedReader(Reader):
         self._files = files
         self._decodings: weakref.WeakKeyDictionary[Schema, _Decoding] = weakref.WeakKeyDictionary()
         self._shards = FileShards(files, container.load) if files.catalog.is_cached else None
-        table = self._table = kernels.FileTable(container.framing, len(files.catalog.files))
-
-        def attach(number: int, content: Content, index: Index) -> None:
-            table.attach(number, container.mapped(content, index), index.numbers)
-
-        def attach_path(number: int, content: Content, index: Index) -> None:
-            table.attach_path(number, os.fsencode(content.path), *content.file.stamp, np.array(index.numbers))
-
-        self._mapped = MappedFiles(
-            files, attach, table.detach, attach_path if container.has_offsets else None
-        )
-        self._is_cold = True
-        self._read_ahead: ReadAhead | None = None  # once pages have come from storage
+        self._table = FileTable(files, container.framing, None if container.has_offsets else container.mapped)
 
     def describe(self, selection: Selection) -> Schema:
         records, shards = self._shards.sample(None) if self._shards else (self._files.to_sample(), None)
@@ -115,8 +99,7 @@ class FramedReader(Reader):
         return describe(sample, selection, self._container.guess_payloads)
 
     def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
-        if self._read_ahead and len(upcoming):
-            self._read_ahead.ask(upcoming)
+        self._table.read_ahead.ask(upcoming)
         return [self._shards.pin(records, upcoming, None)] if self._shards else []
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
@@ -165,28 +148,10 @@ class FramedReader(Reader):
     def _decode_mapped(
         self, kernel: kernels.Decoder, records: Numbers, lent: Sequence[Memory], most_bytes: float
     ) -> list[Column]:
-        files = self._files.files_of(records)
-        within, reopened = records - self._files.starts[files], set()
-        # Small reads would break up the large ones that are under way.
-        asks_for_pages = self._is_cold and not (self._read_ahead and self._read_ahead.is_running)
-        while True:
-            try:
-                with self._mapped.attached(files):
-                    reads_before = storage_reads()
-                    columns = self._table.decode(kernel, files, within, lent, asks_for_pages, most_bytes)
-                break
-            except kernels.Fault as error:
-                kind, row = error.args[:2]
-                if kind is not kernels.FaultKind.UNREADABLE:
-                    raise
-                if (number := int(files[row])) in reopened:
-                    raise FileError(row, mapping_failure(self._files.path_of(records[row]), False)) from None
-                reopened.add(number)
-                self._mapped.forget(number)  # it may only have been touched
-        # Asking for pages ahead takes a system call per record, which pays only if they come from storage.
-        self._is_cold = storage_reads() > reads_before
-        if self._is_cold and not self._read_ahead and self._container.has_offsets:
-            self._read_ahead = ReadAhead(self._files)
+        asks_for_pages = self._table.read_ahead.needs_small_reads
+        columns = self._table.read(
+            records, lambda table, *rows: table.decode(kernel, *rows, lent, asks_for_pages, most_bytes)
+        )
         return [Column(*arrays) for arrays in columns]
 
     def _decode_cached(

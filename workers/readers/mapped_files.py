@@ -12,18 +12,23 @@ import numpy as np
 from workers.columns.column import Numbers
 from workers.common.errors import DataError, FileError
 from workers.io.content import Content
-from workers.protocol.catalog import Index
+from workers.protocol.catalog import Catalog, Index
 from workers.readers.files import CatalogFiles
+from workers.readers.read_ahead import ReadAhead
 
 Attach: TypeAlias = Callable[[int, Content, Index], None]
 
 # Linux allows a process 65,530 mappings unless it is set otherwise, and a file may take two.
-_MOST_MAPPED = 12_000
+MOST_MAPPED = 12_000
 with suppress(OSError):
-    _MOST_MAPPED = _MOST_MAPPED * int(Path("/proc/sys/vm/max_map_count").read_text()) // 65_530
+    MOST_MAPPED = MOST_MAPPED * int(Path("/proc/sys/vm/max_map_count").read_text()) // 65_530
 
 # A shuffle of everything comes back to a file about once in as many rows as there are files.
 _IDLE_ROWS_PER_FILE = 32
+
+
+def can_all_be_mapped(catalog: Catalog) -> bool:
+    return len(catalog.files) <= MOST_MAPPED
 
 
 class MappedFiles:
@@ -40,7 +45,7 @@ class MappedFiles:
         detach: Callable[[int], object],
         attach_path: Attach | None = None,
     ) -> None:
-        self._files = files
+        self._files, self.read_ahead = files, ReadAhead(files)
         self._attach, self._detach, self._attach_path = attach, detach, attach_path
         self._mapped: set[int] = set()
         self._is_attached = np.zeros(len(files.catalog.files), bool)
@@ -56,7 +61,8 @@ class MappedFiles:
             self._prepare(numbers)
             self._reads.put(None)
         try:
-            yield
+            with self.read_ahead.watching():
+                yield
         finally:
             self._reads.get()
             self._reads.task_done()
@@ -67,16 +73,16 @@ class MappedFiles:
             self._let_go(number)
 
     def _prepare(self, numbers: Numbers) -> None:
-        if len(self._used_at) > _MOST_MAPPED:
+        if not can_all_be_mapped(self._files.catalog):
             self._rows += len(numbers)
             self._used_at[numbers] = self._rows
         if (is_attached := self._is_attached[numbers]).all():
             return
         missing = np.unique(numbers[~is_attached]).tolist()
-        if (excess := len(self._mapped) + len(missing) - _MOST_MAPPED) > 0:
+        if (excess := len(self._mapped) + len(missing) - MOST_MAPPED) > 0:
             self._make_room(excess)
         for number in missing:
-            attach = self._attach_path if len(self._mapped) >= _MOST_MAPPED else None
+            attach = self._attach_path if len(self._mapped) >= MOST_MAPPED else None
             try:
                 with self._files.opened(number) as (content, index):
                     (attach or self._attach)(number, content, index)

@@ -59,6 +59,7 @@ class TableReader(Reader):
         return describe(self._container.name, selection.fields, self._sample, self.place)
 
     def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
+        self._mapped.read_ahead.ask(upcoming)
         return [self._shards.pin(records, upcoming, self._reading(schema).wanted)] if self._shards else []
 
     def stored(self, schema: Schema, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
@@ -66,7 +67,10 @@ class TableReader(Reader):
         loaded = self._loaded(records, reading.wanted)
         if schema.takes_all:
             self._refuse_other_columns(loaded, records, frozenset(reading.targets))
-        return reading.taken(loaded, records, allocate)
+        if self._shards:
+            return reading.taken(loaded, records, allocate)
+        with self._mapped.read_ahead.watching():
+            return reading.taken(loaded, records, allocate)
 
     def place(self, bad_row: RowError, record: int) -> DataError:
         return self._files.place(bad_row, record)

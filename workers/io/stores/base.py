@@ -18,7 +18,7 @@ class Remote(NamedTuple):
 class Entry(NamedTuple):
     key: str
     size: int | None  # None for a folder
-    version: int = 0  # as opening it would give, if the listing tells
+    version: int = 0  # if the listing tells. It may be of another kind than the one that opening gives.
 
 
 class Store(Protocol):

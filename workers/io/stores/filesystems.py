@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from workers.io.stores.spool import spooled
 
 Value = TypeVar("Value")
 
+_SETTLING_SECONDS = 60
 _SECRET_NAME = re.compile(r"key|secret|token|pass|credential|auth|sas|connection_string", re.IGNORECASE)
 _VERSION_MARKS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime", "updated")
 _OTHER_MARKS = ("blob_id", "sha", "md5", "created", "modificationtime")
@@ -99,7 +101,16 @@ class ArrowStore(_Filesystem):
         from pyarrow.fs import FileSelector
 
         found = self.filesystem.get_file_info(FileSelector(folder, allow_not_found=True))
-        return [Entry(info.path, info.size if info.is_file else None) for info in found]
+        # A file that is being replaced may get the same time again, since some stores count in seconds.
+        settled = time.time_ns() - _SETTLING_SECONDS * 10**9
+        return [
+            Entry(
+                info.path,
+                info.size if info.is_file else None,
+                version_of(info.mtime_ns) if (info.mtime_ns or settled) < settled else 0,
+            )
+            for info in found
+        ]
 
 
 class FsspecStore(_Filesystem):
