@@ -1,8 +1,10 @@
 """Reads the manifest that a user names, and writes one."""
 
+import itertools
 import os
 import tempfile
 from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,12 @@ from loader.datasets.resolve import resolve
 from loader.executors.base import Executor
 from workers.common.errors import ConfigError, DataError
 from workers.common.limits import Limits
+from workers.common.threads import in_threads
 from workers.indexing import manifest
 from workers.indexing.cache import Entry
 from workers.indexing.catalogs import catalog_of
 from workers.indexing.manifest import Manifest
-from workers.io.files import Stamp, current_stamp
+from workers.io.files import Stamp, current_stamp, open_file, threads_for
 from workers.io.stores.base import Url
 from workers.ops import Files, PartitionedFiles
 from workers.protocol.catalog import MANIFEST_MAGIC, FileSummary
@@ -85,25 +88,28 @@ def write_manifest(files: Files, path: str, executor: Executor) -> tuple[list[Fi
 
 
 def _unchanged(files: Files, path: str) -> dict[str, FileSummary]:
-    """Those of the earlier manifest, as far as a listing or a file's time shows."""
+    """Those of the earlier manifest, by their versions."""
     try:
         earlier = manifest.read(path, files.opening.limits)
     except DataError:
         return {}
     if not earlier or earlier[1:3] != (files.opening.container, files.opening.options):
         return {}
-    listed, kept = {file.path: file for file in earlier.files}, {}
-    for each in files.paths:
-        stamp = (each.size, each.version) if isinstance(each, Url) else current_stamp(each)
-        if (
-            each in listed
-            and (entry := manifest.entry_of(listed[each]))
-            and stamp
-            and stamp[1]
-            and entry.stamp == stamp
-        ):
-            kept[each] = listed[each]
-    return kept
+    listed = {file.path: file for file in earlier.files}
+
+    def is_unchanged(each: str) -> bool:
+        if not (each in listed and (entry := manifest.entry_of(listed[each])) and entry.stamp.version):
+            return False
+        if not isinstance(each, Url):
+            return entry.stamp == current_stamp(each)
+        if entry.stamp == (each.size, each.version):
+            return True
+        with suppress(DataError), open_file(each) as file:
+            return entry.stamp == file.stamp
+        return False
+
+    verdicts = in_threads(is_unchanged, files.paths, threads_for(files.paths))
+    return {each: listed[each] for each in itertools.compress(files.paths, verdicts)}
 
 
 def _entries(

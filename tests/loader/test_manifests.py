@@ -85,6 +85,16 @@ def test_indexing_again_reads_only_the_new_files(tmp_path, forget):
     assert epoch(Dataset(path)) == epoch(Dataset(folder))
 
 
+def test_indexing_again_on_a_new_machine_fetches_no_file_that_is_unchanged(tmp_path, forget):
+    folder, path = write_kind(tmp_path / "data", "jsonl", [50] * 12), tmp_path / "a.manifest"
+    with Front(files_in(folder)) as front:
+        index(urls := f"http://{front.address}/part-{{0..11}}.jsonl", "-o", path)
+        forget()
+        (folder / "part-3.jsonl").write_bytes(WRITERS["jsonl"](range(7)))
+        assert "557 records in 12 files, of which 11 were in it already" in index(urls, "-o", path)
+    assert len(list(tmp_path.glob("cache/index-v2/*"))) == 1
+
+
 @pytest.mark.parametrize("kind", ["tfrecord", "jsonl.zst", "parquet"])
 def test_a_file_is_checked_when_it_is_reached(tmp_path, forget, monkeypatch, kind):
     monkeypatch.setattr(infer, "SAMPLE_RECORDS", 8)  # or the schema's sample would reach every file

@@ -45,12 +45,14 @@ def check_choice(name: str, value: object, choices: object) -> None:
 
 
 def byte_size(name: str, size: object) -> int:
+    advice = "Give a number of bytes, or a size such as '512MiB'."
+    if isinstance(size, bool):
+        raise ConfigError(f"{name} is {size!r}. {advice}")
     if isinstance(size, str):
         import pydantic
 
         try:
             size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size)
         except pydantic.ValidationError:
-            advice = "Give a number of bytes, or a size such as '512MiB'."
             raise ConfigError(f"{name} is {size!r}. {advice}") from None
     return whole_number(name, size, least=1)
