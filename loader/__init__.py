@@ -26,6 +26,7 @@ from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomF
 from workers.codecs.video.video import Video
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.common.version import __version__
+from workers.protocol.location import Location
 from workers.schema.field import Field
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ __all__ = [
     "Image",
     "Loader",
     "LoaderError",
+    "Location",
     "NDArrayIter",
     "NameManager",
     "Normalize",

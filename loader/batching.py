@@ -3,15 +3,14 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from workers.common.arguments import check_choice, explains_misspelling, whole_number
 from workers.common.errors import ConfigError
+from workers.orders.packing import Method
 from workers.schema import padding
-
-Method: TypeAlias = Literal["best_fit", "concat"]
 
 _WINDOW_RECORDS = 16_384
 _MOST_AMOUNT = 2**50

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
+from loader.batching import Packed
 from loader.datasets import arguments, legacy_pickles  # noqa: F401 (which registers the former names)
 from loader.datasets.arrays import table_of
 from loader.datasets.fields import wanted_fields, with_decoded
@@ -14,15 +15,17 @@ from loader.datasets.pickles import saved
 from loader.datasets.pruning import pruned
 from loader.datasets.records import RecordReader
 from loader.datasets.resolve import resolve
+from loader.datasets.tokens import tokens_tree
 from loader.executors.inline import InlineExecutor
 from loader.interop.arrays import columns_of
 from workers import ops
 from workers.codecs.base import Declaration
 from workers.codecs.file import File
 from workers.common.arguments import check_choice, explains_misspelling, is_integer, whole_number
-from workers.common.errors import ConfigError, RangeError
+from workers.common.errors import ConfigError
 from workers.common.limits import Limits
 from workers.formats.csv.options import Header, options_text
+from workers.formats.tokens import options as token_options
 from workers.functions.code import packed
 from workers.functions.items import ItemSource
 from workers.ops.base import Op
@@ -30,6 +33,8 @@ from workers.ops.concat import groups_of
 from workers.ops.files import files_in
 from workers.ops.filter import Sieve
 from workers.orders.mix import Until
+from workers.orders.packing import Method
+from workers.protocol.location import Location
 from workers.schema.field import Field
 from workers.schema.schema import Selection
 
@@ -89,6 +94,28 @@ class Dataset:
     def from_files(cls, files: Pattern | Iterable[Pattern], *, filesystem: Any = None) -> Self:
         """A record for each file, with its `path` and its bytes as `data`. Name files as for `Dataset`."""
         return cls._of(ops.WholeFiles(paths=expand(files, filesystem), limits=Limits.from_environment()))
+
+    @classmethod
+    @explains_misspelling
+    def tokens(
+        cls,
+        files: Pattern | Iterable[Pattern],
+        length: int | None = None,
+        *,
+        stride: int | None = None,
+        dtype: Any = None,
+        eos: int | None = None,
+        filesystem: Any = None,
+    ) -> Self:
+        """The field `tokens`, from the files of nanoGPT, llm.c, Megatron, Dolma or datatrove, or from npy.
+
+        length: each record is a window of so many, and a file's last partial window is left out. By default
+            each is a whole document, for the formats that list those.
+        stride: from the start of one window to that of the next. By default, `length`.
+        dtype: that of the stored tokens, if the files don't say.
+        eos: the token that separates documents. By default their bounds come from the format's list, if any.
+        """
+        return cls._of(tokens_tree(files, token_options.checked(length, stride, dtype, eos), filesystem))
 
     @classmethod
     def from_arrays(cls, arrays: Any, *, fields: Fields = None) -> Self:
@@ -244,6 +271,30 @@ class Dataset:
         """
         return self._of(with_decoded(self._op, fields))
 
+    def pack(
+        self,
+        field: str,
+        length: int,
+        *,
+        method: Method = "concat",
+        companions: Sequence[str] | str | None = None,
+    ) -> Self:
+        """Rows of `length` items, each holding several records, whose batches have the outputs of `Packed`.
+
+        The arguments are as for `Packed`. A row has only `field` and its companions.
+        """
+        packed = Packed(field, length, method=method, companions=companions)
+        children = (arguments.unmixed("pack", self._op),)
+        return self._of(
+            ops.Pack(
+                children=children,
+                name=field,
+                length=packed.length,
+                method=method,
+                companions=packed.companions,
+            )
+        )
+
     def cache(self) -> Self:
         """The same records, which each node keeps on its disk once it has computed them.
 
@@ -349,13 +400,13 @@ class Dataset:
         ends = (index.start, index.stop, index.step) if isinstance(index, slice) else None
         if ends and all(each is None or is_integer(each) for each in ends) and ends[2] != 0:
             return list(self._reader.records(range(len(self))[slice(*ends)]))
-        if not is_integer(index):
-            advice = f"data.column({index!r})" if isinstance(index, str) else "data[0] or data[:3]"
-            raise ConfigError(f"A dataset is indexed by record number, not {index!r}. Use {advice}.")
-        count = len(self)
-        if not -count <= index < count:
-            raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
-        return self._reader.record(int(index) % count)
+        number = arguments.record_number(index, self.__len__)
+        return self._reader.record(number)
+
+    def locate(self, index: int) -> list[Location]:
+        """Where `data[index]` is stored. A packed row or a window has a `Location` for each document."""
+        number = arguments.record_number(index, self.__len__)
+        return self._reader.locate(number)
 
     def __iter__(self) -> Iterator[Any]:
         """Each `data[i]` in order. It reads ahead, and so is much quicker."""

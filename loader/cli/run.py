@@ -212,6 +212,6 @@ def _records_of(batch: Batch) -> Numbers:
     """A record that is cut across packed rows counts in its first."""
     mask = np.asarray(batch.mask)
     records: Numbers = as_numpy(batch.index)[mask]
-    if batch.segment_offsets is not None:
+    if records.ndim > 1:
         records = records[(records >= 0) & (as_numpy(batch.segment_offsets)[mask] == 0)]
     return records

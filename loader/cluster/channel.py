@@ -12,7 +12,7 @@ from loader.cluster.registration import Registration
 from workers.common.errors import LoaderError
 from workers.common.version import __version__
 from workers.protocol.messages import Caller
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 
 _RENEWAL_SECONDS = 15.0
 _LEAST_SHARED_BYTES = 64 << 10
@@ -24,7 +24,7 @@ class Cluster(Protocol):
     """All that a channel, and so the Ray executor, needs of Ray. `ClusterClient` documents it."""
 
     service: str
-    where: Location
+    where: WorkerLocation
     worker_list: WorkerList | None
     problem: LoaderError | None
 

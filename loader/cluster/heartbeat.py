@@ -17,7 +17,7 @@ from loader.cluster.protocol import Heartbeat, RankSettings, Reply, UnansweredEr
 from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError, WorkerError
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 
 _ANSWER_SECONDS = 5.0
 _REGISTER_SECONDS = 20.0
@@ -36,7 +36,7 @@ class ClusterClient:
         self.service = manager.service
         self.worker_list: WorkerList | None = None
         self.problem: LoaderError | None = None
-        self.where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self.where = WorkerLocation(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
         self._manager = manager
         self._ray_job = _current_ray_job()
         self._channels: weakref.WeakValueDictionary[str, Channel] = weakref.WeakValueDictionary()

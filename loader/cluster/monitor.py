@@ -14,7 +14,7 @@ from loader.cluster.protocol import Replacement
 from loader.cluster.ray_private import OWNER_DIED
 from workers.common.errors import LoaderError
 from workers.common.version import __version__
-from workers.protocol.status import Location, Status
+from workers.protocol.status import Status, WorkerLocation
 from workers.runtime.growth import VARIABLE
 
 # A worker may make no progress for a tenth of its trainers' timeout, which leaves time to try others.
@@ -91,7 +91,7 @@ class Watched:
     asked: "Future[Any] | None" = None
     ask_at: float = 0.0
     down_seconds: float = 0.0
-    killed: Location | None = None
+    killed: WorkerLocation | None = None
     failed_starts: int = 0
     problem: str = ""
 

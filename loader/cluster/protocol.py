@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loader import import_check
 from workers.common.errors import WorkerError
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 
 
 class RankSettings(NamedTuple):
@@ -42,7 +42,7 @@ class LoaderReport:
 class Heartbeat:
     """One trainer process's open loaders. `known_settings` has those of its closed ones too."""
 
-    trainer: Location
+    trainer: WorkerLocation
     loaders: list[LoaderReport]
     known_settings: frozenset[RankSettings]
     workers: int

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from loader.cluster.protocol import Heartbeat, LoaderReport, RankSettings
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 
 _HEARTBEAT_SECONDS = 1.0
 _MOST_HEARTBEATS_PER_SECOND = 200
@@ -30,7 +30,7 @@ class Trainer:
 
 class RankCheck:
     def __init__(self) -> None:
-        self.trainers: dict[Location, Trainer] = {}
+        self.trainers: dict[WorkerLocation, Trainer] = {}
 
     @property
     def interval(self) -> float:

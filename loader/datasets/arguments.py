@@ -11,7 +11,7 @@ import numpy as np
 from loader.interop.arrays import as_numbers, as_numpy
 from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
-from workers.common.errors import ConfigError
+from workers.common.errors import ConfigError, RangeError
 from workers.ops.base import Op
 from workers.schema.field import Field
 
@@ -37,6 +37,15 @@ def declared_fields(fields: Mapping[str, Field] | None) -> dict[str, Field]:
     if fields is not None and not is_sound:
         raise ConfigError("fields must be a dict from the name of each result to a Field with no source.")
     return {name: replace(field, source=name) for name, field in (fields or {}).items()}
+
+
+def record_number(index: Any, get_count: Callable[[], int]) -> int:
+    if not is_integer(index):
+        advice = f"data.column({index!r})" if isinstance(index, str) else "data[0] or data[:3]"
+        raise ConfigError(f"A dataset is indexed by record number, not {index!r}. Use {advice}.")
+    if not -(count := get_count()) <= index < count:
+        raise RangeError(f"There is no record {index}: the dataset has {count:,}, numbered from 0.")
+    return int(index) % count
 
 
 def selected_indices(given: Any) -> Array:

@@ -11,6 +11,7 @@ from loader.executors.inline import InlineExecutor
 from workers.ops.base import Op
 from workers.ops.project import Project
 from workers.pickling.values import with_own_classes
+from workers.protocol.location import Location
 from workers.protocol.messages import Request, Result
 from workers.schema.python_values import rows_in, value_of
 
@@ -32,6 +33,9 @@ class RecordReader:
         if result.error:
             raise result.error
         return self._record_in(result, 0)
+
+    def locate(self, number: int) -> list[Location]:
+        return self._executor.open(self._asked).locate(number)
 
     def records(self, numbers: range) -> Iterator[Any]:
         for result in self._results(numbers, _RECORDS_AHEAD):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from loader.datasets.scan import scan
 from loader.executors.base import Executor, Outcomes
-from loader.executors.inline import LOCAL_INDEXER, InlineExecutor
+from loader.executors.inline import LOCAL_INDEXER, InlineExecutor, error_at
 from workers import formats
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers
@@ -105,6 +105,9 @@ class _Resolver:
 
     def scan(self, op: Op, skips_bad: bool) -> Array:
         return scan(op, self._executor, skips_bad)
+
+    def error_at(self, op: Op, record: int, field: str, problem: str) -> DataError:
+        return error_at(op, record, field, problem)
 
 
 def _without_side_files(

@@ -14,7 +14,7 @@ from loader.cluster.protocol import WorkerList
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError
 from workers.protocol.messages import Opened
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 
 _LEAST_LATE_SECONDS = 0.05
 _LATE_FACTOR = 3.0
@@ -62,7 +62,7 @@ class WorkerHandle:
     name: str
     node: str | None = None  # as the manager last said
     actor: Any | None = None
-    where: Location | None = None  # None until it answers, and again after a failure
+    where: WorkerLocation | None = None  # None until it answers, and again after a failure
     trees_open: int = 0
     silent_since: float = field(default_factory=time.monotonic)
     opening: "tuple[Future[Any], int] | None" = None  # with the trees that it will then have open

@@ -83,6 +83,8 @@ def _packed_inputs(batch: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         )
     # A document's first token would be predicted from the one before it.
     is_ignored = is_padding | (batch.positions == 0) | ~batch.mask[:, None]
+    if batch.index.ndim == 1 and "loss_mask" in inputs:  # with `Packed` it is the user's, for the model
+        is_ignored |= inputs.pop("loss_mask") == 0
     return inputs | {
         "labels": inputs["labels"].masked_fill(is_ignored, IGNORED),
         "position_ids": batch.positions.long().where(~is_padding, is_padding.cumsum(1) - 1),

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from loader.plans.packing import UnitList, Units, joined
-from loader.plans.planner import Chunk, Planner, Position, Segments, Step
+from loader.plans.planner import Chunk, Planner, Position, Step
 from workers.columns.column import Flags, Numbers, offsets_of
 from workers.orders.shuffle import grouped
+from workers.schema.packed import Segments
 
 _WIDEST_GAP = 64  # between units that are taken together, as those of ranks that share a lane are
 

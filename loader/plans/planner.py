@@ -23,6 +23,7 @@ from workers.columns.column import Flags, Numbers
 from workers.orders.lanes import Lanes
 from workers.orders.shuffle import Ordering
 from workers.protocol.messages import NO_SPANS
+from workers.schema.packed import Segments
 
 LastBatch: TypeAlias = Literal["pad", "discard", "roll_over"]
 
@@ -74,15 +75,6 @@ class Step(NamedTuple):
     def rows_collated(self, keeps_filler: bool) -> int:
         """A collate function gets no filler, but for one row of a step that has nothing else."""
         return self.stop - self.start - self.pad * (not keeps_filler) or 1
-
-
-class Segments(NamedTuple):
-    """The parts of records that fill packed rows. Row i has segments bounds[i] to bounds[i + 1]."""
-
-    bounds: Numbers
-    reads: Numbers  # which of the chunk's records
-    starts: Numbers
-    sizes: Numbers
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Turns a chunk's decoded results into batches."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +11,23 @@ from loader.batching import GroupBy
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, Position
 from loader.prefetch.mismatches import up_to_other_group, up_to_other_length
+from loader.prefetch.segments import segment_marker
 from loader.prefetch.skips import Skipped, is_sound, with_substitutes
 from loader.prefetch.slicers import slicer, varying_sizes
 from loader.settings import Settings
 from workers.columns.buffers import Block, Recycler, fresh
+from workers.columns.column import Column
 from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.protocol.results import join
+from workers.schema.packed import SEGMENTS, packed_field, segments_name
 from workers.schema.schema import FieldSpec
 
 # A slice keeps its whole chunk in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
 
 _PADDED_BLOCKS_PER_FIELD = 64
+_NUMBERINGS_KEPT = 128
 
 
 class Delivery(NamedTuple):
@@ -52,7 +56,10 @@ class Collator:
         self._left_padded = frozenset(spec.name for spec in schema.fields if spec.field.pad_side == "left")
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
-        self._extras = [(e.name, name, e.spec(name)) for name, each in schema.decoded.items() for e in each]
+        extras = ((name, extra) for name, each in schema.decoded.items() for extra in each)
+        self._extras = [(extra.name, name, extra.spec(name)) for name, extra in extras if extra != SEGMENTS]
+        self._lead = packed_field(schema)
+        self._numberings = Recycler(Block, _NUMBERINGS_KEPT)
         self._convert = converter(settings.output)
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
@@ -98,6 +105,7 @@ class Collator:
             if s.varies and not (s.is_string or s.field.ragged)
         }
         sources, is_whole = self.tree.sources_of(chunk.records), mask.all()
+        mark_segments = self._segment_marker(columns)
 
         for start, stop, number, pad, carried, global_count, after, global_tokens, width in chunk.steps:
             fields = {name: cut(start, stop, width) for name, cut in slicers.items()}
@@ -123,11 +131,20 @@ class Collator:
             if sources is not None:
                 batch.source = sources[start:stop]
             nbytes, items, used = row_bytes * (stop - start), 0, 0
+            if mark_segments:
+                mark_segments(batch, start, stop)
+                nbytes += 2 * batch.positions.nbytes
             for name, offsets in padded.items():
                 nbytes, items = nbytes + fields[name].nbytes, items + fields[name].size
                 used += offsets.item(stop) - offsets.item(start)
             records = stop - start if is_whole else int(np.count_nonzero(batch.mask))
             yield Delivery(batch, after, records, nbytes, items, items - used)
+
+    def _segment_marker(self, columns: dict[str, Column]) -> Callable[[Batch, int, int], None] | None:
+        if (lead := self._lead) is None or not (length := lead.shape[0]):
+            return None
+        names = [spec.name for spec in self._specs if spec.shape[:1] == (length,)]
+        return segment_marker(columns[segments_name(lead.name)], length, names, self._numberings.allocate)
 
     def _checked(self, chunk: Chunk, result: Result) -> Result:
         """Up to the first record that isn't as the plan took it to be."""

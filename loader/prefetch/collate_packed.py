@@ -8,43 +8,26 @@ import numpy as np
 
 from loader.batching import Packed
 from loader.plans.lengths import Lengths
-from loader.plans.planner import Chunk, Segments
+from loader.plans.planner import Chunk
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.mismatches import up_to_other_length
 from loader.prefetch.skips import is_sound
 from loader.prefetch.slicers import fill_of
 from loader.settings import Settings
-from workers.columns.buffers import Block, Recycler
 from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
 from workers.common.errors import ConfigError
 from workers.native import kernels
 from workers.ops.base import Op
 from workers.protocol.messages import Result
+from workers.schema.packed import Segments, packable_specs
 from workers.schema.schema import FieldSpec, Schema
-
-_NUMBERINGS_KEPT = 128
 
 
 def packed_specs(packed: Packed, schema: Schema) -> list[FieldSpec]:
     """The field that rows are packed by, then its companions."""
-
-    def is_packable(spec: FieldSpec) -> bool:
-        return not spec.is_string and bool(spec.shape) and None not in spec.shape[1:]
-
     if ragged := [spec.name for spec in schema.fields if spec.field.ragged]:
         raise ConfigError(f"batching is Packed, whose rows can't be ragged. Leave that out of {ragged[0]!r}.")
-    lead, names = schema[packed.field], packed.companions
-    if names is None:
-        alike = (None, *lead.shape[:1])
-        names = tuple(spec.name for spec in schema.fields if is_packable(spec) and spec.shape[0] in alike)
-    specs = [schema[name] for name in dict.fromkeys((lead.name, *names))]
-    for spec in specs:
-        if not is_packable(spec):
-            raise ConfigError(
-                f"batching packs {spec.name!r}, but that is {spec.field}. Only numbers can be packed, along "
-                "their first axis, and their other axes must be fixed."
-            )
-    return specs
+    return packable_specs(schema, packed.field, packed.companions)
 
 
 class PackedCollator(Collator):
@@ -56,7 +39,7 @@ class PackedCollator(Collator):
         self._names = [spec.name for spec in self._specs]
         self._specs = [spec for spec in self._specs if all(spec is not each for each in self._packed)]
         self._fills = {s.name: fill_of(s, packed.length * _items_per_place(s)) for s in self._packed}
-        self._numberings = Recycler(Block, _NUMBERINGS_KEPT)
+        self._lead = None  # rows that were packed before are records like any other
 
     def _checked(self, chunk: Chunk, result: Result) -> Result:
         result, (lead, *companions) = super()._checked(chunk, result), self._packed

@@ -27,7 +27,7 @@ from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.protocol import shared_memory
 from workers.protocol.messages import Opened, Request, Result, UnknownTreeError
-from workers.protocol.status import Location
+from workers.protocol.status import WorkerLocation
 from workers.protocol.transfer import SentResult
 
 TIMEOUT = 30.0
@@ -129,7 +129,7 @@ class FakeActor:
         if first > self.trees:
             return UnknownTreeError()
         self.trees = first + len(sizes)
-        return Opened(Location("node", "host", 100 + self.number), [], Limits())
+        return Opened(WorkerLocation("node", "host", 100 + self.number), [], Limits())
 
     def _react(self, reaction, request, reply):
         if reaction.dies:
@@ -144,7 +144,7 @@ class FakeCluster:
     """A `Cluster` on one node. Its workers meet the reads, in the order of sending, with `reactions`."""
 
     service, problem, is_connected = UNNAMED, None, True
-    where = Location("node", "host", 1)
+    where = WorkerLocation("node", "host", 1)
 
     def __init__(self, clock, workers):
         self.clock = clock

@@ -20,6 +20,7 @@ from workers.formats.parquet import PARQUET
 from workers.formats.recordio import INSIGHTFACE, RECORDIO
 from workers.formats.singa import SINGA, SINGA_BINFILE
 from workers.formats.tfrecord import TFRECORD
+from workers.formats.tokens.container import TOKENS
 from workers.formats.webdataset import WEBDATASET
 from workers.io.compression import compression_of, may_be_text
 from workers.io.content import Content
@@ -35,7 +36,7 @@ CONTAINERS: dict[str, Container] = {
     for container in (
         *(TFRECORD, INSIGHTFACE, RECORDIO, WEBDATASET, LMDB, PARQUET, ARROW, NPY, SINGA_BINFILE),
         *(MNIST, SINGA, MDS, COCO, JSON_LINES, JSON_ARRAY, RAW_LINES, ONNX_SEQUENCE, ONNX, CSV),
-        *(IMAGE_FOLDER, FILE_FOLDER),
+        *(IMAGE_FOLDER, FILE_FOLDER, TOKENS),
     )
 }
 
@@ -161,4 +162,5 @@ def _unknown(content: Content) -> DataError:
             f": it begins {head[:16]!r}. If it is not data, leave it out with a narrower pattern. If it is, "
             f"give format= as one of {', '.join(map(repr, CONTAINERS))} to see what is wrong with it."
         )
+        advice += " For tokens, use Dataset.tokens." * content.path.endswith((".bin", ".npy", ".ds"))
     return DataError(f"is in no known format{once}{advice}", path=content.path)

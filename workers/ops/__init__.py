@@ -11,6 +11,7 @@ from workers.ops.filter import Filter
 from workers.ops.indexable import Indexable
 from workers.ops.map import Map
 from workers.ops.mix import Mix
+from workers.ops.pack import Pack
 from workers.ops.partitions import PartitionedFiles
 from workers.ops.sample import Sample
 from workers.ops.select import Select
@@ -32,6 +33,7 @@ OPS: dict[str, type[Op]] = {
     "indexable": Indexable,
     "map": Map,
     "mix": Mix,
+    "pack": Pack,
     "partitioned_files": PartitionedFiles,
     "sample": Sample,
     "select": Select,

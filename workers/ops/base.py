@@ -29,6 +29,7 @@ from workers.orders.shuffle import Order, Ordering
 from workers.pickling.classes import IN_USE
 from workers.pickling.values import with_own_classes
 from workers.protocol.catalog import Catalog, Opening
+from workers.protocol.location import Location, location_in
 from workers.protocol.messages import Request, Result
 from workers.protocol.status import Usage, storage_reads
 from workers.readers.base import Reader
@@ -63,6 +64,9 @@ class Resolver(Protocol):
 
     def scan(self, op: "Op", skips_bad: bool) -> Array:
         """The op's only field, a whole number, for every record. It is -1 for one that was skipped."""
+
+    def error_at(self, op: "Op", record: int, field: str, problem: str) -> DataError:
+        """An error that names the record's file and its place there."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,7 @@ class Op(ABC):
     phase: ClassVar[str | None] = None  # of `Usage`, that its own reading time counts under
     runs_user_code: ClassVar[bool] = False
     has_weights: ClassVar[bool] = False
+    joins_records: ClassVar[bool] = False  # so several of its child's may make one of its own
     always_shuffles: ClassVar[bool] = False  # so it has an order of its own, which is random
 
     children: tuple["Op", ...] = ()
@@ -274,6 +279,13 @@ class Op(ABC):
     @abstractmethod
     def error_at(self, record: int, problem: str, context: Context) -> DataError:
         """An error that names the record's file and its place there."""
+
+    def locate(self, record: int, context: Context) -> list[Location]:
+        """Of the stored records that it is made of."""
+        if not self.children:
+            return [location_in(self.error_at(record, "", context))]
+        parts = self.child_records(np.array([record]))
+        return [each for child, _, own in parts for n in own.tolist() for each in child.locate(n, context)]
 
     def located(self, bad_row: RowError, rows: Rows, context: Context) -> DataError:
         if isinstance(bad_row, FileError):

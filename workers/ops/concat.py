@@ -20,7 +20,8 @@ from workers.orders.subset_layout import joined_layout
 from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.readers.shard_cache import Pin
-from workers.schema.schema import FieldSpec, common_schema
+from workers.schema.packed import alike, as_in
+from workers.schema.schema import FieldSpec, Schema, common_schema
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +83,7 @@ class Concat(Op):
         schema = first.schema
         for other in others:
             try:
-                schema = common_schema(schema, other.schema)
+                schema = common_schema(alike(schema, other.schema), alike(other.schema, schema))
                 _check_classes(first.classes(), other.classes())
             except ConfigError as error:
                 raise ConfigError(f"The fields of {first} and {other} disagree: {error}") from None
@@ -156,15 +157,14 @@ class Concat(Op):
         return pins
 
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
-        sources, specs, results = self.sources_of(rows.records), self.schema.columns, []
+        sources, results = self.sources_of(rows.records), []
         numbers = np.unique(sources).tolist() or [0]
         for number in numbers:
             child, places = self.children[number], np.flatnonzero(sources == number)
             own = rows[places].renumbered(rows.records[places] - self.bounds[number])
             own = repeats.applied(own) if (repeats := self.repeats[number]) else own
-            read = context.read(child, own, allocate if len(numbers) == 1 else context.scratch)
-            present = [spec for spec in specs if spec.name in read.columns]
-            columns = {spec.name: _as_common(read.columns[spec.name], spec, child) for spec in present}
+            read = context.read(child, own, memory := allocate if len(numbers) == 1 else context.scratch)
+            columns = as_common(read.columns, child.schema, self.schema, memory)
             results.append(replace(read, columns=columns, positions=None if len(numbers) == 1 else places))
         return join(results, allocate)
 
@@ -184,11 +184,19 @@ def _whole(op: Op) -> Op:
     return op.child if isinstance(op, Subset) else op
 
 
-def _as_common(column: Column, spec: FieldSpec, child: Op) -> Column:
+def as_common(
+    columns: dict[str, Column], own: Schema, common: Schema, allocate: Allocate
+) -> dict[str, Column]:
+    """One child's columns, as the schema of all has them."""
+    columns = as_in(common, columns, allocate)
+    return {s.name: _as_common(columns[s.name], s, own) for s in common.columns if s.name in columns}
+
+
+def _as_common(column: Column, spec: FieldSpec, own: Schema) -> Column:
     """With the shapes and flags that it lacks if only another child's field varies or has a default."""
     shapes, valid = column.shapes, None
     if spec.varies and shapes is None:
-        shapes = np.tile(np.array(child.schema[spec.name].shape, np.int64), (len(column), 1))
+        shapes = np.tile(np.array(own[spec.name].shape, np.int64), (len(column), 1))
     if spec.default is not None:
         valid = np.ones(len(column), bool) if column.valid is None else column.valid
     return replace(column, shapes=shapes, valid=valid)

@@ -14,6 +14,7 @@ from workers.ops.base import Resolver
 from workers.ops.map import Map
 from workers.ops.subset import Choice
 from workers.schema.field import Field
+from workers.schema.packed import packed_field
 
 _KEPT = "kept"
 
@@ -37,7 +38,7 @@ class Filter(Choice):
         schema = self.child.schema
         if self.child.count == 0:
             return np.arange(0)
-        plain = [spec.name for spec in schema.fields if spec.name not in schema.decoded]
+        plain = [s.name for s in schema.fields if s.name not in schema.decoded or s is packed_field(schema)]
         names = self.inputs or plain or schema.decoded
         test = _Test(
             children=self.children,

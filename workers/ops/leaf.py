@@ -8,6 +8,7 @@ from workers.columns.column import Array, Numbers
 from workers.columns.random import Rows, digests_of, with_numbers
 from workers.common.errors import DataError, RowError
 from workers.ops.base import Context, Op
+from workers.protocol.location import Location
 from workers.protocol.messages import Result
 from workers.readers.base import Reader
 from workers.readers.shard_cache import Pin
@@ -66,3 +67,6 @@ class ReaderLeaf(Leaf):
 
     def error_at(self, record: int, problem: str, context: Context) -> DataError:
         return self.reader(context).place(RowError(0, problem), record)
+
+    def locate(self, record: int, context: Context) -> list[Location]:
+        return self.reader(context).locate(record)

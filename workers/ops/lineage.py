@@ -3,7 +3,7 @@
 import numpy as np
 
 from workers.columns.column import Array, Numbers
-from workers.columns.random import with_numbers
+from workers.columns.random import digests_of, with_numbers
 from workers.functions.outline import outline_of
 from workers.ops.base import Op, digest_of
 from workers.ops.function_op import FunctionOp
@@ -30,6 +30,9 @@ def origins_of(op: Op, records: Numbers) -> Array:
     """For each, two uint64 that identify what is stored for it, and which branches of the tree that takes."""
     if isinstance(op, Leaf):
         return op.origins(records)
+    if op.joins_records:  # so each may depend on any file
+        contents = [each.contents_key() for each in op.walk() if isinstance(each, Leaf)]
+        return with_numbers(digests_of([ascii((op.fingerprint, contents))]), records)
     origins = np.zeros((len(records), 2), np.uint64)
     for child, rows, own in op.child_records(records):
         origins[rows] = with_numbers(

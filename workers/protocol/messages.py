@@ -12,7 +12,7 @@ from workers.common.limits import Limits
 from workers.io.stores.errors import ThrottledError
 from workers.protocol.catalog import FileSummary
 from workers.protocol.output import Output
-from workers.protocol.status import Location, Usage
+from workers.protocol.status import Usage, WorkerLocation
 from workers.protocol.steps import Steps
 
 NO_SPANS: Numbers = np.zeros((0, 2), np.int64)
@@ -108,7 +108,7 @@ class Caller(NamedTuple):
 class Opened(NamedTuple):
     """A worker's answer to being sent trees. It opens them only if it lacks no file's index."""
 
-    where: Location
+    where: WorkerLocation
     unindexed: list[FileSummary]
     limits: Limits
 

@@ -48,7 +48,7 @@ def storage_reads() -> int:
     return usage.ru_inblock + usage.ru_majflt
 
 
-class Location(NamedTuple):
+class WorkerLocation(NamedTuple):
     node_id: str
     host: str
     pid: int
@@ -82,7 +82,7 @@ class Activity:
 class Status:
     """A worker's sign of life, which it gives even in the middle of a call."""
 
-    where: Location
+    where: WorkerLocation
     calls_finished: int
     calls_waiting: int
     activity: Activity | None

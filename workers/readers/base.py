@@ -9,6 +9,7 @@ from workers.columns.column import Column, Numbers
 from workers.common.errors import DataError, RowError
 from workers.io.content import Content
 from workers.protocol.catalog import Index
+from workers.protocol.location import Location, location_in
 from workers.protocol.messages import Result
 from workers.protocol.results import up_to_error
 from workers.readers.files import CatalogFiles
@@ -31,6 +32,10 @@ class Reader(ABC):
     @abstractmethod
     def place(self, bad_row: RowError, record: int) -> DataError:
         """The error as users see it, given the number of the record in its row. It reads no record."""
+
+    def locate(self, record: int) -> list[Location]:
+        """Of the stored records that it is made of."""
+        return [location_in(self.place(RowError(0, ""), record))]
 
     def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
         """On the records' shards and those of the `upcoming` spans, if it caches shards."""

@@ -12,6 +12,7 @@ from workers.columns.column import Numbers
 from workers.common.errors import DataError, RowError, UnreadableError
 from workers.native import kernels
 from workers.protocol.catalog import Catalog
+from workers.protocol.location import Location
 from workers.protocol.messages import Result
 from workers.readers.base import Container, Reader
 from workers.readers.files import CatalogFiles, FindIndex
@@ -53,6 +54,9 @@ class CheckedReader(Reader):
             return self._checked(lambda reader: reader.place(bad_row, record), np.array([record], np.int64))
         except UnreadableError as error:
             return error
+
+    def locate(self, record: int) -> list[Location]:
+        return self._checked(lambda reader: reader.locate(record), np.array([record], np.int64))
 
     def pin(self, schema: Schema, records: Numbers, upcoming: Numbers) -> list[Pin]:
         return self._current[1].pin(schema, records, upcoming)

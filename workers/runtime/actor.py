@@ -32,7 +32,7 @@ from workers.protocol.catalog import FileSummary, Index, Opening
 from workers.protocol.messages import Caller, Opened, Request, Result, UnknownTreeError
 from workers.protocol.output import Capture
 from workers.protocol.shared_memory import BorrowedBuffers, BufferAddress
-from workers.protocol.status import Location, Status, Usage, UserCall
+from workers.protocol.status import Status, Usage, UserCall, WorkerLocation
 from workers.protocol.surroundings import Switch
 from workers.protocol.transfer import SentResult
 from workers.runtime.growth import Growth
@@ -75,7 +75,9 @@ class Actor:
         self._switch = Switch()
         self._capture = Capture()
         self._growth = Growth()
-        self._where = Location(ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid())
+        self._where = WorkerLocation(
+            ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid()
+        )
         self._usage = Usage()
         name = ray.get_runtime_context().get_actor_name() or str(self._where)
         self._exporter = Exporter(Counter, "worker", worker=name)

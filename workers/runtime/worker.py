@@ -24,6 +24,7 @@ from workers.ops.base import Context, Op, Read
 from workers.ops.files import Files, files_in
 from workers.ops.leaf import Leaf
 from workers.protocol.catalog import Catalog, FileSummary
+from workers.protocol.location import Location
 from workers.protocol.messages import NO_SPANS, Request, Result
 from workers.readers.base import Reader
 from workers.readers.checked import CheckedReader
@@ -150,6 +151,9 @@ class OpenTree:
 
     def error_at(self, record: int, problem: str) -> DataError:
         return self.op.error_at(record, problem, self._context(Request(np.arange(0))))
+
+    def locate(self, record: int) -> list[Location]:
+        return self.op.locate(record, self._context(Request(np.arange(0))))
 
     def _substitute(self, read: Read, row: Rows, error: DataError) -> tuple[int, Result | None]:
         return substitute(read, self.op.layout, lambda rows: self.prepare(Request(rows.records)), row, error)

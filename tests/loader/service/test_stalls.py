@@ -1,7 +1,7 @@
 import pytest
 
 from loader.cluster.monitor import StallDetector
-from workers.protocol.status import Activity, Location, Status, UserCall
+from workers.protocol.status import Activity, Status, UserCall, WorkerLocation
 
 
 def first_stall(pulse_at, timeout=300):
@@ -17,7 +17,9 @@ def first_stall(pulse_at, timeout=300):
 
 
 def status(calls=0, method=None, cpu=0.0):
-    return Status(Location("node", "host", 1), calls, 0, method and Activity(method, "/data/a", "", cpu))
+    return Status(
+        WorkerLocation("node", "host", 1), calls, 0, method and Activity(method, "/data/a", "", cpu)
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_a_stalled_worker_is_given_a_share_of_the_trainers_timeout():
 def test_each_call_to_a_users_function_is_given_all_of_the_timeout():
     def waiting(seconds):
         activity = Activity("read", None, "", 0.0, UserCall("fetch is still working on a, record 7", seconds))
-        return Status(Location("node", "host", 1), 0, 0, activity)
+        return Status(WorkerLocation("node", "host", 1), 0, 0, activity)
 
     assert first_stall(lambda second: waiting(second % 290)) is None
     assert first_stall(waiting) == (
