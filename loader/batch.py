@@ -8,7 +8,9 @@ from loader.interop.arrays import as_numpy
 from loader.interop.transformers import model_inputs
 from loader.ragged import Ragged
 from loader.storage import Storage
-from workers.common.errors import ConfigError, MissingFieldError, suggest
+from workers.common.arguments import is_integer
+from workers.common.errors import ConfigError, MissingFieldError, RangeError, suggest
+from workers.protocol.location import Location
 
 if TYPE_CHECKING:
     import pyarrow
@@ -30,7 +32,7 @@ def _extra(name: str) -> Any:
 class Batch(MutableMapping[str, Any]):
     """A mapping from field name to array, batch axis first. Bytes, text and objects are lists.
 
-    index: (rows,) int64. Each row's record number.
+    index: (rows,) int64. Each row's record number; in a stream, its number among the rows of all ranks.
     mask: (rows,) bool. True for the rows that count.
     pad: how many filler rows end the batch.
     carried: how many rows at its front were rolled over from an earlier epoch.
@@ -48,7 +50,7 @@ class Batch(MutableMapping[str, Any]):
     bucket_key: with `Buckets`, the length that the step is padded to on all ranks.
 
     With `Packed`, what belongs to a record comes as (rows, segments, ...), with -1 in `index` where a row has
-    fewer, and there are also:
+    fewer. With that, with `Dataset.pack` and with windows of tokens, there are also:
 
     segment_ids, positions: (rows, length) int32. Each item's segment in its row, from 1, and its place in
         that, from 0. Both are 0 in the padding.
@@ -84,10 +86,14 @@ class Batch(MutableMapping[str, Any]):
     max_seqlen: int | None = None
     _object_fields: frozenset[str] = frozenset()
     _left_padded: frozenset[str] = frozenset()
+    _locate: Callable[[int], list[Location]] | None = None
 
     crop = _extra("crop")
     scale = _extra("scale")
     flip = _extra("flip")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_locate"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         earlier = {name: state.pop(name) for name in ("crop", "scale", "flip") if name in state}
@@ -136,6 +142,17 @@ class Batch(MutableMapping[str, Any]):
         """
         tensors = self.to(getattr(self.index, "device", "cpu"))
         return model_inputs(tensors, self._left_padded)
+
+    def locate(self, row: int) -> list[Location]:
+        """For a stream: where each of a row's documents is stored."""
+        if self._locate is None:
+            raise ConfigError(
+                "Only a stream's batch can locate its rows, and not once it has been pickled. For other "
+                "data, use data.locate(batch.index[row])."
+            )
+        if not is_integer(row) or not -len(self.index) <= row < len(self.index):
+            raise RangeError(f"There is no row {row!r}: the batch has {len(self.index):,}, numbered from 0.")
+        return self._locate(int(row) % len(self.index))
 
     def storage(self, name: str) -> Storage:
         """A field's numbers as a flat `Storage` over the same memory. It is read-only for Arrow output."""

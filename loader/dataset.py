@@ -10,6 +10,7 @@ from loader.datasets.arrays import table_of
 from loader.datasets.fields import wanted_fields, with_decoded
 from loader.datasets.indexables import check_indexable, snapshot_of
 from loader.datasets.listing import Pattern, expand
+from loader.datasets.mixes import mix_tree
 from loader.datasets.opening import files_tree
 from loader.datasets.pickles import saved
 from loader.datasets.pruning import pruned
@@ -18,10 +19,12 @@ from loader.datasets.resolve import resolve
 from loader.datasets.tokens import tokens_tree
 from loader.executors.inline import InlineExecutor
 from loader.interop.arrays import columns_of
+from loader.sessions.stream import records_of
+from loader.streams.resolve import resolve_stream
 from workers import ops
 from workers.codecs.base import Declaration
 from workers.codecs.file import File
-from workers.common.arguments import check_choice, explains_misspelling, is_integer, whole_number
+from workers.common.arguments import byte_size, check_choice, explains_misspelling, is_integer, whole_number
 from workers.common.errors import ConfigError
 from workers.common.limits import Limits
 from workers.formats.csv.options import Header, options_text
@@ -32,6 +35,7 @@ from workers.ops.base import Op
 from workers.ops.concat import groups_of
 from workers.ops.files import files_in
 from workers.ops.filter import Sieve
+from workers.ops.stream import streamed
 from workers.orders.mix import Until
 from workers.orders.packing import Method
 from workers.protocol.location import Location
@@ -175,8 +179,8 @@ class Dataset:
     @classmethod
     def mix(
         cls,
-        datasets: Sequence["Dataset"],
-        weights: Sequence[float] | None = None,
+        datasets: Sequence["Dataset"] | Mapping[str, "Dataset"],
+        weights: Sequence[float] | Mapping[str, float] | Mapping[int, Mapping[str, float]] | None = None,
         *,
         until: Until = "first_exhausted",
         epoch_size: int | None = None,
@@ -188,22 +192,30 @@ class Dataset:
         repeats a record before it has given them all. `len` and `Batch.index` count each record once.
         A dataset that is a mix itself shares out its weight by its own weights.
 
+        With a dict of datasets, `weights` may be a dict too, or a dict of those by the global row that each
+        begins at. Such a mix can change when it is resumed. A mix with a stream in it is a stream.
+
         epoch_size: the records in an epoch, in place of `until`.
         reshuffle_shards: a source with a shuffle window gets a new order of shards in each pass through it.
         """
-        children = tuple(arguments.unsampled("mix", each._op) for each in _checked_list("mix", datasets))
-        check_choice("until", until, Until)
-        if epoch_size is not None and until != "first_exhausted":
-            raise ConfigError("epoch_size and until both say when an epoch ends. Give one of them.")
-        op = ops.Mix(
-            children=children,
-            groups=groups_of(children),
-            weights=arguments.mix_weights(weights, len(children)),
-            until=until,
-            epoch_size=None if epoch_size is None else whole_number("epoch_size", epoch_size, least=1),
-            reshuffles_shards=bool(reshuffle_shards),
-        )
-        return cls._of(op)
+        names = list(datasets) if isinstance(datasets, Mapping) else None
+        listed = _checked_list("mix", list(datasets.values()) if isinstance(datasets, Mapping) else datasets)
+        children = [each._op for each in listed]
+        return cls._of(mix_tree(children, names, weights, until, epoch_size, bool(reshuffle_shards)))
+
+    def stream(self, *, block_size: int | str | None = None) -> Self:
+        """The same records without end, pass after pass. Nothing is counted first.
+
+        block_size: how much of the files a worker takes at once, as in "1MiB". By default a sample decides.
+        """
+        size = None if block_size is None else byte_size("block_size", block_size)
+        if self._op.is_stream:
+            raise ConfigError("stream was given a stream already. Call it once.")
+        if any(isinstance(each, ops.NamedMix) for each in self._op.walk()):
+            raise ConfigError(
+                "stream was given a mix with names, which would be lost. Call it on a source instead."
+            )
+        return self._of(streamed(self._op, size))
 
     def sample(self, weights: Any, count: int | None = None) -> Self:
         """The same records, of which a loader draws `count` in each epoch, in proportion to their weights.
@@ -252,10 +264,12 @@ class Dataset:
         check_choice("on_error", on_error, OnBad)
         code, text = packed(arguments.checked_function("filter", fn), Sieve), arguments.version_text(version)
         inputs, skips_bad = tuple(names or ()) or None, on_error == "skip"
-        if inputs and (fewer_files := pruned(self._op, fn, inputs)):
+        if inputs and not self._op.is_stream and (fewer_files := pruned(self._op, fn, inputs)):
             return self._of(fewer_files)
         op = ops.Filter(
-            children=(arguments.unsampled("filter", self._op),),
+            children=(
+                (arguments.still_records if self._op.is_stream else arguments.unsampled)("filter", self._op),
+            ),
             code=code,
             inputs=inputs,
             version=text,
@@ -284,7 +298,7 @@ class Dataset:
         The arguments are as for `Packed`. A row has only `field` and its companions.
         """
         packed = Packed(field, length, method=method, companions=companions)
-        children = (arguments.unmixed("pack", self._op),)
+        children = ((arguments.still_records if self._op.is_stream else arguments.unmixed)("pack", self._op),)
         return self._of(
             ops.Pack(
                 children=children,
@@ -300,7 +314,7 @@ class Dataset:
 
         What comes before must not be random, and each map there needs a `version`.
         """
-        return self._of(ops.Cache(children=(self._op,)))
+        return self._of(ops.Cache(children=(arguments.counted("cache", self._op),)))
 
     def map(
         self,
@@ -338,6 +352,25 @@ class Dataset:
         `fn(rows, rngs)` also gets a generator for each row.
         """
         return self._mapped(fn, fields, version, is_batched=True)
+
+    def flat_map(
+        self,
+        fn: Callable[..., Iterable[Mapping[str, Any]]] | type,
+        *,
+        fields: Mapping[str, Field] | None = None,
+        version: str | int | None = None,
+    ) -> Self:
+        """For a stream: as `map`, but `fn` returns or yields any number of records."""
+        if not self._op.is_stream:
+            raise ConfigError(
+                "flat_map is for streams, since its records can't be counted. Call stream first."
+            )
+        code, children = (
+            packed(arguments.checked_function("flat_map", fn)),
+            (arguments.still_records("flat_map", self._op),),
+        )
+        declared, text = arguments.declared_fields(fields), arguments.version_text(version)
+        return self._of(ops.FlatMap(children=children, code=code, declared=declared, version=text))
 
     def _mapped(self, fn: Any, fields: Mapping[str, Field] | None, version: object, **how: Any) -> Self:
         code = packed(arguments.checked_function("map", fn))
@@ -377,11 +410,23 @@ class Dataset:
     @property
     def schema(self) -> dict[str, Field]:
         """Each field with its source, dtype and shape filled in. It can be passed as `fields`."""
-        return {spec.name: spec.field for spec in resolve(self._op, self._executor).schema.fields}
+        tree = (
+            resolve_stream(self._op, self._executor).rows
+            if self._op.is_stream
+            else resolve(self._op, self._executor)
+        )
+        return {spec.name: spec.field for spec in tree.schema.fields}
 
     @property
     def classes(self) -> list[str]:
         """For class folders, their names by label; in a zip, the first member's that has any. Else empty."""
+        if self._op.is_stream:
+            return next(
+                filter(
+                    None, (each.stored.classes() for each in resolve_stream(self._op, self._executor).sources)
+                ),
+                [],
+            )
         tree = resolve(self._op, self._executor, with_schema=False)
         return next(filter(None, (op.classes() for op in tree.walk())), [])
 
@@ -409,8 +454,8 @@ class Dataset:
         return self._reader.locate(number)
 
     def __iter__(self) -> Iterator[Any]:
-        """Each `data[i]` in order. It reads ahead, and so is much quicker."""
-        yield from self._reader.records(range(len(self)))
+        """Each `data[i]` in order. It reads ahead, and so is much quicker. A stream's records never end."""
+        yield from records_of(self._op) if self._op.is_stream else self._reader.records(range(len(self)))
 
     def column(self, name: str) -> Any:
         """One field of every record, read in this process: an array if it has one shape, or else a list."""

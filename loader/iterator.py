@@ -3,7 +3,7 @@
 import copy
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -15,10 +15,12 @@ from loader.descriptions import DataDesc
 from loader.interop.ranks import Rank, rank_or_group
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
+from loader.prefetch.collate import Delivery
 from loader.prefetch.collate_packed import packed_specs
-from loader.session import Session
+from loader.sessions import session_for
+from loader.sessions.base import Changes, Session
 from loader.settings import Collation, ExecutorName, OnError, Settings, TransportName
-from loader.state.cursor import Cursor, Loop
+from loader.state.cursor import Cursor, Loop, StreamCursor
 from loader.state.sampler import Sampler
 from workers.common.arguments import explains_misspelling, whole_number
 from workers.common.errors import ConfigError
@@ -36,8 +38,9 @@ class Loader:
     shuffle_window: over how many records the shuffle mixes. By default all, unless the files are remote or
         can't be read at random; then about 1 GiB of them. The workers hold about two windows.
     lanes: cuts each epoch into so many parts, each with its own window, so that a rank reads only its share
-        of the shards. Give the number of ranks, or "auto" for that at first use.
+        of the shards. Give the number of ranks, or "auto" for that at first use, which is a stream's default.
     batching: `Buckets`, `TokenBudget`, `Packed` or `GroupBy`, to form batches by a field's length or value.
+    steps_per_epoch: cuts a stream into epochs of so many steps. By default it has one, which never ends.
     collate: a function that makes a batch of a list of records, in the workers. The loop then yields what it
         returns, and `current` says which records those were.
     rank, world_size: by default found at first use, from Ray Train, torch.distributed, or RANK and
@@ -78,6 +81,7 @@ class Loader:
         shuffle_window: int | None = None,
         lanes: int | Literal["auto"] | None = None,
         batching: Batching | None = None,
+        steps_per_epoch: int | None = None,
         rank: Rank = None,
         world_size: int | None = None,
         group: Any = None,
@@ -130,8 +134,9 @@ class Loader:
             collate=collate,
             lanes=lanes,
             disk_cache=disk_cache,
+            steps_per_epoch=steps_per_epoch,
         )
-        self.__setstate__((dataset, settings, Cursor()))
+        self.__setstate__((dataset, settings, StreamCursor() if tree_of(dataset).is_stream else Cursor()))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -141,12 +146,12 @@ class Loader:
         return build(cls, path, overrides)
 
     def __getstate__(self) -> tuple[Dataset, Settings, Cursor]:
-        return self._dataset, replace(self._settings), copy.deepcopy(self._cursor)
+        return self._dataset, self._session.settings_at(self._cursor.position), copy.deepcopy(self._cursor)
 
     def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
         self._dataset, self._settings, self._cursor = state
         self._current: Batch | None = None
-        self._session = Session(tree_of(self._dataset), self._settings)
+        self._session = session_for(tree_of(self._dataset), self._settings)
         rolls_over, goes_by_length = self._settings.last_batch == "roll_over", bool(self._settings.batching)
         self._sampler = Sampler(self._cursor, self._session.planner, rolls_over, goes_by_length)
         weakref.finalize(self, self._session.close)
@@ -198,6 +203,7 @@ class Loader:
     @property
     def remaining(self) -> int:
         """The steps of `epoch` that are still to come."""
+        self._session.require_length()
         return self._session.planner().steps_left(self._cursor.position)
 
     @property
@@ -207,6 +213,7 @@ class Loader:
 
     def __len__(self) -> int:
         """All the steps of `epoch`: the same on every rank, and fixed during a loop."""
+        self._session.require_length()
         return self._sampler.steps_in_epoch()
 
     def describe(self) -> list[DataDesc]:
@@ -223,6 +230,7 @@ class Loader:
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
+        self._session.require_length()
         return self._session.planner().total_steps(whole_number("epochs", epochs))
 
     def __iter__(self) -> Iterator[Any]:
@@ -245,13 +253,46 @@ class Loader:
         """Make the next loop run `epoch`, keeping a carry or restored position that belongs to it."""
         self._cursor.set_epoch(whole_number("epoch", epoch), self._session.planner)
 
+    def skip(self, steps: int) -> None:
+        """Move on by so many steps without delivering them, in a loop or before one. Call it on all ranks."""
+        self._cursor.skip(whole_number("steps", steps), self._session.planner())
+
+    def batch_at(self, step: int, epoch: int | None = None) -> Any:
+        """This rank's batch of any step, without moving the loader.
+
+        The step counts through all the epochs or, as `Batch.step` does, within the `epoch` that is given.
+        """
+        step, epoch = whole_number("step", step), None if epoch is None else whole_number("epoch", epoch)
+        self._session.prepare()
+        return self._handed(
+            self._session.fetch(self._session.position_of(step, epoch, self._cursor.position))
+        )
+
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch delivered: plain JSON, equal on all ranks, taken without Ray."""
+        """The position after the last batch delivered: plain JSON, taken without Ray.
+
+        It is equal on all ranks, but for a stream's `marks`.
+        """
         return self._session.save(self._cursor.position_to_save)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop continue from a saved position, at any batch size, world size or workers."""
-        self._cursor.restore(*self._session.load(state))
+    def load_state_dict(
+        self,
+        state: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        allow_changes: bool = False,
+        exclude: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
+        """Make the next loop continue from a saved position, at any batch size, world size or workers.
+
+        state: any rank's, or a list of the ranks', from which a stream resumes more quickly.
+        allow_changes: lets a stream or a mix with names go on with other weights or sources.
+        exclude: with that, paths or patterns of files to leave out from here on.
+        """
+        if exclude and not allow_changes:
+            raise ConfigError("exclude changes the data. Give allow_changes=True as well.")
+        is_list = isinstance(state, list | tuple) and all(isinstance(each, Mapping) for each in state)
+        states: Any = state if is_list and state else [state]
+        self._cursor.restore(*self._session.load(states, Changes(bool(allow_changes), exclude)))
 
     def split(self, n: int) -> list[Self]:
         """Loaders for ranks 0 to n - 1, each starting where this one stands, to hand to n trainers."""
@@ -274,6 +315,12 @@ class Loader:
         """Stop fetching and free the memory for it. Delivered batches stay valid, and so does the state."""
         self._session.close()
 
+    def _handed(self, delivery: Delivery) -> Any:
+        if self._settings.collate is None:
+            return delivery.batch
+        self._current = delivery.batch
+        return delivery.collated
+
     def __enter__(self) -> Self:
         return self
 
@@ -293,11 +340,15 @@ class _Batches(Iterator[Any]):
             session.prepare()
             self._planner = session.planner()
             loop = self._loop = cursor.begin_loop(self._planner)
+            self._epoch = cursor.position.epoch
         if loop.ended:
             raise StopIteration
         cursor.check_current(loop)
         if loop.delivered == 1:
             session.compare_ranks()
+        if not self._endless and cursor.position.epoch != self._epoch:  # by `skip`
+            loop.ended = True
+            raise StopIteration
         while self._planner.steps_left(cursor.position) == 0:
             session.check_ranks(waits=True)
             if self._endless:
@@ -308,10 +359,7 @@ class _Batches(Iterator[Any]):
                 raise StopIteration
         delivery = session.take(cursor.position)
         cursor.deliver(loop, delivery.after)
-        if session.settings.collate is None:
-            return delivery.batch
-        self._loader._current = delivery.batch
-        return delivery.collated
+        return self._loader._handed(delivery)
 
     def __del__(self) -> None:
         if self._loop is not None:

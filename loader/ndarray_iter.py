@@ -11,7 +11,7 @@ from loader.interop.arrays import as_numpy
 from loader.interop.ranks import Rank
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch, Position
-from loader.session import Session
+from loader.sessions.base import Session
 from loader.settings import Settings
 from workers.columns.column import Array
 from workers.common.arguments import check_choice, explains_misspelling, is_integer

@@ -82,6 +82,9 @@ class Settings:
     lanes: int | Literal["auto"] | None = None
     restored_lanes: int | None = None  # likewise, or from the first batch
     disk_cache: int | str | None = None
+    steps_per_epoch: int | None = None
+    restored_history: str | None = None  # of a named mix or a stream, likewise
+    restored_marks: tuple[str, ...] = ()  # of a stream, for a loader that is pickled
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)
@@ -91,7 +94,7 @@ class Settings:
                 raise ConfigError(f"rank is {self.rank!r}. Give a whole number from 0, or 'auto'.")
         elif self.rank is not None:
             self.rank = whole_number("rank", self.rank)
-        for name, least in (("world_size", 1), ("workers", 0), ("shuffle_window", 1)):
+        for name, least in (("world_size", 1), ("workers", 0), ("shuffle_window", 1), ("steps_per_epoch", 1)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
         if self.lanes is not None and self.lanes != "auto":

@@ -13,8 +13,9 @@ LAYERS = """
     workers.formats workers.indexing workers.codecs workers.functions workers.ops workers.runtime
     loader.import_check loader.naming loader.descriptions loader.batching loader.ragged loader.interop
     loader.storage loader.batch loader.plans loader.state loader.metrics loader.cluster
-    loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.session
-    loader.dataset loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface
+    loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.streams
+    loader.sessions
+       loader.dataset loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface
     loader.services loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 

@@ -9,7 +9,7 @@ from loader import ConfigError, Dataset
 from loader.cli.common import Encoding, Format, Header, Separator, Workers, csv_options, some
 from loader.dataset import tree_of
 from loader.datasets.manifests import checked_path, write_manifest
-from loader.session import Session
+from loader.sessions.base import Session
 from loader.settings import Settings
 from workers.ops import Files
 

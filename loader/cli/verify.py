@@ -30,7 +30,7 @@ from loader.datasets.resolve import index_outcomes, resolve
 from loader.executors.base import Executor
 from loader.executors.inline import InlineExecutor
 from loader.plans.planner import Position
-from loader.session import Session
+from loader.sessions.base import Session
 from loader.settings import Settings
 from workers.common.errors import DamagedShardError
 from workers.common.terminal import printable

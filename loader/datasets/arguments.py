@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loader.interop.arrays import as_numbers, as_numpy
+from workers import ops
 from workers.columns.column import Array, first_true
 from workers.common.arguments import is_integer
 from workers.common.errors import ConfigError, RangeError
@@ -78,18 +79,6 @@ def split_sizes(sizes: Any, seed: int) -> tuple[float | None, ...]:
     return tuple(listed)
 
 
-def mix_weights(given: Any, count: int) -> tuple[float, ...]:
-    weights = [1] * count if given is None else given.tolist() if hasattr(given, "tolist") else given
-    if not isinstance(weights, list | tuple) or len(weights) != count:
-        raise ConfigError(f"weights is {given!r:.80}. Give a list with one for each of the {count} datasets.")
-    for number, weight in enumerate(weights):
-        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise ConfigError(f"weights has {weight!r} for dataset {number}. Give a number, 0 or more.")
-    if not any(weights):
-        raise ConfigError("weights are all 0. Give at least one dataset a weight above 0.")
-    return tuple(map(float, weights))
-
-
 def record_weights(given: Any) -> Array:
     weights = as_numbers(given)
     if weights is None or weights.ndim != 1 or weights.dtype.kind == "c":
@@ -105,7 +94,31 @@ def record_weights(given: Any) -> Array:
     return scaled
 
 
+def counted(method: str, op: Op) -> Op:
+    if op.is_stream:
+        remedy = "Use mix instead" if method == "concat" else f"Use {method} first, and then stream"
+        raise ConfigError(f"{method} was given a stream, whose records have no numbers. {remedy}.")
+    return op
+
+
+def still_records(method: str, op: Op) -> Op:
+    """For an op of a stream that changes the number of records."""
+    below = op
+    while not isinstance(below, ops.Stream):
+        if isinstance(below, ops.Mix | ops.Pack):
+            what = "mix" if isinstance(below, ops.Mix) else "pack"
+            raise ConfigError(
+                f"{method} comes after a stream's {what}, whose rows are final. Use {method} first."
+            )
+        below = below.children[0]
+    return op
+
+
 def unsampled(method: str, op: Op) -> Op:
+    if any(isinstance(each, ops.NamedMix) and each.later for each in counted(method, op).walk()):
+        raise ConfigError(
+            f"{method} was given a mix whose weights change. Use {method} on its sources instead."
+        )
     if op.is_sampled:
         remedy = (
             "Concatenate the datasets and sample them together" if method == "mix" else f"Use {method} first"

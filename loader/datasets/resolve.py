@@ -11,12 +11,12 @@ from loader.executors.inline import LOCAL_INDEXER, InlineExecutor, error_at
 from workers import formats
 from workers.columns.buffers import fresh
 from workers.columns.column import Array, Numbers
-from workers.common.errors import DataError, UnreadableError
+from workers.common.errors import DataError, NoLengthError, UnreadableError
 from workers.common.terminal import warn
 from workers.common.threads import in_threads
 from workers.indexing.catalogs import catalog_of
 from workers.io.stores.base import Url
-from workers.ops.base import NO_SCHEMA, Op
+from workers.ops.base import NO_SCHEMA, Op, Resolver
 from workers.ops.files import Files
 from workers.protocol.catalog import Catalog, FileSummary, Opening
 from workers.protocol.messages import Request, Result
@@ -37,6 +37,11 @@ def resolve(tree: Op, executor: Executor | None = None, with_schema: bool = True
     The executor, by default the calling thread, is used only for what has to be read, so often not at all.
     """
     if (op := _RESOLVED.get(tree)) is None:
+        if tree.is_stream:
+            raise NoLengthError(
+                "A stream has no length, and its records have no numbers. Loop over it, or give its Loader "
+                "steps_per_epoch=."
+            )
         children = tuple(resolve(child, executor, tree.counts_by_schema) for child in tree.children)
         op = _RESOLVED[tree] = replace(tree, children=children).counted(_Resolver(executor))
     if with_schema and op.schema is NO_SCHEMA:
@@ -44,6 +49,10 @@ def resolve(tree: Op, executor: Executor | None = None, with_schema: bool = True
         children = tuple(resolve(child, executor, op.needs_schema_of(counted)) for child, counted in pairs)
         op = _RESOLVED[tree] = replace(op, children=children).described(_Resolver(executor))
     return op
+
+
+def resolver_for(executor: Executor) -> Resolver:
+    return _Resolver(executor)
 
 
 def as_resolved(tree: Op) -> Op:

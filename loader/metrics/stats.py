@@ -34,7 +34,7 @@ class Stats:
         self.replaced = [*self.replaced, replacement][-_MOST_REPLACED:]
 
     def count_results(self, results: list[Result]) -> None:
-        for result in results:
+        for result in (each for each in results if each.worker):  # or it was put together from others
             self.pieces[result.transport] += 1
             self.worker_seconds += result.seconds
             if result.worker not in self.by_worker:  # a new dict, since other threads may be going through it

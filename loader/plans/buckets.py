@@ -22,6 +22,8 @@ MOST_CUTS = 8
 
 @dataclass(frozen=True, eq=False)
 class BucketPlanner(PlainPlanner):
+    has_sortings = True
+
     lengths: Lengths
     window_steps: int
     _latest: dict[Sorting, Numbers] = dataclasses.field(default_factory=dict)

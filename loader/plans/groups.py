@@ -39,6 +39,8 @@ class _Schedule(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupPlanner(Planner):
+    has_sortings = True
+
     groups: Array  # by record
     _schedules: "LRUCache[tuple[int, Sorting], _Schedule]" = dataclasses.field(
         default_factory=lambda: LRUCache(_SCHEDULES_KEPT)

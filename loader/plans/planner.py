@@ -15,11 +15,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from workers.columns.column import Flags, Numbers
+from workers.common.errors import ConfigError
 from workers.orders.lanes import Lanes
 from workers.orders.shuffle import Ordering
 from workers.protocol.messages import NO_SPANS
@@ -28,6 +29,7 @@ from workers.schema.packed import Segments
 LastBatch: TypeAlias = Literal["pad", "discard", "roll_over"]
 
 _MOST_EMPTY_EPOCHS = 16
+_STEPS_AT_ONCE = 256
 
 
 class Sorting(NamedTuple):
@@ -47,6 +49,8 @@ class Position(NamedTuple):
     `consumed` counts stream positions, filler included. `ended` says that the epoch's last batch has
     been delivered, which the others can't tell at another batch size. `sorting` is the one that is partly
     delivered, if any, and `carried_sorting` the one that was when the epoch began.
+
+    A stream's `carry` is the rows before its epoch, and it counts the epoch's `steps` as well.
     """
 
     epoch: int
@@ -55,10 +59,11 @@ class Position(NamedTuple):
     ended: bool = False
     sorting: Sorting | None = None
     carried_sorting: Sorting | None = None
+    steps: int = 0
 
     def rewound(self) -> "Position":
         """The start of its epoch."""
-        return self._replace(consumed=0, ended=False, sorting=self.carried_sorting)
+        return self._replace(consumed=0, ended=False, sorting=self.carried_sorting, steps=0)
 
 
 class Step(NamedTuple):
@@ -95,6 +100,8 @@ class Chunk:
 @dataclass(frozen=True, eq=False)
 class Planner(ABC):
     """Each rank takes `batch_size` units in a step."""
+
+    has_sortings: ClassVar[bool] = False  # in its positions, which only planning the steps can tell
 
     order: Ordering
     batch_size: int
@@ -158,6 +165,17 @@ class Planner(ABC):
             empty += not position.carry
             if empty > _MOST_EMPTY_EPOCHS:
                 return None
+        return position
+
+    def advanced(self, position: Position, steps: int) -> Position:
+        """After so many more steps, going on through the epochs."""
+        while steps:
+            if (start := self.next_with_steps(position)) is None:
+                raise ConfigError(
+                    "The loader has no steps. Add data, or use last_batch='pad' if there is some."
+                )
+            taken = min(steps, self.steps_left(start))
+            position, steps = self._after(start, taken), steps - taken
         return position
 
     def holds(self, position: Position) -> bool:
@@ -242,12 +260,20 @@ class Planner(ABC):
         return (units + rounding) // self._stride
 
     def _afters(self, position: Position, steps: int) -> list[Position]:
-        epoch, carry, consumed, _, _, carried_sorting = position
+        epoch, carry, consumed, _, _, carried_sorting, _ = position
         stride, left = self._stride, self.steps_left(position)
         return [
             Position(epoch, carry, consumed + step * stride, step == left, None, carried_sorting)
             for step in range(1, steps + 1)
         ]
+
+    def _after(self, position: Position, steps: int) -> Position:
+        """Within the epoch."""
+        if self.has_sortings:
+            for done in range(0, steps, _STEPS_AT_ONCE):
+                position = self.chunk(position, min(steps - done, _STEPS_AT_ONCE)).steps[-1].after
+            return position
+        return self._afters(position._replace(consumed=position.consumed + (steps - 1) * self._stride), 1)[0]
 
 
 class PlainPlanner(Planner):

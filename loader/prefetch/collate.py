@@ -40,6 +40,7 @@ class Delivery(NamedTuple):
     skipped: Sequence[Skipped] = ()  # filler rows aren't among them
     ends_chunk: bool = False  # so the next may be long in coming
     collated: Any = None  # what a collate function made. The batch then has no fields.
+    tally: Any = None  # of a stream's sources
 
 
 class Collator:
@@ -60,7 +61,7 @@ class Collator:
         self._extras = [(extra.name, name, extra.spec(name)) for name, extra in extras if extra != SEGMENTS]
         self._lead = packed_field(schema)
         self._numberings = Recycler(Block, _NUMBERINGS_KEPT)
-        self._convert = converter(settings.output)
+        self.convert = converter(settings.output)
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
         """The chunk's batches, up to the step that holds a bad record, where it raises."""
@@ -79,8 +80,8 @@ class Collator:
                     Skipped(int(chunk.records[row]), result.skipped[row], result.substitutes.get(row))
                 )
             delivery = next(batches)
-            if self._convert:
-                delivery = delivery._replace(batch=self._convert(delivery.batch))
+            if self.convert:
+                delivery = delivery._replace(batch=self.convert(delivery.batch))
             if skipped or step is chunk.steps[-1]:
                 delivery = delivery._replace(skipped=skipped, ends_chunk=step is chunk.steps[-1])
             yield delivery

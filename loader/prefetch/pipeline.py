@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator
+from typing import NamedTuple, Protocol
 
 from loader.batching import Packed
 from loader.executors.base import Executor, Pending
@@ -21,6 +21,7 @@ from loader.prefetch.sizing import ChunkSizer
 from loader.settings import Settings
 from workers.common.errors import StateError
 from workers.ops.base import Op
+from workers.protocol.messages import Result
 
 
 class _Asked(NamedTuple):
@@ -29,32 +30,31 @@ class _Asked(NamedTuple):
     pending: Pending
 
 
+class Deliveries(Protocol):
+    def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]: ...
+
+
 class Pipeline:
     """Gives the batch at any position. It is quick when that follows the last one given."""
 
     def __init__(
         self,
-        tree: Op,
-        window: int,
         planner: Planner,
         executor: Executor,
-        lengths: Lengths | None,
-        settings: Settings,
+        sizer: ChunkSizer,
+        requester: Requester,
+        collator: Deliveries,
+        timeout: float,
         stats: Stats,
     ) -> None:
-        pinned = pinned_places(tree.layout, window, planner.lanes)
-        # A rank that ran further ahead would have its workers let go of shards that the others have yet to
-        # ask for.
-        lead = math.inf if pinned in (0, tree.count) else planner.lanes * pinned / 2 / planner.world_size
-        self.sizer = ChunkSizer(tree, executor.workers, settings, planner.usual_reads, lead)
-        kind = FunctionRequester if settings.collate else Requester
-        self._requester = kind(tree, planner, executor, self.sizer, settings, pinned, window)
+        self.sizer = sizer
+        self._requester = requester
         self._requester.open()
         self._planner = planner
         self._executor = executor
-        self._collator = _collator_for(tree, settings, lengths)
+        self._collator = collator
         self._stats = stats
-        self._timeout = settings.timeout
+        self._timeout = timeout
         self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
 
@@ -128,7 +128,28 @@ class Pipeline:
         return position
 
 
-def _collator_for(tree: Op, settings: Settings, lengths: Lengths | None) -> Collator:
+def pipeline_for(
+    tree: Op,
+    window: int,
+    planner: Planner,
+    executor: Executor,
+    lengths: Lengths | None,
+    settings: Settings,
+    stats: Stats,
+) -> Pipeline:
+    """For a counted tree."""
+    pinned = pinned_places(tree.layout, window, planner.lanes)
+    # A rank that ran further ahead would have its workers let go of shards that others have yet to ask for.
+    lead = math.inf if pinned in (0, tree.count) else planner.lanes * pinned / 2 / planner.world_size
+    sizer = ChunkSizer(tree, executor.workers, settings, planner.usual_reads, lead)
+    kind = FunctionRequester if settings.collate else Requester
+    requester = kind(tree, planner, executor, sizer, settings, pinned, window)
+    return Pipeline(
+        planner, executor, sizer, requester, collator_for(tree, settings, lengths), settings.timeout, stats
+    )
+
+
+def collator_for(tree: Op, settings: Settings, lengths: Lengths | None) -> Collator:
     if isinstance(settings.batching, Packed):
         return PackedCollator(tree, settings, lengths, settings.batching)
     return (FunctionCollator if settings.collate else Collator)(tree, settings, lengths)

@@ -49,7 +49,7 @@ class Requester:
         replaces_bad = settings.remedy == "substitute" or bool(settings.collate)
         blank = Request(np.arange(0), 0, settings.seed, settings.skips_bad)
         is_local = are_local(planner.lanes, planner.world_size)
-        self._blank = replace(blank, cache_bytes=cache_bytes, replaces_bad=replaces_bad, is_local=is_local)
+        self.blank = replace(blank, cache_bytes=cache_bytes, replaces_bad=replaces_bad, is_local=is_local)
         # The next window is fetched during the second half of this one. Data that fits in one just stays.
         self._margin = pinned if pinned in (0, tree.count) else pinned // 2 + 1
         self._window = window if planner.order.shuffle else 0
@@ -96,7 +96,7 @@ class Requester:
         records, epochs = chunk.records[rows], chunk.epochs[rows]
         most = parts * self._sizer.most_bytes(math.ceil(len(records) / parts))
         return replace(
-            self._blank,
+            self.blank,
             records=records,
             epochs=int(epochs[0]) if (epochs == epochs[0]).all() else epochs,
             most_bytes=most if len(chunk.steps) > 1 else math.inf,  # one step has to be read, however large

@@ -31,7 +31,7 @@ class Skips:
         self.listed: deque[dict[str, Any]] = deque(maxlen=_MOST_LISTED)
         self._most = most
         self._epoch = -1
-        self._in_epoch: set[int] = set()  # a set, so that a batch delivered again counts once
+        self._in_epoch: set[object] = set()  # a set, so that a batch delivered again counts once
 
     def admit(self, epoch: int, skipped: Sequence[Skipped], records: float) -> int:
         """Note a batch's bad records, and count the new ones. Raises, noting none, if they are too many.
@@ -39,7 +39,9 @@ class Skips:
         `records` are the rank's in an epoch.
         """
         known, most = self._in_epoch if epoch == self._epoch else set(), self._most
-        new = {each.record: each for each in skipped if each.record not in known}
+        # A row of a stream may come with several.
+        keys = ((each.record, each.error.path, each.error.record) for each in skipped)
+        new = {key: each for key, each in zip(keys, skipped, strict=True) if key not in known}
         budget = math.floor(round(most * records, 6)) if isinstance(most, float) else most
         if budget is not None and len(known) + len(new) > budget:
             error = list(new.values())[budget - len(known)].error

@@ -1,7 +1,7 @@
 """A loader's saved state: its position, and enough to refuse one that belongs elsewhere."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ from workers.common.arguments import is_integer
 from workers.common.errors import StateError
 from workers.orders.lanes import MOST_LANES
 
-VERSION = 5
-_ONE_LANE_VERSION = 4  # which is still written where it suffices
+VERSION = 6
+_UNNAMED_VERSION, _ONE_LANE_VERSION = 5, 4  # which are still written where they suffice
 
 _LONGEST_TEXT = 120
 _MOST_NUMBERS = 512  # in a sorting
@@ -43,7 +43,8 @@ def brief(text: str | None) -> str | None:
 
 def save(identity: Identity, position: Position, lengths: str | None) -> dict[str, Any]:
     """`lengths` is the digest of those that the position depends on."""
-    state = {"version": VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
+    state = {"version": _UNNAMED_VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
+    del state["steps"]  # which only a stream counts
     # Values share keys, since PyTorch's distributed checkpoint can't load a state that has gained keys.
     state["data"] = str(identity.data)
     if (lanes := state.pop("lanes")) > 1:
@@ -64,16 +65,7 @@ def load(
     If the window or the lanes are among the `chosen`, they must be as saved.
     `advice` is for a state with more records.
     """
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise _not_a_state(f"it is a {type(state).__name__} with no 'version'")
-    state = _migrated(state)
-    if state["version"] != VERSION:
-        raise StateError(
-            f"The state has version {state['version']!r}, and this release reads up to version {VERSION}. "
-            "Upgrade shardloader to the release that saved it, or a later one."
-        )
-    if missing := [key for key in save(identity, Position(0), None) if key not in state]:
-        raise _not_a_state(f"it lacks {', '.join(map(repr, missing))}")
+    state = checked(state, save(identity, Position(0), None), has_history=False)
     _check_data(identity, state, advice)
     state = _with_lanes(state)
     _check_settings(identity, state, chosen)
@@ -84,7 +76,7 @@ def load(
         else identity.shuffle_window
     )
     if not is_integer(window) or not min(identity.records, 1) <= window <= identity.records:
-        raise _not_a_state("its shuffle_window is no number of records")
+        raise not_a_state("its shuffle_window is no number of records")
     shards = DataDigest.parsed(state["data"]).shards
     if identity.shuffle and window < identity.records and shards not in ("", identity.data.shards):
         raise StateError(
@@ -93,12 +85,45 @@ def load(
             "reverse. Build the dataset as it was then, or leave the state out and call set_epoch."
         )
 
-    counts, ended = [state[key] for key in ("epoch", "carry", "consumed")], state["ended"]
-    if not all(map(_is_count, counts)) or ended not in (True, False):
-        raise _not_a_state("its position is not made of whole numbers")
-    epoch, carry, consumed = map(int, counts)
-    position = Position(epoch, carry, consumed, bool(ended), *(_sorting(state[key]) for key in _SORTINGS))
+    (epoch, carry, consumed), ended = counts_in(state, ("epoch", "carry", "consumed")), state["ended"]
+    if ended not in (True, False):
+        raise not_a_state("its position is not made of whole numbers")
+    sorting, carried_sorting = (_sorting(state[key]) for key in _SORTINGS)
+    position = Position(epoch, carry, consumed, bool(ended), sorting, carried_sorting)
     return position, int(window), int(lanes), state["lengths"]
+
+
+def only_state(states: Sequence[Any]) -> Any:
+    """That of all the ranks, whose own differ only in their marks."""
+    shared = [
+        {**each, "marks": {}} if isinstance(each, Mapping) and "marks" in each else each for each in states
+    ]
+    if any(each != shared[0] for each in shared):
+        raise StateError(
+            "The states differ, so they aren't those of one step. Give the ranks' states of one step."
+        )
+    return shared[0]
+
+
+def checked(state: object, keys: Iterable[str], has_history: bool) -> Mapping[str, Any]:
+    """As the latest version has it. `has_history` if it is for a named mix or a stream."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise not_a_state(f"it is a {type(state).__name__} with no 'version'")
+    state = _migrated(state)
+    if state["version"] != VERSION:
+        raise StateError(
+            f"The state has version {state['version']!r}, and this release reads up to version {VERSION}. "
+            "Upgrade shardloader to the release that saved it, or a later one."
+        )
+    if ("mix" in state) != has_history:
+        kinds = ("a stream or a mix with names", "another kind of dataset")[:: -1 if has_history else 1]
+        raise StateError(
+            "The state was saved on {}, and this is {}. Give the dataset that it was saved on, or leave the "
+            "state out and call set_epoch.".format(*kinds)
+        )
+    if missing := [key for key in keys if key not in state]:
+        raise not_a_state(f"it lacks {', '.join(map(repr, missing))}")
+    return state
 
 
 def check_against_plan(position: Position, planner: Planner, saved: str | None, lengths: str | None) -> None:
@@ -109,18 +134,30 @@ def check_against_plan(position: Position, planner: Planner, saved: str | None, 
             "leave the state out and call set_epoch."
         )
     if not planner.holds(position):
-        raise _not_a_state("its position is outside the data")
+        raise not_a_state("its position is outside the data")
+
+
+def counts_in(state: Mapping[str, Any], keys: Iterable[str]) -> list[int]:
+    if not all(map(is_count, counts := [state.get(key) for key in keys])):
+        raise not_a_state("its position is not made of whole numbers")
+    return [int(each) for each in counts]  # type: ignore[arg-type]
+
+
+def lanes_in(state: Mapping[str, Any]) -> int:
+    saved = state.get("shuffle_window")
+    lanes = saved[1] if isinstance(saved, list | tuple) and len(saved) == 2 else state.get("lanes", 1)
+    if not is_integer(lanes) or not 1 <= lanes <= MOST_LANES:
+        raise not_a_state("its lanes are no number")
+    return int(lanes)
 
 
 def _with_lanes(state: Mapping[str, Any]) -> Mapping[str, Any]:
     saved = state["shuffle_window"]
-    window, lanes = saved if isinstance(saved, list | tuple) and len(saved) == 2 else (saved, 1)
-    if not is_integer(lanes) or not 1 <= lanes <= MOST_LANES:
-        raise _not_a_state("its lanes are no number")
-    return {**state, "shuffle_window": window, "lanes": lanes}
+    window = saved[0] if isinstance(saved, list | tuple) and len(saved) == 2 else saved
+    return {**state, "shuffle_window": window, "lanes": lanes_in(state)}
 
 
-def _is_count(value: object) -> bool:
+def is_count(value: object) -> bool:
     return is_integer(value) and 0 <= value < 2**62
 
 
@@ -130,13 +167,13 @@ def _sorting(saved: object) -> Sorting | None:
     if (
         isinstance(saved, list | tuple)
         and len(saved) in range(4, _MOST_NUMBERS, 2)
-        and all(map(_is_count, saved))
+        and all(map(is_count, saved))
     ):
         start, size, *rest = map(int, saved)
         cuts = tuple(zip(rest[::2], rest[1::2], strict=True))
         if all(offset < size and stride for offset, stride in cuts):
             return Sorting(start, size, cuts)
-    raise _not_a_state("its sorting is not as it was saved")
+    raise not_a_state("its sorting is not as it was saved")
 
 
 def _migrated(state: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -148,6 +185,8 @@ def _migrated(state: Mapping[str, Any]) -> Mapping[str, Any]:
         state = {**state, "version": 4}
     if state["version"] == 4:  # which has one lane
         state = {**state, "version": 5}
+    if state["version"] == 5:  # which has no history
+        state = {**state, "version": 6}
     return state
 
 
@@ -157,7 +196,7 @@ def _check_data(identity: Identity, state: Mapping[str, Any], advice: str) -> No
     if saved.fingerprint != identity.data.fingerprint and (saved.files or not differences):
         differences.append(identity.data.difference(saved))
     if differences:
-        has_more = _is_count(records) and records > identity.records
+        has_more = is_count(records) and records > identity.records
         raise StateError(
             f"The state was saved on other data: {'; '.join(differences)}. Give the data that it was saved "
             f"on (the files may have moved), or leave the state out and call set_epoch.{advice * has_more}"
@@ -170,6 +209,10 @@ def _check_settings(identity: Identity, state: Mapping[str, Any], chosen: Collec
     # With lanes, records are packed within the window even if they aren't shuffled.
     names += ["shuffle_window"] * ("shuffle_window" in chosen and (identity.shuffle or state["lanes"] > 1))
     names += ["map_versions"] * (state["map_versions"] is not None)  # so that a map may be given its first
+    check_alike(identity, state, names)
+
+
+def check_alike(identity: Identity, state: Mapping[str, Any], names: Iterable[str]) -> None:
     for name in names:
         if state[name] != getattr(identity, name):
             values = state[name], getattr(identity, name)
@@ -180,5 +223,5 @@ def _check_settings(identity: Identity, state: Mapping[str, Any], chosen: Collec
             )
 
 
-def _not_a_state(reason: str) -> StateError:
+def not_a_state(reason: str) -> StateError:
     return StateError(f"This is not a loader's state: {reason}. Pass what state_dict() returned, unchanged.")

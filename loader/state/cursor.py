@@ -26,6 +26,8 @@ class Loop:
     follows_peek: bool
     delivered: int = 0
     ended: bool = False
+    is_left: bool = False
+    has_skipped: bool = False
 
 
 class Cursor:
@@ -80,6 +82,7 @@ class Cursor:
         self._standing = Standing(planner.next_epoch(self.position))
 
     def leave_loop(self, loop: Loop) -> None:
+        loop.is_left = True
         if loop is self._peek() and loop.follows_peek:
             loop.follows_peek = False
             warn(
@@ -110,14 +113,28 @@ class Cursor:
         elif runs_on_to_epoch(position):
             self._move(Standing(get_planner().next_epoch(position)))
         else:
-            self._move(Standing(Position(epoch)))
+            self._move(Standing(self._start_of(epoch, position, get_planner)))
+
+    def skip(self, steps: int, planner: Planner) -> None:
+        """A loop that is running goes on from there, and else the next one does."""
+        if (peek := self._peek()) and peek.is_left:
+            self._move(peek.before)
+        if self._loop:
+            self._loop.has_skipped = True
+        if steps or not self._standing.finished:
+            position = planner.advanced(self.position, steps)
+            self._standing = _resumed(position, planner.next_epoch(position))
 
     def start_at(self, position: Position) -> None:
         self._move(Standing(position))
 
     def restore(self, position: Position, next_epoch: Position) -> None:
         """`next_epoch` is where to go on from if `position` is an epoch's last batch."""
-        self._move(Standing(next_epoch, finished=position) if position.ended else Standing(position, True))
+        self._move(_resumed(position, next_epoch))
+
+    def _start_of(self, epoch: int, position: Position, get_planner: GetPlanner) -> Position:
+        """For an epoch that doesn't follow on from the position."""
+        return Position(epoch)
 
     def _move(self, standing: Standing) -> None:
         self._standing = standing
@@ -125,4 +142,22 @@ class Cursor:
 
     def _peek(self) -> Loop | None:
         loop = self._loop
-        return loop if loop and loop.delivered == 1 and not loop.ended else None
+        return loop if loop and loop.delivered == 1 and not (loop.ended or loop.has_skipped) else None
+
+
+class StreamCursor(Cursor):
+    """A reset never takes a stream back, nor passes over any of its rows."""
+
+    def reset(self, get_planner: GetPlanner, keep_carry: bool = True) -> None:
+        position = self.position
+        self._move(Standing(get_planner().next_epoch(position) if position.consumed else position))
+
+    def _start_of(self, epoch: int, position: Position, get_planner: GetPlanner) -> Position:
+        planner = get_planner()
+        is_endless = planner.next_epoch(position) == position
+        goes_on = epoch == position.epoch + 1 or is_endless
+        return planner.next_epoch(position) if goes_on else planner.start_of(epoch)
+
+
+def _resumed(position: Position, next_epoch: Position) -> Standing:
+    return Standing(next_epoch, finished=position) if position.ended else Standing(position, True)

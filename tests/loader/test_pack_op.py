@@ -63,7 +63,9 @@ def test_remote_shards_and_a_cache_give_the_same_bytes(data, method, tmp_path):
     expected = read(data)
     assert read(data, Dataset.cache) == expected
     with Front(files_in(tmp_path)) as front:
-        assert read(Dataset(f"http://{front.address}/{{0..2}}.jsonl"), workers=2, executor="threads") == expected
+        assert (
+            read(Dataset(f"http://{front.address}/{{0..2}}.jsonl"), workers=2, executor="threads") == expected
+        )
 
 
 def test_a_cache_tells_apart_the_rows_of_one_long_record(data):

@@ -64,8 +64,9 @@ def remove(path: Path) -> None:
 
 INDEXES = DiskCache("index", f"{_KEY}|{_PARTIAL}", 16 << 30)
 LENGTHS = DiskCache("lengths", rf"{_KEY}/(\d+-\d+-[0-9a-f]{{8}}(\.lock)?|{_KEY}|{_PARTIAL})", 16 << 30)
+MARKS = DiskCache("marks", _KEY, 4 << 30)
 PLANS = DiskCache("plans", f"{_KEY}|{_PARTIAL}", 16 << 30)
 RESULTS = DiskCache("results", rf"{_KEY}\.sqlite(-wal|-shm)?", 64 << 30)
 REMOTE = DiskCache("remote", f"{_KEY}/({_KEY}|{_PARTIAL}|used)|size", None)
 
-DISK_CACHES = {cache.name: cache for cache in (INDEXES, LENGTHS, PLANS, RESULTS, REMOTE)}
+DISK_CACHES = {cache.name: cache for cache in (INDEXES, LENGTHS, PLANS, MARKS, RESULTS, REMOTE)}

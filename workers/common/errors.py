@@ -17,6 +17,10 @@ class ConfigError(LoaderError, ValueError):
     """An argument, option or config file is wrong."""
 
 
+class NoLengthError(ConfigError, TypeError):
+    """A stream was asked for its length. It is a TypeError, as Python and the frameworks expect."""
+
+
 class StateError(LoaderError):
     """A saved state doesn't fit the loader, or a loader or iterator can no longer be used."""
 

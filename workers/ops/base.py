@@ -23,6 +23,7 @@ from workers.columns.random import Rows
 from workers.common.errors import DataError, FileError, RowError
 from workers.functions.base import UserFunction
 from workers.functions.code import Code
+from workers.indexing.indexer import Indexer
 from workers.orders.layout import Layout
 from workers.orders.mix import Mixture
 from workers.orders.shuffle import Order, Ordering
@@ -82,6 +83,7 @@ class Context:
     function: Callable[[Code], UserFunction]
     keep: Callable[[Hashable, Callable[[], Any]], Any]
     scratch: Counted
+    indexer: Indexer
     usage: Usage = field(default_factory=Usage)
     item_classes: dict[str, type] = field(default_factory=dict)  # that the items which were read may have
 
@@ -145,6 +147,11 @@ class Op(ABC):
     def is_sampled(self) -> bool:
         """Whether its order draws records by their weights, and so is always random."""
         return any(op.always_shuffles for op in self.walk())
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it has no count and no end. loader/streams/ then takes it apart, in place of `resolve`."""
+        return any(child.is_stream for child in self.children)
 
     @property
     def has_items(self) -> bool:

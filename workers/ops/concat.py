@@ -79,14 +79,10 @@ class Concat(Op):
         return _whole(child).count > 0 or (child is self.children[0] and self.count == 0)
 
     def described(self, resolver: Resolver) -> Op:
-        first, *others = [each for each in self._datasets if each.count] or self._datasets[:1]
-        schema = first.schema
+        first, *others = members = [each for each in self._datasets if each.count] or self._datasets[:1]
+        schema = schema_of_all([(each, each.schema) for each in members])
         for other in others:
-            try:
-                schema = common_schema(alike(schema, other.schema), alike(other.schema, schema))
-                _check_classes(first.classes(), other.classes())
-            except ConfigError as error:
-                raise ConfigError(f"The fields of {first} and {other} disagree: {error}") from None
+            _check_classes(first, other)
         return replace(self, schema=schema)
 
     @functools.cached_property
@@ -180,6 +176,17 @@ def groups_of(children: Sequence[Op]) -> tuple[int, ...]:
     return groups if len(numbers) < len(children) else ()
 
 
+def schema_of_all(members: Sequence[tuple[object, Schema]]) -> Schema:
+    """Each comes with what to call it in an error."""
+    (first, schema), *others = members
+    for other, theirs in others:
+        try:
+            schema = common_schema(alike(schema, theirs), alike(theirs, schema))
+        except ConfigError as error:
+            raise ConfigError(f"The fields of {first} and {other} disagree: {error}") from None
+    return schema
+
+
 def _whole(op: Op) -> Op:
     return op.child if isinstance(op, Subset) else op
 
@@ -202,10 +209,11 @@ def _as_common(column: Column, spec: FieldSpec, own: Schema) -> Column:
     return replace(column, shapes=shapes, valid=valid)
 
 
-def _check_classes(ours: list[str], theirs: list[str]) -> None:
-    for label, names in enumerate(zip(ours, theirs, strict=False)):
+def _check_classes(first: Op, other: Op) -> None:
+    for label, names in enumerate(zip(first.classes(), other.classes(), strict=False)):
         if names[0] != names[1]:
             raise ConfigError(
-                f"label {label} is class {names[0]!r} in one and {names[1]!r} in the other. Give both the "
-                "same class folders, empty if need be, or renumber one's labels with map."
+                f"The fields of {first} and {other} disagree: label {label} is class {names[0]!r} in one and "
+                f"{names[1]!r} in the other. Give both the same class folders, empty if need be, or renumber "
+                "one's labels with map."
             )

@@ -1,13 +1,14 @@
 """`Dataset(files)`: records numbered through files in order."""
 
 import functools
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from workers import formats
-from workers.columns.column import Array, Numbers, located, offsets_of
+from workers.columns.column import Array, Flags, Numbers, located, offsets_of
 from workers.columns.random import digests_of, with_numbers
 from workers.common.errors import DataError
 from workers.formats.arrow_ipc import ARROW, can_be_read_at_random
@@ -184,3 +185,15 @@ def read_at_random(tree: Op) -> Op:
         return tree
     children = tuple(map(read_at_random, tree.children))
     return tree if children == tree.children else replace(tree, children=children)
+
+
+def are_from(op: Op, paths: Collection[str], records: Numbers) -> Flags:
+    """For each of a counted tree's records, whether any of it lies in one of these files."""
+    if isinstance(op, Files):
+        is_named = np.array([file.path in paths for file in op.catalog.files])
+        found: Flags = is_named[located(offsets_of([file.count for file in op.catalog.files]), records)]
+        return found
+    flags = np.zeros(len(records), bool)
+    for child, rows, own in op.child_records(records):
+        flags[rows[are_from(child, paths, own)]] = True
+    return flags

@@ -10,7 +10,7 @@ import numpy as np
 from workers.columns.column import Numbers
 from workers.common.terminal import warn
 from workers.functions.code import Code
-from workers.ops.base import Resolver
+from workers.ops.base import Op, Resolver
 from workers.ops.map import Map
 from workers.ops.subset import Choice
 from workers.schema.field import Field
@@ -34,13 +34,12 @@ class Filter(Choice):
     def counts_by_schema(self) -> bool:
         return not (self.child.has_items and self.inputs is None)
 
-    def choose(self, resolver: Resolver) -> Numbers:
+    def test(self, resolver: Resolver) -> Op:
+        """The op whose only field says whether each record is kept."""
         schema = self.child.schema
-        if self.child.count == 0:
-            return np.arange(0)
         plain = [s.name for s in schema.fields if s.name not in schema.decoded or s is packed_field(schema)]
         names = self.inputs or plain or schema.decoded
-        test = _Test(
+        test = Test(
             children=self.children,
             code=self.code,
             is_batched=True,
@@ -48,8 +47,14 @@ class Filter(Choice):
             # A wrong verdict would go unnoticed, so tests that share a version must not share their verdicts.
             version=self.version and f"{self.version} {self.code.key}",
             inputs=tuple(schema[name].name for name in names) if self.counts_by_schema else None,
+            skips_bad=self.skips_bad,
         )
-        verdicts = resolver.scan(test.described(resolver), self.skips_bad)
+        return test.described(resolver)
+
+    def choose(self, resolver: Resolver) -> Numbers:
+        if self.child.count == 0:
+            return np.arange(0)
+        verdicts = resolver.scan(self.test(resolver), self.skips_bad)
         if len(bad := np.flatnonzero(verdicts < 0)):
             warn(
                 f"filter left out {len(bad):,} records of {self.child} that it could not read or test. The "
@@ -59,8 +64,11 @@ class Filter(Choice):
         return np.flatnonzero(verdicts > 0)
 
 
-class _Test(Map):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Test(Map):
     may_mix_rows = False  # a `Sieve` tests each row alone
+
+    skips_bad: bool = False
 
     @property
     def takes_items(self) -> bool:

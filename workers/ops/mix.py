@@ -8,6 +8,7 @@ from workers.common.errors import ConfigError
 from workers.ops.base import digest_of
 from workers.ops.concat import Concat
 from workers.orders.mix import Mixture, Until
+from workers.orders.schedule import Phase
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,3 +40,24 @@ class Mix(Concat):
             self.epoch_size,
             self.reshuffles_shards,
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NamedMix(Mix):
+    """`weights` are those of its first rows, and `later` has each change to them with its global row.
+
+    A loader orders it by workers/orders/named_mix.py, so that a state can go on in another mix.
+    """
+
+    names: tuple[str, ...]
+    later: tuple[tuple[int, tuple[float, ...]], ...] = ()
+
+    @property
+    def phases(self) -> list[Phase]:
+        changes = ((0, self.weights), *self.later)
+        return [Phase(first, dict(zip(self.names, weights, strict=True))) for first, weights in changes]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        records = Concat(children=self.children).fingerprint
+        return digest_of(f"named mix {records} {self.mixture.terms} {self.names!a} {self.later}")

@@ -10,6 +10,7 @@ from workers.columns.column import Array, Column, Numbers
 from workers.common.errors import DataError, UnreadableError
 from workers.common.limits import Limits
 from workers.io.stores.errors import ThrottledError
+from workers.protocol.blocks import Block, Dropped
 from workers.protocol.catalog import FileSummary
 from workers.protocol.output import Output
 from workers.protocol.status import Usage, WorkerLocation
@@ -31,10 +32,11 @@ class Request:
     epoch: the loader's, for functions that ask for it.
     replaces_bad: a bad record that is skipped has another in its place.
     steps: for a tree that collates, which rows go together.
-    given: for such a tree, the records, if they have been read already.
+    given: for such a tree or a stream's, the records, if they have been read already.
     is_local: its shards are of the trainer's own lanes, so their owners are on its node if that has workers.
     asks_if_random: the result is to say whether it `has_drawn`.
     ahead: as `upcoming`, for files that are read at random, and may be quicker to read in sequence first.
+    block: for a tree that reads a stream, in place of records. Its only record is then its lane.
     """
 
     records: Array
@@ -55,6 +57,7 @@ class Request:
     is_local: bool = False
     asks_if_random: bool = False
     ahead: Numbers | None = None
+    block: Block | None = None
 
     def part(self, rows: Numbers | slice) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
@@ -74,6 +77,7 @@ class Result:
 
     `substitutes` has the record in each skipped row that isn't blank. `items` are the records of a tree that
     was asked for those, in place of columns. `output` is what the user's code printed and warned of.
+    `dropped` has the bad records of a stream's block, which have no rows.
     """
 
     columns: dict[str, Column]
@@ -92,6 +96,7 @@ class Result:
     substitutes: dict[int, int] = field(default_factory=dict)
     items: list[Any] | None = None
     output: Output | None = None
+    dropped: list[Dropped] = field(default_factory=list)
 
     @property
     def nbytes(self) -> int:

@@ -72,6 +72,7 @@ class Pin:
     needed: list[CachedShard]
     upcoming: list[CachedShard]
     _load_ahead: Callable[[list[CachedShard]], None]
+    keeps: object = None  # as well
 
     def load(self) -> None:
         """Wait for the shards that are needed now, and start on the others. Reading raises any failure."""

@@ -168,7 +168,7 @@ class OpenTree:
 
     def _context(self, request: Request) -> Context:
         scratch = Counted(self._worker.scratch.allocate, Budget(request.most_bytes))
-        return Context(request, self._reader, self._function, self._keep, scratch)
+        return Context(request, self._reader, self._function, self._keep, scratch, self._worker.indexer)
 
     def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
         self._kept[key] = value = self._kept.get(key) or self._worker.shared(key, make)

@@ -1,11 +1,11 @@
-"""One loader's executor, planner and pipeline, each made when it is first needed."""
+"""A session: one loader's executor, planner and pipeline, each made when it is first needed."""
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from loader.batching import Packed, TokenBudget, batching_text
 from loader.cluster.connect import uses_ray
@@ -30,13 +30,14 @@ from loader.plans.packed_planner import UnitPlanner
 from loader.plans.planner import Planner, Position
 from loader.prefetch.collate import Delivery
 from loader.prefetch.collate_packed import packed_specs
-from loader.prefetch.pipeline import Pipeline
+from loader.prefetch.pipeline import Pipeline, pipeline_for
 from loader.prefetch.sizing import LEAST_CHUNKS_KEPT
 from loader.prefetch.skips import Skips
 from loader.settings import Settings
 from loader.state import checkpoint
+from loader.state.checkpoint import only_state
 from loader.state.data_digest import DataDigest, advice_for, data_digest
-from workers.common.errors import ConfigError, DataError, StateError
+from workers.common.errors import ConfigError, DataError, RangeError, StateError
 from workers.common.machine import memory_limit
 from workers.common.terminal import warn
 from workers.io.remote_cache import RemoteCache
@@ -44,14 +45,24 @@ from workers.ops.base import Op
 from workers.ops.files import files_in, read_at_random
 from workers.ops.map import Map
 from workers.orders.lanes import are_local
-from workers.orders.shuffle import default_window
+from workers.orders.shuffle import Ordering, default_window
 from workers.schema.schema import Schema
 
 _PLAN_BYTES_PER_ROW = 32
 
 
+class Changes(NamedTuple):
+    """As `load_state_dict` was given them."""
+
+    are_allowed: bool = False
+    exclude: Any = ()
+
+
 class Session:
+    """For counted data. Its subclasses are for named mixes and for streams."""
+
     def __init__(self, tree: Op, settings: Settings) -> None:
+        self._check_settings(settings)
         self._tree = tree
         self.settings = settings
         self._stats = Stats(settings.name)
@@ -110,8 +121,21 @@ class Session:
         lengths = self._lengths_digest() if position.consumed or position.carry else None
         return checkpoint.save(self.identity(), position, lengths)
 
-    def load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
-        """Its position, and where to go on from. It fixes no rank, and a refused state changes nothing."""
+    def load(self, states: Sequence[Any], changes: Changes) -> tuple[Position, Position]:
+        """Their position, and where to go on from. It fixes no rank, and a refused state changes nothing."""
+        advice = "Only a stream, or a mix whose sources have names, can change when it is resumed."
+        if changes.exclude:
+            raise ConfigError(f"exclude is given. {advice}")
+        try:
+            return self._load(only_state(states))
+        except StateError as error:
+            raise (StateError(f"{error} {advice}") if changes.are_allowed else error) from None
+
+    def settings_at(self, position: Position) -> Settings:
+        """A copy, for a loader that is to go on from there."""
+        return replace(self.settings)
+
+    def _load(self, state: Mapping[str, Any]) -> tuple[Position, Position]:
         identity, settings = self.identity(may_use_workers=True), self.settings
         chosen = ["shuffle_window"] * (settings.shuffle_window is not None) + ["lanes"] * isinstance(
             settings.lanes, int
@@ -124,9 +148,8 @@ class Session:
             planner = self._planner_for(window, lanes)
             checkpoint.check_against_plan(position, planner, lengths, self._lengths_digest())
             following = planner.next_epoch(position)
-        if (window, lanes) != (identity.shuffle_window, identity.lanes) and self._pipeline is not None:
-            self._pipeline.close()
-            self._pipeline = None
+        if (window, lanes) != (identity.shuffle_window, identity.lanes):
+            self._drop_pipeline()
         settings.restored_window, settings.restored_lanes = window, lanes
         return position, following
 
@@ -159,11 +182,15 @@ class Session:
                 "This loader is closed. Make a new Loader; state_dict() carries the position over."
             )
         self._check_rank()
-        settings = self.settings
-        tree = resolve(self._tree, self.executor(), not (settings.collate and self._tree.has_items))
+        settings, tree = self.settings, self._resolved()
         if isinstance(settings.batching, Packed) and tree.count:
             packed_specs(settings.batching, tree.schema)
-        needed = int(self.planner().usual_reads * (tree.schema.row_bytes + _PLAN_BYTES_PER_ROW))
+        self._check_memory(tree.schema)
+        return tree
+
+    def _check_memory(self, schema: Schema) -> None:
+        settings = self.settings
+        needed = int(self.planner().usual_reads * (schema.row_bytes + _PLAN_BYTES_PER_ROW))
         kept = 1 if settings.is_inline else LEAST_CHUNKS_KEPT
         if kept * needed > memory_limit():
             ahead = f", or {kept * needed:,} with those fetched ahead" if kept > 1 else ""
@@ -171,7 +198,6 @@ class Session:
                 f"batch_size is {settings.batch_size:,}, so a batch needs about {needed:,} "
                 f"bytes{ahead}, and this machine has {memory_limit():,}. Lower it, or read fewer fields."
             )
-        return tree
 
     def await_workers(self) -> None:
         """Have every worker open the files, and raise what the first that can't would."""
@@ -221,13 +247,35 @@ class Session:
                 f"{needed}. Add data, or use last_batch='pad' if there is some."
             )
 
+    def fetch(self, position: Position) -> Delivery:
+        """Without counting it as delivered."""
+        if self._pipeline is None:
+            self.prepare()
+            planner = self.planner()
+            self._registration.rank, self.settings.restored_lanes = planner.rank, planner.lanes
+            self._pipeline = self._new_pipeline(planner)
+            self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
+        return self._pipeline.take(position)
+
+    def position_of(self, step: int, epoch: int | None, current: Position) -> Position:
+        """With no `epoch`, the step counts from the start of the first."""
+        planner = self.planner()
+        start = current.rewound() if current.epoch == epoch else planner.start_of(epoch or 0)
+        if epoch is not None and step >= (steps := planner.steps_left(start)):
+            raise RangeError(f"There is no step {step:,}: epoch {epoch} has {steps:,}, numbered from 0.")
+        planner.advanced(position := planner.advanced(start, step), 1)  # which raises if there are none
+        return planner.next_with_steps(position) or position
+
+    def require_length(self) -> None:
+        """Raises if its epochs have no end."""
+
     def take(self, position: Position) -> Delivery:
         started = time.perf_counter()
         self.check_ranks()
         try:
-            delivery = (self._pipeline or self._start_pipeline()).take(position)
+            delivery = self.fetch(position)
             if delivery.skipped:
-                share = (planner := self.planner()).order.size / planner.world_size
+                share = self._rows_of_epoch(position) / self.planner().world_size
                 self._stats.skipped_records += self._skips.admit(position.epoch, delivery.skipped, share)
         except DataError as error:
             if self._process_rank and self._process_rank.world_size > 1:
@@ -276,23 +324,41 @@ class Session:
             disk_cache=RemoteCache(int(settings.disk_cache), first) if settings.disk_cache else None,
         )
 
-    def _start_pipeline(self) -> Pipeline:
-        tree, planner, executor, settings = self.prepare(), self.planner(), self.executor(), self.settings
-        self._registration.rank, settings.restored_lanes = planner.rank, planner.lanes
+    def _check_settings(self, settings: Settings) -> None:
+        if settings.steps_per_epoch:
+            raise ConfigError(
+                "steps_per_epoch is for streams, and this dataset has a length. Call its stream(), or leave "
+                "that out."
+            )
+
+    def _resolved(self) -> Op:
+        return resolve(self._tree, self.executor(), not (self.settings.collate and self._tree.has_items))
+
+    def _rows_of_epoch(self, position: Position) -> int:
+        return self.planner().order.size
+
+    def _new_pipeline(self, planner: Planner) -> Pipeline:
+        tree, settings = self.prepare(), self.settings
         suggest_lanes(
             tree, planner, settings.lanes is not None, settings.is_inline or settings.executor != "ray"
         )
         window = self._window(tree)
         if settings.shuffle and window == tree.count > default_window(tree.layout):
             tree = read_at_random(tree)
-        self._pipeline = Pipeline(tree, window, planner, executor, self.lengths(), settings, self._stats)
-        self._bottleneck.is_over_budget = self._pipeline.sizer.is_over_budget
-        return self._pipeline
+        return pipeline_for(tree, window, planner, self.executor(), self.lengths(), settings, self._stats)
+
+    def _drop_pipeline(self) -> None:
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline:
+            pipeline.close()
+
+    def _order(self, window: int, lanes: int) -> Ordering:
+        return as_resolved(self._tree).order(self.settings.shuffle, self.settings.seed, window, lanes)
 
     def _planner_for(self, window: int, lanes: int) -> Planner:
         if self._planner is None or self._planner[0] != (window, lanes):
             settings = self.settings
-            order = as_resolved(self._tree).order(settings.shuffle, settings.seed, window, lanes)
+            order = self._order(window, lanes)
             usual = functools.partial(
                 choose_planner, batching=settings.batching, lengths=self.lengths(), lanes=lanes, window=window
             )
