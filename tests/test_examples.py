@@ -1,5 +1,6 @@
 """The examples, run by their real launchers, against the same training in one process."""
 
+import itertools
 import json
 import os
 import re
@@ -12,12 +13,15 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 
 from loader import Dataset, Field, Loader
 from loader.cli.demo import write_images
+from tests import checkpoint_ranks
 from tests.cluster import running_cluster
 from tests.helpers import ROOT, eventually, run, start
+from tests.loader.streams.corpus import write_corpus, write_tokens
 from tests.media import write_coco, write_speech
 from tests.network import loopback_only, needs_network_namespace
 
@@ -25,6 +29,7 @@ torch = pytest.importorskip("torch")
 
 pytestmark = needs_network_namespace
 
+TORCHTITAN = ROOT / ".peers/torchtitan"
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -170,28 +175,99 @@ def test_jax_on_two_processes_trains_the_same_model(images, network, tmp_path):
     torch.testing.assert_close(weights, trained_alone(images, 2, momentum=0, scale=0))
 
 
+def write_tokenizer(path, texts):
+    words = Counter(word for text in texts for word in text.split())
+    vocabulary = {word: number for number, word in enumerate(["<unknown>", *dict(words.most_common(300))])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unknown>"}
+    parts = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": model,
+    }
+    path.write_text(json.dumps(parts))
+    return pytest.importorskip("tokenizers").Tokenizer.from_file(str(path))
+
+
 def test_a_language_model_learns_from_text_that_is_tokenized_and_packed(network, tmp_path):
     pytest.importorskip("tokenizers")
     texts = sorted(topics.values())[:12]
     (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     words = Counter(word for text in texts for word in text.split())
-    vocabulary = {word: number for number, word in enumerate(["<unknown>", *dict(words.most_common(300))])}
-    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unknown>"}
-    (tmp_path / "words.json").write_text(
-        json.dumps(
-            {
-                "version": "1.0",
-                "added_tokens": [],
-                "pre_tokenizer": {"type": "WhitespaceSplit"},
-                "model": model,
-            }
-        )
-    )
+    write_tokenizer(tmp_path / "words.json", texts)
     example = [ROOT / "examples/packed_language_model.py", tmp_path / "texts.jsonl", "--epochs=3"]
     output = run(torchrun(network, 2, *example, f"--tokenizer={tmp_path / 'words.json'}"), **ON_LOOPBACK)
     tokens, losses = zip(*re.findall(r"(\d+) tokens, loss ([\d.]+)", output), strict=True)
     assert list(map(int, tokens)) == [words.total() - len(texts)] * 3
     assert float(losses[2]) < 0.9 * float(losses[0])
+
+
+@needs("tokenizers")
+def test_pretraining_anneals_on_three_ranks_as_it_would_on_one(network, tmp_path):
+    words = write_tokenizer(tmp_path / "words.json", texts := list(topics.values()))
+    for part in range(3):
+        lines = "".join(json.dumps({"text": text[:2000]}) + "\n" for text in texts[part::3]).encode()
+        (tmp_path / f"{part}.jsonl.zst").write_bytes(pa.compress(lines, "zstd", asbytes=True))
+    np.array(words.encode(" ".join(texts)).ids, np.uint16).tofile(tmp_path / "books.bin")
+
+    def train(ranks, name, *options):
+        example = [ROOT / "examples/pretraining.py", tmp_path / "*.zst", tmp_path / "*.bin", tmp_path / name]
+        output = run(
+            torchrun(network, ranks, *example, f"--tokenizer={tmp_path / 'words.json'}", *options),
+            **ON_LOOPBACK,
+        )
+        return np.array(re.findall(r"step (\d+): loss ([\d.]+), (\d+) rows", output), float)
+
+    annealing = ("--steps=10", "--anneal")
+    many = np.r_[train(2, "many", "--steps=10"), train(3, "many", *annealing)]
+    one = np.r_[train(1, "one", "--steps=10"), train(1, "one", *annealing)]
+    assert many[:, 0].tolist() == list(range(20)) and many == pytest.approx(one, abs=0.01)
+    assert (many[:10, 2].sum(), many[10:, 2].sum()) == pytest.approx((30, 90), abs=1)
+    assert many[-1, 1] < 0.9 * many[0, 1]
+
+
+def checkpointed(network, folder, ranks, *arguments, **variables):
+    """Each rank's steps. Each run has a cache of its own, so its marks can only come from the checkpoint."""
+    variables |= ON_LOOPBACK | {"SHARDLOADER_CACHE_DIR": str(folder / f"cache-{arguments[0]}")}
+    run(torchrun(network, ranks, ROOT / "tests/checkpoint_ranks.py", folder, *arguments), **variables)
+    return [json.loads((folder / arguments[0] / f"{rank}.json").read_text()) for rank in range(ranks)]
+
+
+@pytest.fixture
+def unbroken(tmp_path):
+    """The first 36 steps on one rank."""
+    write_corpus(tmp_path / "web", [200] * 9)
+    write_tokens(tmp_path / "books/a.bin", 20, 9000)
+    loader = Loader(checkpoint_ranks.dataset(tmp_path), 16, shuffle=True, lanes=4, workers=0)
+    return list(itertools.islice(loader, 3 * checkpoint_ranks.STEPS))
+
+
+def test_a_distributed_checkpoint_of_four_ranks_resumes_on_two_and_on_eight_with_no_replay(
+    network, tmp_path, unbroken
+):
+    runs = [(4, 0, "four"), (2, 12, "two", "four"), (8, 12, "eight", "four"), (1, 24, "one", "eight")]
+    for ranks, first, *names in runs:
+        for rank, steps in enumerate(checkpointed(network, tmp_path, ranks, *names)):
+            assert steps == [batch["tokens"][rank::ranks].tolist() for batch in unbroken[first : first + 12]]
+
+
+@pytest.mark.skipif(not TORCHTITAN.exists(), reason="needs torchtitan, which .ci/run installs")
+def test_torchtitans_microbatches_go_on_at_another_number_of_ranks(network, tmp_path, unbroken):
+    path, joined = os.pathsep.join(map(str, (ROOT, TORCHTITAN))), 0
+    for ranks, first, *names in [(4, 0, "four"), (2, 12, "two", "four")]:
+        for rank, steps in enumerate(
+            checkpointed(network, tmp_path, ranks, *names, "--torchtitan", PYTHONPATH=path)
+        ):
+            for step, batch in zip(steps, unbroken[first:], strict=False):
+                tokens, positions = batch["tokens"][rank::ranks], batch.positions[rank::ranks]
+                assert step["input"] == tokens[:, :-1].ravel().tolist()
+                assert step["labels"] == np.where(positions > 0, tokens, -100)[:, 1:].ravel().tolist()
+                assert step["loss_token_counts"] == np.count_nonzero(positions[:, 1:])
+                found, opens = np.reshape(step["positions"], (len(tokens), -1)), positions[:, :-1] == 0
+                assert (found == 0).sum() == min(opens.sum(), 2 * len(tokens)) and opens[found == 0].all()
+                assert ((np.diff(found) == 1) | (found[:, 1:] == 0)).all() and not found[:, 0].any()
+                joined += opens.sum() > 2 * len(tokens)
+    assert joined
 
 
 def test_ranks_on_uneven_files_stay_in_step_through_collectives(mixed_folder, network, tmp_path):

@@ -16,7 +16,7 @@ LAYERS = """
     loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.streams
     loader.sessions
        loader.dataset loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface
-    loader.services loader loader.cli loader.__main__
+    loader.torchtitan loader.services loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {
@@ -79,7 +79,10 @@ def test_only_their_adapters_import_the_frameworks():
     def outside(modules, *adapters):
         return {name for name in modules if layer_of(name) not in adapters}
 
-    assert outside(importers_of("torch"), "loader.pytorch", "loader.huggingface") == {"loader.interop.torch"}
+    assert outside(importers_of("torch"), "loader.pytorch", "loader.huggingface", "loader.torchtitan") == {
+        "loader.interop.torch"
+    }
+    assert importers_of("torchtitan") == {"loader.torchtitan"}
     assert outside(importers_of("accelerate"), "loader.huggingface") == {"loader.interop.accelerate"}
     assert not outside(importers_of("transformers"), "loader.huggingface")
     assert not importers_of("lightning") | importers_of("jax")

@@ -14,7 +14,9 @@ from rich.text import Text
 from loader import ConfigError, Dataset
 from loader.cli.output import escaped_output, unescaped
 from loader.config.datasets import read_dataset
+from loader.dataset import from_tree, tree_of
 from workers.common.terminal import printable
+from workers.ops.stream import unstreamed
 
 Inputs = Annotated[
     list[str], typer.Argument(metavar="FILES|CONFIG", help="Files, folders or patterns; or one .yaml config.")
@@ -41,8 +43,10 @@ def config_among(inputs: list[str], *other_choices: object) -> str | None:
 
 
 def dataset_from(inputs: list[str], field: list[str] | None, format: str | None, **options: Any) -> Dataset:
-    config = config_among(inputs, field, format, options)
-    return read_dataset(config) if config else Dataset(inputs, fields=field or None, format=format, **options)
+    """A config's stream comes as counted data."""
+    if config := config_among(inputs, field, format, options):
+        return from_tree(unstreamed(tree_of(read_dataset(config))))
+    return Dataset(inputs, fields=field or None, format=format, **options)
 
 
 def csv_options(separator: str | None, header: str | None, encoding: str | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`loader preview`: a contact sheet of one batch, as a trainer gets it."""
 
-import itertools
 import re
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -12,7 +11,6 @@ from loader import Audio, Batch, ConfigError, DataError, Dataset, Field, Image, 
 from loader.cli.common import Format, Inputs, config_among, given
 from loader.cli.contact_sheet import contact_sheet
 from loader.dataset import tree_of
-from loader.iterator import session_of
 from workers.decoders.plain import is_image
 from workers.ops.decode import Decode
 
@@ -53,7 +51,8 @@ def preview(
     except (OSError, ValueError) as error:
         raise DataError(f"can't be written: {error}. Give --output another path.", path=str(output)) from None
     rows = f"{len(batch.index)} rows, {batch.pad} of them filler"
-    print(f"Wrote step {batch.step} of {len(loader)} to {output}: {rows}")
+    steps = "the stream" if tree_of(loader.dataset).is_stream else len(loader)
+    print(f"Wrote step {batch.step} of {steps} to {output}: {rows}")
 
 
 def _with_media(inputs: list[str], format: str | None) -> Dataset:
@@ -89,14 +88,10 @@ def _is_pixels(rows: Any) -> bool:
 
 
 def _batch_at(loader: Loader, step: int) -> Batch:
-    steps = len(loader)
-    if not -steps <= step < steps:
-        raise ConfigError(
-            f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
-        )
-    if session_of(loader).settings.batching:  # whose steps take no set number of records
-        return cast(Batch, next(itertools.islice(loader, step % steps, None)))
-    stride = loader.batch_size * session_of(loader).planner().world_size
-    loader.load_state_dict(loader.state_dict() | {"consumed": step % steps * stride})
-    batch: Batch = next(iter(loader))
-    return batch
+    if not tree_of(loader.dataset).is_stream:
+        if not -(steps := len(loader)) <= step < steps:
+            raise ConfigError(
+                f"There is no step {step}: an epoch has {steps}. Give --step another, or lower --batch-size."
+            )
+        step %= steps
+    return cast(Batch, loader.batch_at(step))

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import typer
 
-from loader import Batch, Dataset, Loader
+from loader import Batch, ConfigError, Dataset, Loader
 from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among, given, progress_bar, some
 from loader.cli.trainers import Trainers
 from loader.dataset import tree_of
@@ -128,6 +128,7 @@ def run(
     shuffle: Annotated[bool | None, typer.Option(help="Shuffle each epoch.  [default: no-shuffle]")] = None,
     seed: Annotated[int | None, typer.Option(help="The shuffle's seed.  [default: 0]")] = None,
     last_batch: Annotated[str | None, typer.Option(help="pad, discard or roll_over.  [default: pad]")] = None,
+    steps_per_epoch: Annotated[int | None, typer.Option(help="For a config's stream.")] = None,
     workers: Workers = None,
     field: FieldNames = None,
     format: Format = None,
@@ -137,11 +138,14 @@ def run(
     Options override a config's values.
     """
     options = given(batch_size=batch_size, shuffle=shuffle, seed=seed, last_batch=last_batch, workers=workers)
+    options |= given(steps_per_epoch=steps_per_epoch)
     if config := config_among(inputs, field, format):
         loader = Loader.from_config(config, **options)
     else:
         options.setdefault("batch_size", _DEFAULT_BATCH_SIZE)
         loader = Loader(Dataset(inputs, fields=field or None, format=format), **options)
+    if tree_of(loader.dataset).is_stream and not session_of(loader).settings.steps_per_epoch:
+        raise ConfigError("The config has a stream, which never ends. Give --steps-per-epoch.")
     if not _feed_trainers(loader, trainers, epochs):
         raise typer.Exit(1)
 
@@ -178,7 +182,8 @@ def _feed_trainers(loader: Loader, trainers: int, epochs: int) -> bool:
     fate = "discarded" if tally.last_batch == "discard" else "rolled over to the next epoch"
     but = f", but for {tally.left_over:,} {fate}" if tally.left_over else ""
     often = "as often as the mix draws it" if tree_of(loader.dataset).is_mixed else "exactly once per epoch"
-    print("FAILED: " + "; ".join(problems) if problems else f"OK: every record arrived {often}{but}")
+    found = "the trainers took equal steps" if type(tally) is _Tally else f"every record arrived {often}{but}"
+    print("FAILED: " + "; ".join(problems) if problems else f"OK: {found}")
     return not problems
 
 
@@ -199,6 +204,8 @@ def _count_batches(trainers: int, epochs: int, loader: Loader, connection: Conne
 
 
 def _new_tally(loader: Loader, trainers: int, epochs: int) -> _Tally:
+    if tree_of(loader.dataset).is_stream:  # whose records nothing has counted
+        return _Tally(trainers, "pad")
     state = loader.state_dict()
     if state["batching"] is None and not tree_of(loader.dataset).is_mixed:
         return Tally(len(loader.dataset), loader.batch_size, trainers, epochs, state["last_batch"])

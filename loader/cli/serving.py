@@ -18,6 +18,7 @@ from loader.cluster.spec import ServiceSpec, WorkerSpec, default_local_workers, 
 from loader.config.keys import arguments, construct
 from loader.config.loaders import loader_options
 from loader.config.yaml_text import Place, read_yaml
+from loader.dataset import tree_of
 from loader.iterator import session_of
 from workers.common.terminal import printable
 
@@ -118,8 +119,11 @@ def _get_ready(spec: ServiceSpec, wait: float) -> None:
         try:
             with Loader(**options, service=spec.name) as loader:
                 session_of(loader).await_workers()
-                names = printable(", ".join(loader.dataset.schema))
-                print(f"{some(len(loader.dataset), 'record')}; {names}", end="")
+                names = printable(", ".join(each.name for each in loader.describe()))
+                size = (
+                    "a stream" if tree_of(loader.dataset).is_stream else some(len(loader.dataset), "record")
+                )
+                print(f"{size}; {names}", end="")
         finally:
             print(flush=True)
     print(f"Service {spec.name!r} is running with {some(count, 'worker')}.", flush=True)

@@ -23,8 +23,16 @@ def read_dataset(path: str | os.PathLike[str]) -> Dataset:
 
 
 def dataset_of(place: Place, content: Any) -> Dataset:
-    if isinstance(content, dict) and "decode" in content:
-        return _decoded(place, content)
+    for key, change in (
+        ("pack", _packed),
+        ("decode", _decoded),
+        ("stream", _streamed),
+    ):  # the last comes first
+        if isinstance(content, dict) and key in content:
+            data = dataset_of(place, {name: each for name, each in content.items() if name != key})
+            return change(place / key, content[key], data)
+    if isinstance(content, dict) and "tokens" in content:
+        return _tokens(place, content)
     if isinstance(content, dict) and "zip" in content:
         return _zipped(place, content)
     if isinstance(content, dict) and content.keys() & {"concat", "mix"}:
@@ -39,9 +47,7 @@ def dataset_of(place: Place, content: Any) -> Dataset:
             if key == "header" and isinstance(content[key], list)
             else _value(content[key], None)
         )
-    if options.get("filesystem") is not None:
-        raise (place / "filesystem").error("filesystem can be given only in Python. Use URLs here.")
-    options["files"] = _patterns(folder, options["files"])
+    options = _without_filesystem(place, options)
     if options.get("descriptors"):
         options["descriptors"] = folder / os.path.expanduser(options["descriptors"])
     if isinstance(fields := options.get("fields"), dict):
@@ -62,9 +68,35 @@ def _patterns(folder: Path, files: str | list[str]) -> list[str]:
     return [beside(folder, str(pattern)) for pattern in ([files] if isinstance(files, str) else files)]
 
 
-def _decoded(place: Place, content: dict[str, Any]) -> Dataset:
-    data = dataset_of(place, {key: each for key, each in content.items() if key != "decode"})
-    fields, place = content["decode"], place / "decode"
+def _tokens(place: Place, content: dict[str, Any]) -> Dataset:
+    given, place = content["tokens"], place / "tokens"
+    if len(content) > 1:
+        raise place.error("tokens has its own files and options, as in tokens: {files: a.bin, length: 4097}.")
+    options = _without_filesystem(place, arguments(place, given, Dataset.tokens))
+    return construct(place, Dataset.tokens, options)
+
+
+def _without_filesystem(place: Place, options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("filesystem") is not None:
+        raise (place / "filesystem").error("filesystem can be given only in Python. Use URLs here.")
+    return options | {"files": _patterns(place.path.absolute().parent, options["files"])}
+
+
+def _streamed(place: Place, content: Any, data: Dataset) -> Dataset:
+    if isinstance(content, dict):
+        return construct(place, data.stream, arguments(place, content, data.stream))
+    if not isinstance(is_stream := _value(content, None), bool):
+        raise place.error(
+            f"stream is {content!r}. Give true, false or its options, as in {{block_size: 1MiB}}."
+        )
+    return construct(place, data.stream, {}) if is_stream else data
+
+
+def _packed(place: Place, content: Any, data: Dataset) -> Dataset:
+    return construct(place, data.pack, arguments(place, content, data.pack))
+
+
+def _decoded(place: Place, fields: Any, data: Dataset) -> Dataset:
     if not isinstance(fields, dict):
         raise place.error("decode has a name for each field, as in image: {source: {column: path}, ops: []}.")
     decoded = {str(name): _field(place / name, each) for name, each in fields.items()}
@@ -80,7 +112,7 @@ def _zipped(place: Place, content: dict[str, Any]) -> Dataset:
         raise place.error("zip stands alone, and has a list of datasets or a name for each.")
     if isinstance(members, list):
         return Dataset.zip(*_listed(place, members))
-    return Dataset.zip(**{name: dataset_of(place / name, each) for name, each in members.items()})
+    return Dataset.zip(**_named(place, members))
 
 
 def _concat_or_mix(place: Place, content: dict[str, Any]) -> Dataset:
@@ -93,13 +125,20 @@ def _concat_or_mix(place: Place, content: dict[str, Any]) -> Dataset:
         options = {"datasets": _listed(place, given)}
     else:
         options = arguments(place, given, Dataset.mix)
-        options["datasets"] = _listed(place / "datasets", options["datasets"])
+        members, within = options["datasets"], place / "datasets"
+        options["datasets"] = (
+            _listed(within, members) if isinstance(members, list) else _named(within, members)
+        )
     make = Dataset.mix if kind == "mix" else lambda datasets: Dataset.concat(*datasets)
     return construct(place, make, options)
 
 
 def _listed(place: Place, contents: list[Any]) -> list[Dataset]:
     return [dataset_of(place / number, each) for number, each in enumerate(contents)]
+
+
+def _named(place: Place, contents: dict[str, Any]) -> dict[str, Dataset]:
+    return {str(name): dataset_of(place / name, each) for name, each in contents.items()}
 
 
 def beside(folder: Path, pattern: str) -> str:

@@ -48,3 +48,10 @@ def streamed(op: Op, block_size: int | None) -> Op:
     if op is below or not is_read_by_file(below):
         return Stream(children=(op,), block_size=block_size)
     return replace(op, children=(streamed(op.children[0], block_size),))
+
+
+def unstreamed(op: Op) -> Op:
+    """The same tree as counted data, for the commands that look at every record. It has no `flat_map`."""
+    if isinstance(op, Stream):
+        return op.child
+    return replace(op, children=tuple(map(unstreamed, op.children))) if op.is_stream else op

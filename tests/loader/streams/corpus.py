@@ -7,6 +7,7 @@ import numpy as np
 
 from loader import Dataset, Loader
 from loader.dataset import tree_of
+from tests.fixtures.write_tokens import FOLDER
 
 FILE, RECORD = 1_000_000, 1000  # a token is its file, its record and its place, in these units
 
@@ -76,3 +77,26 @@ def rows_of(ranks, steps, field="tokens"):
 
 def flat(rows, source=None):
     return [token for number, values in rows if source in (None, number) for token in values]
+
+
+def write_config(folder):
+    (folder / "web.jsonl").write_text(
+        "".join(json.dumps({"tokens": tokens_of(n, n % 20)}) + "\n" for n in range(99))
+    )
+    (path := folder / "train.yaml").write_text(f"""
+batch_size: 4
+shuffle: true
+dataset:
+  mix:
+    datasets:
+      web:
+        files: web.jsonl
+        stream: {{block_size: 200}}
+        pack: {{field: tokens, length: 9}}
+      books:
+        tokens: {{files: "{FOLDER}/dolma-uint16.npy", length: 9, stride: 8}}
+    weights:
+      0: {{web: 0.8, books: 0.2}}
+      1_00: {{web: 0.5, books: 0.5}}
+""")
+    return path
