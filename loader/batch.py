@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Output: TypeAlias = Literal["numpy", "torch", "arrow"]
 
+_SEGMENT_OUTPUTS = ("segment_ids", "positions", "segment_offsets", "cu_seqlens", "max_seqlen")
 _OPTIONAL_ARRAYS = ("source", "segment_ids", "positions", "segment_offsets", "cu_seqlens")
 
 
@@ -93,7 +94,20 @@ class Batch(MutableMapping[str, Any]):
     flip = _extra("flip")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_locate"}
+        outputs = {name: getattr(self, name) for name in _SEGMENT_OUTPUTS}
+        return {
+            name: each for name, each in vars(self).items() if name not in ("_locate", "_segments")
+        } | outputs
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name):
+            if name not in _SEGMENT_OUTPUTS:
+                raise AttributeError(f"'Batch' object has no attribute {name!r}", name=name, obj=self)
+            if make := vars(self).pop("_segments", None):
+                for key, value in zip(_SEGMENT_OUTPUTS, make(), strict=True):
+                    vars(self).setdefault(key, value)
+            return vars(self).get(name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         earlier = {name: state.pop(name) for name in ("crop", "scale", "flip") if name in state}
@@ -195,6 +209,18 @@ class Batch(MutableMapping[str, Any]):
                 name: change(value) for name in _OPTIONAL_ARRAYS if (value := getattr(self, name)) is not None
             },
         )
+
+
+for _name in _SEGMENT_OUTPUTS:  # so that `__getattr__` is asked for them
+    delattr(Batch, _name)
+
+
+def defer_segments(batch: Batch, make: Callable[[], tuple[Any, ...]]) -> None:
+    """They take four times the memory of narrow tokens, so they are made only if they are asked for."""
+    attributes = vars(batch)
+    attributes["_segments"] = make
+    for name in _SEGMENT_OUTPUTS:
+        del attributes[name]
 
 
 def converter(output: Output) -> Callable[[Batch], Batch] | None:

@@ -134,7 +134,6 @@ class Collator:
             nbytes, items, used = row_bytes * (stop - start), 0, 0
             if mark_segments:
                 mark_segments(batch, start, stop)
-                nbytes += 2 * batch.positions.nbytes
             for name, offsets in padded.items():
                 nbytes, items = nbytes + fields[name].nbytes, items + fields[name].size
                 used += offsets.item(stop) - offsets.item(start)

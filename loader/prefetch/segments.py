@@ -1,10 +1,12 @@
 """Gives a batch of rows that the workers packed all that says where its documents lie."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from loader.batch import Batch
+from loader.batch import Batch, defer_segments
 from workers.columns.buffers import Allocate
 from workers.columns.column import Column, offsets_of
 from workers.native import kernels
@@ -24,13 +26,20 @@ def segment_marker(
     sequences, firsts = spans[spans > 0], offsets_of(counts + (filled < length)).tolist()
     ends, listed = offsets_of(sequences), counts.tolist()
 
+    def outputs(start: int, stop: int) -> tuple[Any, ...]:
+        ids, positions = allocate(8 * (stop - start) * length).view(np.int32).reshape(2, stop - start, length)
+        kernels.number_segments(grids[0, start:stop], ids, positions)
+        return (
+            ids,
+            positions,
+            grids[1, start:stop, : max(listed[start:stop])].copy(),
+            (ends[firsts[start] : firsts[stop] + 1] - start * length).astype(np.int32),
+            int(sequences[firsts[start] : firsts[stop]].max()),
+        )
+
     def mark(batch: Batch, start: int, stop: int) -> None:
-        numberings = allocate(8 * (stop - start) * length).view(np.int32).reshape(2, stop - start, length)
-        batch.segment_ids, batch.positions = numberings
-        kernels.number_segments(grids[0, start:stop], batch.segment_ids, batch.positions)
-        batch.segment_offsets = grids[1, start:stop, : max(listed[start:stop])].copy()
-        batch.cu_seqlens = (ends[firsts[start] : firsts[stop] + 1] - start * length).astype(np.int32)
-        batch.max_seqlen = int(sequences[firsts[start] : firsts[stop]].max())
-        batch.lengths |= {name: filled[start:stop].copy() for name in names}
+        defer_segments(batch, functools.partial(outputs, start, stop))
+        for name in names:
+            batch.lengths[name] = filled[start:stop].copy()
 
     return mark

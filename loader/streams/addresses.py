@@ -70,7 +70,8 @@ class FileAddresses(Addresses):
         group = self._groups(address.passes)[address.group]
         parts = tuple((file, share, shares) for file, share, shares in group.parts if file not in omitted)
         paths = {part[0]: self._source.paths[part[0]] for part in parts}
-        return Block(self._lane, self._key(address.passes), parts, address.block, group.blocks, paths)
+        listed = tuple(self._source.listed[file] for file in paths) if self._source.listed else ()
+        return Block(self._lane, self._key(address.passes), parts, address.block, group.blocks, paths, listed)
 
     def _sizes(self, passes: int) -> list[int]:
         return [group.blocks for group in self._groups(passes)]

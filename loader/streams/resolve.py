@@ -58,9 +58,12 @@ def _source(chain: Chain, executor: Executor) -> Source:
     below, above, block_size = chain.below, chain.above, chain.stream.block_size if chain.stream else None
     if chain.stream and is_read_by_file(below):
         assert isinstance(below, ops.Files)
-        sizes = np.array(in_threads(_size_of, below.paths, threads_for(below.paths)), np.int64)
-        stored = _sampled(below, sizes, executor)
-        source = Source(chain.name, chain.number, stored, below.paths, sizes, block_size, stored.schema)
+        listed = below.indexed.files if below.indexed and below.indexed.files[0].listed_in else ()
+        found = [file.size for file in listed] or in_threads(_size_of, below.paths, threads_for(below.paths))
+        stored = _sampled(below, sizes := np.array(found, np.int64), listed, executor)
+        source = Source(
+            chain.name, chain.number, stored, below.paths, sizes, block_size, stored.schema, listed=listed
+        )
     else:
         while above and not isinstance(above[0], _RESHAPING):
             below, above = replace(above[0], children=(below,)), above[1:]
@@ -90,11 +93,12 @@ def _size_of(path: str) -> int:
         return file.stamp.size
 
 
-def _sampled(files: ops.Files, sizes: Numbers, executor: Executor) -> Op:
+def _sampled(files: ops.Files, sizes: Numbers, listed: Sequence[FileSummary], executor: Executor) -> Op:
     """The first file, or a few if they are small. One that is bad raises when a lane comes to it."""
     errors, found = list[DataError](), list[FileSummary]()
     for number in np.flatnonzero(sizes).tolist():
-        (outcome,) = index_outcomes(files.paths[number : number + 1], files.opening, executor)
+        own = slice(number, number + 1)
+        (outcome,) = listed[own] or index_outcomes(files.paths[own], files.opening, executor)
         if isinstance(outcome, UnreadableError):
             raise outcome
         if isinstance(outcome, DataError):

@@ -16,6 +16,7 @@ from workers.ops.blocks import Blocks, CountedBlocks, FileBlocks
 from workers.ops.function_op import FunctionOp
 from workers.ops.lineage import field_terms
 from workers.orders.schedule import Phase
+from workers.protocol.catalog import FileSummary
 from workers.schema.schema import Schema
 
 # Orders depend on these, so they never change.
@@ -28,7 +29,7 @@ class Source:
     """One of a stream's sources, resolved. It is from the mix's child with this `number`, if from any.
 
     stored: the counted tree; or the `Files` that are read by file, with the catalog of their sample.
-    file_sizes: of those files.
+    file_sizes, listed: of those files. The second is empty unless they are from a manifest.
     steps, finish: the ops that come before `pack`, each above a `Given`, and those that come after it.
     """
 
@@ -43,6 +44,7 @@ class Source:
     steps: tuple[Op, ...] = ()
     pack: ops.Pack | None = None
     finish: Op | None = None
+    listed: Sequence[FileSummary] = ()
 
     @property
     def has_blocks(self) -> bool:

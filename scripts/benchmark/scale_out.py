@@ -40,7 +40,7 @@ class Web:
         self.sent: Any = spawn.Value(ctypes.c_int64)
         self.requests: Any = spawn.Value(ctypes.c_int64)
         spawn.Process(target=serve_files, args=(folder, self.sent, self.requests, ports), daemon=True).start()
-        self._port = ports.get()
+        self.url = f"http://127.0.0.1:{ports.get()}"
 
     def corpus(self, kind: str, files: int) -> tuple[str, int]:
         """The URL of its manifest, and its size. Its files are links to a few, so that it takes no room."""
@@ -54,7 +54,7 @@ class Web:
             with open(path, "wb") as out:
                 manifest.write(out, str(path), entries, None, "", ())
         size = files * sum(seed.summary.size for seed in seeds) // _SEEDS
-        return f"http://127.0.0.1:{self._port}/{folder.name}/all.manifest", size
+        return f"{self.url}/{folder.name}/all.manifest", size
 
     def _seed(self, kind: str, seed: int) -> cache.Entry:
         if not (path := self.folder / f"{seed}.{kind}").exists():

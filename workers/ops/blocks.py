@@ -4,30 +4,24 @@ import threading
 import weakref
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
 
-from workers import formats
 from workers.columns.buffers import Allocate, fresh
-from workers.columns.column import Numbers, offsets_of
+from workers.columns.column import Numbers
 from workers.columns.random import Rows, hashed
 from workers.common import threads
-from workers.common.errors import DataError, UnreadableError
-from workers.indexing.catalogs import catalog_of
+from workers.common.errors import DataError
 from workers.ops.base import Context, Names, Op, Read, Resolver, Transform
+from workers.ops.file_groups import OpenGroup
 from workers.ops.files import Files
 from workers.ops.given import over
 from workers.ops.leaf import Leaf
 from workers.ops.steps import applied, good_rows, keyed
-from workers.orders.blocks import Part, slice_of
 from workers.orders.layout import Layout
 from workers.protocol.blocks import ORIGINS, Block, Dropped, origins_column
-from workers.protocol.catalog import FileSummary
-from workers.protocol.messages import NO_SPANS, Result
-from workers.readers.base import Reader
-from workers.readers.checked import CheckedReader
+from workers.protocol.messages import Result
 from workers.readers.shard_cache import Pin
 
 _GROUPS_KEPT = 2  # by each lane: the one that it is in, and the next
@@ -39,7 +33,7 @@ class _Kept:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.by_lane: dict[int, LRUCache[object, object]] = {}
-        self.groups: weakref.WeakValueDictionary[object, _OpenGroup] = weakref.WeakValueDictionary()
+        self.groups: weakref.WeakValueDictionary[object, OpenGroup] = weakref.WeakValueDictionary()
 
     def keep(self, lane: int, key: object, value: object) -> None:
         with self.lock:
@@ -144,9 +138,9 @@ class FileBlocks(Blocks):
 
     sampled: Files
 
-    def _group(self, block: Block, kept: _Kept) -> "_OpenGroup":
+    def _group(self, block: Block, kept: _Kept) -> OpenGroup:
         with kept.lock:
-            group = kept.groups.setdefault(key := (block.parts, block.lane), _OpenGroup(self.sampled, block))
+            group = kept.groups.setdefault(key := (block.parts, block.lane), OpenGroup(self.sampled, block))
         kept.keep(block.lane, key, group)
         return group
 
@@ -168,92 +162,6 @@ class FileBlocks(Blocks):
         context = replace(context, reader=lambda catalog: opened.reader)
         table = _table(opened.op, rows, keys[order], files[order], records[order], context)
         return replace(table, dropped=[*opened.bad_files * (block.number == 0), *table.dropped])
-
-
-class _Opened(NamedTuple):
-    """A group's files that have records. `firsts` are where each starts in `op`, by its number."""
-
-    op: Files
-    reader: Reader
-    layouts: dict[int, Layout]
-    firsts: dict[int, int]
-    bad_files: list[Dropped]
-
-    def slices(self, block: Block) -> tuple[Numbers, Numbers, Numbers]:
-        """Each record's file and its number there, and the spans in `op` that are needed soon."""
-        parts = [Part(*each) for each in block.parts if each[0] in self.layouts]
-        slices = [
-            slice_of(self.layouts[part.file], part, block.number, block.blocks, block.key) for part in parts
-        ]
-        files = np.repeat(np.array([part.file for part in parts], np.int64), [len(s.records) for s in slices])
-        spans = (each.spans + self.firsts[part.file] for part, each in zip(parts, slices, strict=True))
-        records = np.concatenate([np.arange(0), *(each.records for each in slices)])
-        return files, records, np.concatenate([NO_SPANS, *spans])
-
-    def numbered(self, files: Numbers, records: Numbers) -> Numbers:
-        return records + np.array([self.firsts[file] for file in files.tolist()], np.int64)
-
-
-class _OpenGroup:
-    """For any number of threads. It indexes its files when they are first needed."""
-
-    def __init__(self, sampled: Files, block: Block) -> None:
-        self.is_begun = False
-        self._sampled, self._paths = sampled, {part[0]: block.paths[part[0]] for part in block.parts}
-        self._lock = threading.Lock()
-        self._opened: _Opened | None = None
-        self._pins: list[Pin] = []
-
-    def opened(self, context: Context) -> _Opened:
-        while not self._lock.acquire(timeout=threads.WAIT_SLICE):
-            pass
-        try:
-            self.is_begun, self._opened = True, self._opened or self._open(context)
-            return self._opened
-        finally:
-            self._lock.release()
-
-    def pin(self, block: Block, context: Context) -> list[Pin]:
-        try:
-            opened = self.opened(context)
-        except DataError:  # reading will say
-            return []
-        files, records, spans = opened.slices(block)
-        self._pins = opened.op.pin(
-            opened.numbered(files, records), spans, replace(context, reader=lambda _: opened.reader)
-        )
-        return self._pins
-
-    def fetch(self, block: Block, context: Context) -> None:
-        for pin in self.pin(block, context):
-            pin.load()
-
-    def _open(self, context: Context) -> _Opened:
-        sampled, files, bad = self._sampled, dict[int, FileSummary](), list[Dropped]()
-        outcomes = context.indexer.summarise_all(list(self._paths.values()), sampled.opening)
-        for number, outcome in zip(self._paths, outcomes, strict=True):
-            if isinstance(outcome := self._checked(outcome), FileSummary):
-                files |= {number: outcome} if outcome.count else {}
-            elif sampled.skips_bad_files and not isinstance(outcome, UnreadableError):
-                bad.append(Dropped(outcome, number, -1, is_allowed=True))
-            else:
-                raise outcome
-        catalog = catalog_of(tuple(files.values()), sampled.opening) if files else sampled.catalog
-        op = replace(sampled, paths=tuple(file.path for file in catalog.files), indexed=catalog)
-        reader = CheckedReader(formats.CONTAINERS[catalog.container], catalog, context.indexer.find)
-        firsts = dict(zip(files, offsets_of([file.count for file in files.values()]).tolist(), strict=False))
-        return _Opened(
-            op, reader, {number: Layout.of_files([file]) for number, file in files.items()}, firsts, bad
-        )
-
-    def _checked(self, file: FileSummary | DataError) -> FileSummary | DataError:
-        if isinstance(file, DataError):
-            return file
-        try:
-            catalog_of((*self._sampled.catalog.files, file), self._sampled.opening)
-        except DataError as error:  # it is of another format
-            return error
-        return file
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

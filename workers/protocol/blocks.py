@@ -9,6 +9,7 @@ import numpy as np
 from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers, even_column, gather
 from workers.common.errors import DataError
+from workers.protocol.catalog import FileSummary
 
 # The column that has, for each record: a number that keys its random draws, its file, and its record there.
 # For a counted source the file is -1, and the record is the source's own.
@@ -30,7 +31,8 @@ class Block:
 
     key: shuffles it, unless it is None.
     paths: by the files' numbers.
-    following: the parts of the lane's next group with its key and its blocks, if they are to be fetched now.
+    listed: the parts' files, if a manifest has them.
+    following: the first block of the lane's next group, if that is to be fetched now.
     records, epochs, spans: for a counted source, in place of parts.
     reads_only: it is to come back as it is stored, so that any worker can go on with it.
     """
@@ -41,6 +43,7 @@ class Block:
     number: int = 0
     blocks: int = 1
     paths: dict[int, str] = field(default_factory=dict)
+    listed: tuple[FileSummary, ...] = ()
     following: "Block | None" = None
     records: Numbers = field(default_factory=lambda: np.arange(0))
     epochs: Numbers = field(default_factory=lambda: np.arange(0))

@@ -6,8 +6,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from loader import ConfigError, DataError, Dataset, File, Image, Loader, Packed, RandomResizedCrop
+from loader.cli import app
 from tests.helpers import digest
 from tests.images import encoded, scene
 from tests.kinds import TOTAL, WRITERS, open_kind, write_kind
@@ -128,6 +130,28 @@ def test_the_first_batch_opens_few_files_of_many(tmp_path):
         front.requests.clear()
         first(Loader(data, 4, shuffle=True, workers=0), 1)
         assert len(set(front.requests)) == 1 + 4  # the schema's, and one group
+
+
+@pytest.mark.parametrize("kind", ["jsonl.zst", "tar", "parquet"])
+@pytest.mark.parametrize("has_manifest", [False, True])
+def test_a_file_is_fetched_once_for_its_index_and_its_records(tmp_path, monkeypatch, kind, has_manifest):
+    folder = write_kind(tmp_path / "data", kind, [6000 if kind != "tar" else 300] * 8)
+    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    assert (
+        CliRunner().invoke(app, ["index", str(folder), "-o", f"{folder}/a.manifest", "--workers=0"]).exit_code
+        == 0
+    )
+    with Front(files_in(folder)) as front:
+        data = open_kind(
+            f"http://{front.address}/" + ("a.manifest" if has_manifest else f"part-{{0..7}}.{kind}"), kind
+        )
+        local = open_kind(folder / "part-*", kind)
+        options = {"batch_size": len(local) // 8, "shuffle": True, "workers": 0}
+        monkeypatch.setenv("SHARDLOADER_CACHE_DIR", str(tmp_path / "cold"))
+        assert first(Loader(data.stream(), **options), 4) == first(Loader(local.stream(), **options), 4)
+    for name, size in sizes.items():
+        sent = sum(count for path, count in front.sent.items() if name in path)
+        assert name.startswith("part-0") or sent <= 1.2 * size + 4 * 4096  # but for the schema's sample
 
 
 def test_each_document_is_tokenised_once(tmp_path):

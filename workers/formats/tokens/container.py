@@ -245,7 +245,8 @@ class _TokenReader(Reader):
             counts = np.searchsorted(bounds, firsts + length) - after
             into[own] = firsts - bounds[after - 1]
             opens.append(bounds[ranges(after, counts)] + np.repeat(own * length - firsts, counts))
-        places = np.unique(np.concatenate(opens))
+        places = np.sort(np.concatenate(opens), kind="stable")
+        places = places[np.diff(places, prepend=-1) > 0]
         bounds, starts = np.searchsorted(places, np.arange(rows + 1) * length), np.zeros_like(places)
         starts[bounds[:-1]] = into
         return segments_column(bounds, np.diff(places, append=len(tokens)), starts)
