@@ -100,7 +100,7 @@ def zephon(folder: Path, setting: str) -> float:
         tokenizer_file=os.environ["TOKENIZER_FILE"], eos_token="<|endoftext|>"
     )
     source = StaticMixtureWorkSource(
-        [Dataset.from_path("text", str(folder / "text"))], {"text": 1.0}, stop_after_passes=None
+        [Dataset.from_path("text", str(folder / "text"))], {"text": 1.0}, exhausted_policy="repeat"
     )
     pipeline = Pipeline(source).tokenize(
         tokenizer, field="text", add_attention_mask=False, special_tokens="eos", parallelism=CORES

@@ -151,7 +151,7 @@ def test_a_file_is_fetched_once_for_its_index_and_its_records(tmp_path, monkeypa
         assert first(Loader(data.stream(), **options), 4) == first(Loader(local.stream(), **options), 4)
     for name, size in sizes.items():
         sent = sum(count for path, count in front.sent.items() if name in path)
-        assert name.startswith("part-0") or sent <= 1.2 * size + 4 * 4096  # but for the schema's sample
+        assert name.startswith("part-0") or sent < size + 100_000  # but for the schema's sample
 
 
 def test_each_document_is_tokenised_once(tmp_path):
