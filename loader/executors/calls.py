@@ -20,6 +20,8 @@ class Call:
     needs_trees: bool = True
     owner: WorkerHandle | None = None  # the worker that should answer, unless it is unwell
     is_cached: bool = False  # a read of the owner's shards, which any other worker would have to fetch
+    goes_by_rows: bool = True  # so other calls' times show whether it is late
+    is_brief: bool = False  # so it doesn't count towards its worker's load
     capacity: int | None = None  # for a read: the bytes to lend
     rows: int = 0
     allowance: float = 0.0  # seconds beyond the usual, for a long job

@@ -177,7 +177,8 @@ class Dispatcher:
         if not isinstance(answer, Result) or winner.call.deaths >= _SUSPECT_DEATHS:
             return
         self._usual_seconds = max(answer.seconds, 0.9 * self._usual_seconds)
-        winner.worker.latency.won(winner.seconds, winner.call.rows)
+        if winner.call.goes_by_rows:
+            winner.worker.latency.won(winner.seconds, winner.call.rows)
         for attempt in self._attempts:
             attempt.is_overtaken |= attempt.call is winner.call and attempt.started < winner.started
 

@@ -119,6 +119,8 @@ class RayExecutor(Executor):
                 calls.append((Call("read", (sent.number, request.part(rows))), rows))
         for call, rows in calls:
             call.capacity, call.rows, call.then = capacity, len(rows), sent.learn_crashers
+            if request.block:
+                call.goes_by_rows, call.is_brief = False, request.block.reads_only
             dispatcher.add(call)
         dispatcher.advance()
         return Parts([(_PendingCall(dispatcher, call), rows) for call, rows in calls])

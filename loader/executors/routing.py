@@ -17,7 +17,7 @@ class Router:
         self._handles = handles
         self._patience = patience
         self._now = time.monotonic()
-        self._loads = Counter(attempt.worker for attempt in attempts)
+        self._loads = Counter(attempt.worker for attempt in attempts if not attempt.call.is_brief)
         late = (a for a in attempts if a.is_overtaken or a.seconds > patience + a.call.allowance)
         self._stuck = {attempt.worker for attempt in late}
         self._attempts: dict[Call, list[Attempt]] = defaultdict(list)
@@ -36,7 +36,7 @@ class Router:
         workers = choose(call, sound)
         chosen = min(workers, key=lambda w: (self._loads[w], not self._handles.is_near(w)), default=None)
         if chosen:
-            self._loads[chosen] += 1
+            self._loads[chosen] += not call.is_brief
         return chosen
 
     def _for_first(self, call: Call, sound: list[WorkerHandle]) -> list[WorkerHandle]:
@@ -44,7 +44,7 @@ class Router:
             sound = [worker for worker in sound if worker is owner]
         elif owner and call.is_cached:  # every rank turns to the same stand-in
             sound = sorted(sound, key=lambda worker: (worker.number < owner.number, worker.number))[:1]
-        return [worker for worker in sound if self._loads[worker] < _MOST_OUTSTANDING]
+        return [worker for worker in sound if call.is_brief or self._loads[worker] < _MOST_OUTSTANDING]
 
     def _is_starting(self, worker: WorkerHandle, call: Call) -> bool:
         is_unready = worker not in self._handles.ready(call.needs_trees)
@@ -59,5 +59,5 @@ class Router:
         idle = [worker for worker in sound if not self._loads[worker]]
         if waited > self._patience:
             return idle
-        is_movable = call.rows > 0 and not call.is_cached
+        is_movable = call.rows > 0 and call.goes_by_rows and not call.is_cached
         return [worker for worker in idle if is_movable and worker.latency.outpaces(waited, call.rows)]

@@ -22,7 +22,7 @@ from workers.protocol.blocks import ORIGINS, Block, origins_column, origins_in, 
 from workers.protocol.messages import Result
 from workers.protocol.results import join
 
-_BLOCKS_FOR_EACH_WORKER = 1.5
+_BLOCKS_FOR_EACH_WORKER = 2.5
 _MOST_REPLAYED = 2  # blocks that a mark may leave between itself and its row
 
 

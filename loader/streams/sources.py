@@ -20,7 +20,7 @@ from workers.protocol.catalog import FileSummary
 from workers.schema.schema import Schema
 
 # Orders depend on these, so they never change.
-_BLOCK_BYTES, _LEAST_RECORDS, _MOST_RECORDS, _MOST_BLOCK_BYTES = 2 << 20, 32, 16_384, 64 << 20
+_BLOCK_BYTES, _LEAST_RECORDS, _MOST_RECORDS, _MOST_BLOCK_BYTES = 4 << 20, 32, 16_384, 64 << 20
 _FILES_AT_ONCE, _MOST_FILES_AT_ONCE, _OPEN_BYTES = 4, 32, 128 << 20
 
 
