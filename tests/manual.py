@@ -1,6 +1,7 @@
 """Runs the manual's code, among the files and names that each page takes for granted."""
 
 import ast
+import itertools
 import json
 import os
 import re
@@ -248,6 +249,25 @@ def _large_jobs():
     return {"tokenize": lambda record: {"tokens": list(record["text"].encode())}}
 
 
+def _pretraining():
+    for name in ("web", "books", "code"):
+        os.mkdir(name)
+    for number in range(5):
+        lines = (json.dumps({"text": "A line.\n" * (1 + n * 7 % 300)}) + "\n" for n in range(300))
+        Path(f"web/{number}.jsonl.zst").write_bytes(
+            pa.compress("".join(lines).encode(), "zstd", asbytes=True)
+        )
+    for name in ("books", "code"):
+        np.arange(300_000).astype(np.uint16).tofile(f"{name}/0.bin")
+
+    class Tokenize:
+        def __call__(self, rows):
+            return {"tokens": [list(text.encode()) for text in rows["text"]]}
+
+    given = {"is_clean": lambda record: len(record["text"]) > 8, "Tokenize": Tokenize, "steps": 3}
+    return given | {"step": lambda *_: None, "itertools": itertools}
+
+
 def _classic():
     TensorProto.from_numpy(np.arange(3)).write("input_0.pb")
     return {"images": np.ones((99, 4)), "labels": np.ones(99), "step": lambda *_: None, "data": _numbers()}
@@ -272,6 +292,8 @@ GIVEN = {
     "mixing": _mixing,
     "trainers": _trainers,
     "large-jobs": _large_jobs,
+    "pretraining": _pretraining,
+    "streams": _pretraining,
     "writing": _writing,
     "classic": _classic,
     **dict.fromkeys(("epochs", "running", "service", "tuning", "troubleshooting"), _training),

@@ -38,6 +38,7 @@ def configs(tmp_path_factory):
         write_tfrecord(folder / f"data/{name}.tfrecord", [example(image=[bytes(3072)], **{"class": [1]})])
     for number, name in enumerate(["tokens-0", "tokens-1", "tokens-2", "tokens-3", "web-0"]):
         write_tfrecord(folder / f"data/{name}.tfrecord", [example(tokens=[5] * (number + 1))])
+    (folder / "data/books-0.bin").write_bytes(bytes(range(256)) * 9)
     return folder
 
 
