@@ -1,4 +1,4 @@
-"""The planner of `Buckets`: the plain one, with windows of its stream sorted by length.
+"""The planner of `Buckets`: the plain one, with windows of its sequence sorted by length.
 
 The records of some steps are sorted, cut into steps, and those steps are shuffled. That depends on the size
 of a step, so the position says how the window under way was cut. At another size what is left of it is

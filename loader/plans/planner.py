@@ -1,10 +1,10 @@
 """The counting of steps that all planners share, and the plain planner. Integer arithmetic only.
 
-An epoch's order is made into *units*: records, packed rows or whole batches. Its stream is any carried units,
-then its own. With G units in a step, step s takes stream positions s*G to s*G + G - 1, and rank r every W-th
+An epoch's order is made into *units*: records, packed rows or whole batches. Its sequence is any carried
+units, then its own. With G units in a step, step s takes positions s*G to s*G + G - 1, and rank r every W-th
 of those from the r-th. With 10 units, G=4, W=2 and a carry of 2:
 
-    stream   8 9 0 1 | 2 3 4 5 | 6 7 8 9
+    sequence 8 9 0 1 | 2 3 4 5 | 6 7 8 9
     rank 0   8   0   | 2   4   | 6   8
     rank 1     9   1 |   3   5 |   7   9
 
@@ -46,7 +46,7 @@ class Sorting(NamedTuple):
 class Position(NamedTuple):
     """A place in the sequence of epochs, the same for all ranks and any batch size.
 
-    `consumed` counts stream positions, filler included. `ended` says that the epoch's last batch has
+    `consumed` counts positions, filler included. `ended` says that the epoch's last batch has
     been delivered, which the others can't tell at another batch size. `sorting` is the one that is partly
     delivered, if any, and `carried_sorting` the one that was when the epoch began.
 

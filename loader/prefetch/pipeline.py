@@ -55,23 +55,23 @@ class Pipeline:
         self._collator = collator
         self._stats = stats
         self._timeout = timeout
-        self._stream: Generator[Delivery, None, None] | Prefetcher | None = None
+        self._running: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
 
     def take(self, position: Position) -> Delivery:
-        if self._stream is None or not self._continues_to(position):
-            self._stream = self._start(position)
+        if self._running is None or not self._continues_to(position):
+            self._running = self._start(position)
         self._after = None  # if this fails or is interrupted, the next call starts afresh
-        delivery = next(self._stream, None)
+        delivery = next(self._running, None)
         if delivery is None:
             raise StateError("The loader was closed while a batch was awaited. Make a new Loader.")
         self._after = delivery.after
         return delivery
 
     def close(self) -> None:
-        stream, self._stream = self._stream, None
-        if isinstance(stream, Prefetcher):
-            stream.close()
+        running, self._running = self._running, None
+        if isinstance(running, Prefetcher):
+            running.close()
 
     def _continues_to(self, position: Position) -> bool:
         after = self._after

@@ -27,7 +27,7 @@ def pinned_places(layout: Layout, window: int, lanes: int = 1) -> int:
 
 
 class Requester:
-    """For a stream of chunks, each following the last. After `close`, another stream may begin."""
+    """For a run of chunks, each following the last. After `close`, another run may begin."""
 
     def __init__(
         self,
