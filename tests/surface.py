@@ -26,6 +26,8 @@ _SECTIONS = {
     "loader": "wrong: 1",
     "dataset": "batch_size: 1\ndataset: {wrong: 1}",
     "mix": "batch_size: 1\ndataset: {mix: {wrong: 1}}",
+    "tokens": "batch_size: 1\ndataset: {tokens: {wrong: 1}}",
+    "pack": "batch_size: 1\ndataset: {files: x, pack: {wrong: 1}}",
     "field": "batch_size: 1\ndataset: {files: x, fields: {a: {wrong: 1}}}",
     "image": "batch_size: 1\ndataset: {files: x, fields: {a: {ops: [], wrong: 1}}}",
     "audio": "batch_size: 1\ndataset: {files: x, fields: {a: {mono: true, wrong: 1}}}",

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import operator
 import os
 import pickle
 
@@ -64,7 +65,7 @@ def kinds(tmp_path_factory):
         found = {}
         for name, (data, options) in recorded.datasets(where).items():
             new, batches = pickle.dumps(data), first_batches(data, options)
-            assert data[0]
+            assert next(iter(data))
             found[name] = (data, options, batches, {"new": new, "used": pickle.dumps(data)})
         yield found
 
@@ -109,8 +110,10 @@ def test_every_protocol_serves(kinds, protocol):
 
 def test_a_pickle_loads_in_a_process_that_has_imported_nothing(kinds, tmp_path):
     (path := tmp_path / "all.pickle").write_bytes(pickle.dumps([data for data, *_ in kinds.values()]))
-    script = "import pickle, sys; print([len(data) for data in pickle.load(open(sys.argv[1], 'rb'))])"
-    assert run(python_command(script, path)).strip() == str([len(data) for data, *_ in kinds.values()])
+    script = "import operator, pickle, sys; loaded = pickle.load(open(sys.argv[1], 'rb')); "
+    script += "print(list(map(operator.length_hint, loaded)))"  # which is len, or 0 for a stream
+    expected = [operator.length_hint(data) for data, *_ in kinds.values()]
+    assert run(python_command(script, path)).strip() == str(expected)
 
 
 def test_a_later_version_is_refused_with_advice(monkeypatch):

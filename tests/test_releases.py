@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_every_version_of_every_format_has_a_fixture():
-    assert {json.loads(case.read_text())["state"]["version"] for case in CASES} == {1, 2, 3, 4, 5}
+    assert {json.loads(case.read_text())["state"]["version"] for case in CASES} == {1, 2, 3, 4, 5, 6}
     caches = {path.name for release in RELEASES for path in release.glob("cache/*")}
     assert caches == {"index-v1", "index-v2", "lengths-v1", "lengths-v2"}
 

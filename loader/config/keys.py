@@ -29,7 +29,7 @@ _TEXT_TYPES: dict[str, Any] = {
     "truncate": Annotated[bool | str, pydantic.Field(union_mode="left_to_right")],
     "batching": Any,
     "datasets": list[Any] | dict[str, Any],
-    "weights": list[float] | dict[str, float] | dict[int, dict[str, float]] | None,
+    "weights": list[float] | dict[str, float] | dict[int | float, dict[str, float]] | None,
     "until": str,
     "method": str,
     "boundaries": list[int | float] | int | float | None,

@@ -7,7 +7,7 @@ from typing import Any
 
 from loader.datasets import arguments
 from workers import ops
-from workers.common.arguments import check_choice, is_integer, whole_number
+from workers.common.arguments import check_choice, whole_number
 from workers.common.errors import ConfigError, suggest
 from workers.ops.base import Op
 from workers.ops.concat import groups_of
@@ -49,11 +49,11 @@ def mix_tree(
 
 
 def _schedule(given: Any, names: Sequence[str]) -> list[tuple[int, tuple[float, ...]]]:
-    if not (isinstance(given, Mapping) and given and all(map(is_integer, given))):
+    if not (isinstance(given, Mapping) and given and all(isinstance(k, numbers.Real) for k in given)):
         return [(0, _by_name(given, names))]
-    if min(given) != 0 or max(given) >= 2**62:
+    if min(given) != 0 or not all(row < 2**62 and row % 1 == 0 for row in given):
         raise ConfigError(
-            f"weights has the rows {sorted(given)}. Give the weights from row 0, and from later rows."
+            f"weights has the rows {sorted(given)}. Give the weights from row 0, and from later whole rows."
         )
     return [(int(row), _by_name(given[row], names)) for row in sorted(given)]
 

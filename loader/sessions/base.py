@@ -75,6 +75,7 @@ class Session:
         self._lengths: Lengths | None = None
         self._planner: tuple[tuple[int, int], Planner] | None = None  # with its window and lanes
         self._pipeline: Pipeline | None = None
+        self._loaded: Position | None = None
         self._uncompared: RankSettings | None = None
         self._lengths_seconds = 0.0
         self._has_warned_of_rank = False
@@ -150,7 +151,7 @@ class Session:
             following = planner.next_epoch(position)
         if (window, lanes) != (identity.shuffle_window, identity.lanes):
             self._drop_pipeline()
-        settings.restored_window, settings.restored_lanes = window, lanes
+        settings.restored_window, settings.restored_lanes, self._loaded = window, lanes, position
         return position, following
 
     @property
@@ -260,10 +261,15 @@ class Session:
     def position_of(self, step: int, epoch: int | None, current: Position) -> Position:
         """With no `epoch`, the step counts from the start of the first."""
         planner = self.planner()
-        start = current.rewound() if current.epoch == epoch else planner.start_of(epoch or 0)
-        if epoch is not None and step >= (steps := planner.steps_left(start)):
+        start, done = current.rewound() if current.epoch == epoch else planner.start_of(epoch or 0), 0
+        # After a change of batch size, steps lie a whole number of steps from the state that was loaded.
+        known = self._loaded if self._loaded and _leads_to(planner, self._loaded, current) else current
+        number = planner.steps_done(known) + (planner.total_steps(known.epoch) if epoch is None else 0)
+        if epoch in (None, known.epoch) and step >= number:
+            start, done = known, number
+        if epoch is not None and step >= (steps := done + planner.steps_left(start)):
             raise RangeError(f"There is no step {step:,}: epoch {epoch} has {steps:,}, numbered from 0.")
-        planner.advanced(position := planner.advanced(start, step), 1)  # which raises if there are none
+        planner.advanced(position := planner.advanced(start, step - done), 1)  # which raises if there's none
         return planner.next_with_steps(position) or position
 
     def require_length(self) -> None:
@@ -407,3 +413,10 @@ class Session:
                 stacklevel=4,
             )
         return found
+
+
+def _leads_to(planner: Planner, earlier: Position, later: Position) -> bool:
+    if earlier.epoch != later.epoch:
+        return earlier.epoch < later.epoch
+    steps = planner.steps_done(later) - planner.steps_done(earlier)
+    return steps >= 0 and planner.advanced(earlier, steps) == later

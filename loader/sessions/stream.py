@@ -142,6 +142,7 @@ class StreamSession(Session):
         position = Position(
             epoch, carry, consumed, steps >= (settings.steps_per_epoch or ENDLESS), steps=steps
         )
+        self._loaded = position
         return position, Position(epoch + 1, carry + consumed)
 
     def planner(self) -> StreamPlanner:
@@ -165,12 +166,20 @@ class StreamSession(Session):
                 f"There is no step {step:,} in epoch {epoch}. Leave out epoch=, to count all steps."
             )
         step += (epoch or 0) * (steps or 0)
-        stride = planner.batch_size * planner.world_size
-        row = row_of(current) + (step - current.epoch * (steps or 0) - current.steps) * stride
-        if row < 0:
-            raise RangeError(f"Step {step:,} was of another size. Load a state from before it, at that size.")
-        epoch, step = divmod(step, steps or ENDLESS)
-        return Position(epoch, row, steps=step)
+
+        def number(position: Position) -> int:
+            return position.epoch * (steps or 0) + position.steps
+
+        def row_at(step: int) -> int:
+            return row_of(current) + (step - number(current)) * planner.batch_size * planner.world_size
+
+        known = (Position(0), self._loaded or current, current.rewound(), current)
+        if step < (first := min(number(each) for each in known if row_at(number(each)) == row_of(each))):
+            raise RangeError(
+                f"Step {step:,} can't be found, since steps or epochs before step {first:,} were of another "
+                "size. Load a state from before it, into a loader of that time's size."
+            )
+        return Position(step // (steps or ENDLESS), row_at(step), steps=step % (steps or ENDLESS))
 
     def require_length(self) -> None:
         if not self.settings.steps_per_epoch:

@@ -107,3 +107,23 @@ def test_mistakes_are_explained(data):
         len(data.pack("id", 8))
     with pytest.raises(ConfigError, match="Use pack first, and then mix"):
         Dataset.mix([data, data]).pack("tokens", 8)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_sources_whose_documents_would_be_lost_are_not_mixed(stream):
+    def source(*names):
+        data = Dataset.from_arrays({name: [[1] * (2 + n % 3) for n in range(20)] for name in names})
+        return data.stream() if stream else data
+
+    def first(other):
+        return next(iter(Loader(Dataset.mix([source("a").pack("a", 4), other]), 4, workers=0)))
+
+    for other, advice in [
+        (source("a"), r"Call pack\('a', 4\) on the other"),
+        (source("b").pack("b", 4), "packed by 'a', and the other's by 'b'"),
+        (source("a").pack("a", 5), "Give both one length"),
+        (source("a", "mask").pack("a", 4), r"only one has 'mask'. Give pack companions=\[\]"),
+    ]:
+        with pytest.raises(ConfigError, match=advice):
+            first(other)
+    assert first(source("a", "mask").pack("a", 4, companions=[])).positions.shape == (4, 4)

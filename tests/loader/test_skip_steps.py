@@ -73,3 +73,27 @@ def test_a_peek_is_undone_before_a_skip():
     next(iter(loader := Loader(DATA, 10, workers=0)))
     loader.skip(2)
     assert next(iter(loader)).step == 2
+
+
+@pytest.mark.parametrize("kind", ["pad", "roll_over", "buckets", "named mix", "stream", "stream in epochs"])
+def test_the_steps_after_a_change_of_batch_size_are_found(kind):
+    data, options = KINDS[kind]
+    small, large = (Loader(data, size, shuffle=True, workers=0, **options) for size in (2, 7))
+    taken(small.forever(), 5)
+    large.load_state_dict(small.state_dict())
+    ahead, seen = digest(large.batch_at(5 if "stream" in kind else 2)), []
+    for batch in itertools.islice(large.forever(), 4):
+        seen.append(batch)
+        assert [digest(large.batch_at(each.step, each.epoch)) for each in seen] == list(map(digest, seen))
+    assert ahead == digest(seen[0])
+
+
+def test_a_streams_steps_before_a_change_of_batch_size_are_refused():
+    small, same, large = (Loader(DATA.stream(), size, workers=0) for size in (4, 4, 16))
+    expected = taken(small, 10)
+    for each in (same, large):
+        each.load_state_dict(small.state_dict())
+    for step in range(10):
+        assert digest(same.batch_at(step)) == expected[step]
+        with pytest.raises(IndexError, match="before step 10 were of another size"):
+            large.batch_at(step)

@@ -20,7 +20,7 @@ from workers.orders.subset_layout import joined_layout
 from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.readers.shard_cache import Pin
-from workers.schema.packed import alike, as_in
+from workers.schema.packed import alike, as_in, check_packed_alike
 from workers.schema.schema import FieldSpec, Schema, common_schema
 
 
@@ -181,6 +181,7 @@ def schema_of_all(members: Sequence[tuple[object, Schema]]) -> Schema:
     (first, schema), *others = members
     for other, theirs in others:
         try:
+            check_packed_alike(schema, theirs)
             schema = common_schema(alike(schema, theirs), alike(theirs, schema))
         except ConfigError as error:
             raise ConfigError(f"The fields of {first} and {other} disagree: {error}") from None

@@ -124,6 +124,28 @@ def filled_lengths(segments: Column) -> Numbers:
     return np.diff(offsets_of(segments.values[::2])[segments.offsets // 2])
 
 
+def check_packed_alike(ours: Schema, theirs: Schema) -> None:
+    """Otherwise rows of both would have no segments, and nothing would say that those were lost."""
+    lead, other = packed_field(ours), packed_field(theirs)
+    if lead is None or other is None:
+        if packed := lead or other:
+            raise ConfigError(
+                "one has packed rows or windows, and the other doesn't say where its documents lie. Call "
+                f"pack({packed.name!r}, {packed.shape[0]}) on the other."
+            )
+    elif lead.name != other.name:
+        raise ConfigError(
+            f"one's rows are packed by {lead.name!r}, and the other's by {other.name!r}. Give the field one "
+            "name before packing it. In token files it is 'tokens'."
+        )
+    elif lead.shape[0] != other.shape[0]:
+        raise ConfigError(
+            f"one has rows of {lead.shape[0]} items, and the other of {other.shape[0]}. Give both one length."
+        )
+    elif odd := ({s.name for s in ours.fields} ^ {s.name for s in theirs.fields}) - {LOSS_MASK}:
+        raise ConfigError(f"only one has {min(odd)!r}. Give pack companions=[], to pack just {lead.name!r}.")
+
+
 def alike(ours: Schema, theirs: Schema) -> Schema:
     """Ours, able to mix with theirs if both are packed: with integers wide enough for both, and a mask."""
     lead, other = packed_field(ours), packed_field(theirs)

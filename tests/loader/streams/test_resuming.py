@@ -290,3 +290,11 @@ def test_a_ramp_up_of_the_batch_size_keeps_the_rows_and_the_count_of_steps(tmp_p
         rows += rows_of(ranks, 5)
         state = ranks[0].state_dict()
     assert state["steps"] == 15 and rows == rows_of(ranks_of(data, 105, lanes=3), 1)
+
+
+def test_a_schedules_rows_may_be_written_as_floats():
+    sources = {name: Dataset.from_arrays(np.arange(40)) for name in "ab"}
+    mix = Dataset.mix(sources, {0: {"a": 1, "b": 0}, 1e1: {"a": 0, "b": 1}})
+    assert next(iter(Loader(mix, 12, workers=0))).source.tolist() == [0] * 10 + [1] * 2
+    with pytest.raises(ConfigError, match=r"rows \[0, 0.5\].*whole rows"):
+        Dataset.mix(sources, {0: [1, 0], 0.5: [0, 1]})
