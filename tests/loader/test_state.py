@@ -105,7 +105,7 @@ def test_data_is_known_by_its_bytes_and_not_its_paths(mixed_folder, tmp_path):
         ({"shuffle": True}, "shuffle=True"),
         ({"last_batch": "discard"}, "last_batch='discard'"),
         ({"records": 11}, "11 records, not 10"),
-        ({"version": 6}, "Upgrade"),
+        ({"version": 7}, "Upgrade"),
         ({"epoch": -1}, "whole numbers"),
         ({"consumed": "4"}, "whole numbers"),
         ({"consumed": 11}, "outside the data"),
