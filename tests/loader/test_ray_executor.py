@@ -165,7 +165,7 @@ def test_a_wait_ends_at_its_deadline_with_a_diagnosis_and_can_be_taken_up_again(
 @linux_only
 def test_segments_are_reused_and_then_released_everywhere(mixed):
     gc.collect()
-    before, seen = segments_mapped_by(os.getpid()), set()
+    before, seen, others = segments_mapped_by(os.getpid()), set(), set(threading.enumerate())
     loader = Loader(mixed, 200, workers=2)
     pids = worker_pids(loader)
     for _ in range(60):
@@ -173,11 +173,13 @@ def test_segments_are_reused_and_then_released_everywhere(mixed):
         seen |= segments_mapped_by(os.getpid()) - before
     assert 0 < len(seen) < loader.stats()["pieces"]["segment"] / 3
     label = next(iter(loader))["id"]
+    own = [thread for thread in set(threading.enumerate()) - others if thread.name == "shardloader"]
+    assert own
 
     del loader
     eventually(lambda: not any(segments_mapped_by(pid) & seen for pid in (os.getpid(), *pids)))
     assert label.tolist() == list(range(200))
-    assert "shardloader" not in [thread.name for thread in threading.enumerate()]
+    assert not any(thread.is_alive() for thread in own)
 
 
 @linux_only
