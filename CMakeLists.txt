@@ -19,7 +19,18 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/csv.cpp
   workers/native/files_module.cpp
   workers/native/frames.cpp
-  workers/native/jpeg.cpp
+  workers/native/images/baseline_jpeg.cpp
+  workers/native/images/colours.cpp
+  workers/native/images/drawing.cpp
+  workers/native/images/edits.cpp
+  workers/native/images/huffman.cpp
+  workers/native/images/idct.cpp
+  workers/native/images/jpeg.cpp
+  workers/native/images/libjpeg.cpp
+  workers/native/images/module.cpp
+  workers/native/images/render.cpp
+  workers/native/images/resample.cpp
+  workers/native/images/ycbcr.cpp
   workers/native/json_array.cpp
   workers/native/lines.cpp
   workers/native/mappings.cpp
@@ -27,11 +38,8 @@ nanobind_add_module(_shardloader_native NOMINSIZE NB_SUPPRESS_WARNINGS
   workers/native/packing.cpp
   workers/native/payloads.cpp
   workers/native/permutation.cpp
-  workers/native/images.cpp
-  workers/native/images_module.cpp
   workers/native/protobuf.cpp
   workers/native/records.cpp
-  workers/native/resample.cpp
   workers/native/rows.cpp
   workers/native/tar.cpp
   workers/native/tar_members.cpp
@@ -52,7 +60,7 @@ if(SHARDLOADER_JPEG AND JPEG_FOUND)
   endif()
 endif()
 
-# Fused multiply-adds would round resizing's weights differently from one CPU to another.
+# Fused multiply-adds would round an image's arithmetic differently from one CPU to another.
 target_compile_options(_shardloader_native PRIVATE -ffp-contract=off -Wall -Wextra -Wconversion -Wshadow)
 if(SHARDLOADER_WERROR)
   target_compile_options(_shardloader_native PRIVATE -Werror)

@@ -20,9 +20,12 @@ from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
 from workers.codecs.audio.audio import Audio
 from workers.codecs.file import File
+from workers.codecs.images.auto_augment import RandAugment, TrivialAugmentWide
 from workers.codecs.images.boxes import Boxes
+from workers.codecs.images.erasing import RandomErasing
 from workers.codecs.images.image import Image
 from workers.codecs.images.ops import CenterCrop, Normalize, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from workers.codecs.images.pixel_ops import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
 from workers.codecs.video.video import Video
 from workers.common.errors import ConfigError, DataError, LoaderError, StateError, WorkerError
 from workers.common.version import __version__
@@ -38,6 +41,7 @@ __all__ = [
     "Boxes",
     "Buckets",
     "CenterCrop",
+    "ColorJitter",
     "ConfigError",
     "DataBatch",
     "DataDesc",
@@ -45,6 +49,7 @@ __all__ = [
     "Dataset",
     "Field",
     "File",
+    "GaussianBlur",
     "GroupBy",
     "Image",
     "Loader",
@@ -56,14 +61,19 @@ __all__ = [
     "Packed",
     "Prefix",
     "Ragged",
+    "RandAugment",
     "RandomCrop",
+    "RandomErasing",
     "RandomFlip",
+    "RandomGrayscale",
     "RandomResizedCrop",
+    "RandomSolarize",
     "Resize",
     "StateError",
     "Storage",
     "TensorProto",
     "TokenBudget",
+    "TrivialAugmentWide",
     "Video",
     "WorkerError",
     "Writer",

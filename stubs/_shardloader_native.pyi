@@ -311,7 +311,35 @@ class Filter(enum.Enum):
     BILINEAR = 1
     BICUBIC = 2
 
+class Kernels(enum.Enum):
+    BEST = 0
+    PORTABLE = 1
+    LIBJPEG = 2
+
+class Edit(enum.IntEnum):
+    """images/edits.h gives their arguments."""
+
+    NONE = 0
+    BRIGHTNESS = 1
+    CONTRAST = 2
+    SATURATION = 3
+    HUE = 4
+    GREY = 5
+    SOLARIZE = 6
+    POSTERIZE = 7
+    AUTO_CONTRAST = 8
+    EQUALIZE = 9
+    SHARPNESS = 10
+    BLUR = 11
+    WARP = 12
+    ERASE = 13
+
+EDIT_SIZE: int
+
 def has_jpeg_decoder() -> bool: ...
+def checksum_halves(data: _Bytes, starts: _Numbers, sizes: _Numbers, out: _Numbers) -> None:
+    """For each span, 64 bits from a CRC-32C of each half. A hash would take several times as long."""
+
 def outline_jpegs(data: _Bytes, offsets: _Numbers, out: _Numbers) -> None:
     """A row of height, width, components, scans and whether it ends.
 
@@ -321,19 +349,24 @@ def outline_jpegs(data: _Bytes, offsets: _Numbers, out: _Numbers) -> None:
 def render(
     data: _Bytes,
     sources: _Numbers,
-    views: _Numbers,
-    out: _Bytes,
-    out_starts: _Numbers,
-    filter: Filter,
-    antialias: bool,
-    channels: int,
-    fill: Sequence[int],
-    is_planar: bool,
-    table: _Bytes,
-    may_use_simd: bool = True,
+    outputs: Sequence[
+        tuple[_Numbers, NDArray[np.float64], _Bytes, Filter, bool, int, Sequence[int], bool, _Bytes]
+    ],
+    checkpoints: _Bytes,
+    rooms: _Numbers,
+    kernels: Kernels = Kernels.BEST,
 ) -> tuple[int, str]:
-    """Draw a view of each source. Gives how many it drew, and if that is not all, the next one's damage.
+    """Draw the sources' views. Gives how many sources it did, and if that is not all, the next one's damage.
 
-    A source is its start and size in `data`, height, width, channels and form. A view is as images.h has
-    it.
+    A source is its start and size in `data`, height, width, channels and form. Its room is a start and a
+    capacity in `checkpoints`, and how much of that is filled, which decoding updates.
+
+    An output is views, each one's edits, the memory to write, and the fields of a `Style`. A view is its
+    source's number, which never falls, its start in that memory, and a `View`. images/render.h has both.
+    """
+
+def erase(out: _Bytes, erasures: _Numbers, values: _Bytes, is_planar: bool) -> None:
+    """Fill boxes with items that are chosen at random from `values`, of shape (channels, choices, item size).
+
+    An erasure is its image's start in `out`, height and width, the box, and a key for the choices.
     """

@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 LAYERS = """
     workers.legacy_names workers workers.native workers.common workers.pickling workers.columns
     workers.schema workers.io workers.protocol workers.orders workers.decoders workers.readers
-    workers.formats workers.indexing workers.codecs workers.functions workers.ops workers.runtime
+    workers.formats workers.indexing workers.functions workers.codecs workers.ops workers.runtime
     loader.import_check loader.naming loader.descriptions loader.batching loader.ragged loader.interop
     loader.storage loader.batch loader.plans loader.state loader.metrics loader.cluster
     loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.streams

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from loader import Batch, Boxes, Image, Normalize, Video
+from loader import Batch, Boxes, Image, Video
 from workers.codecs.images.boxes import to_corners
 from workers.columns.column import Array
 from workers.common.dtypes import widened
@@ -67,6 +67,8 @@ def _tiles(batch: Batch, name: str, place: _Place, declared: Mapping[str, Any]) 
         )
         shown = np.unique(np.linspace(0, len(frames) - 1, _FRAMES_SHOWN).round().astype(int))
         return [_fitted(_viewable(frames[number], image)) for number in shown]
+    if name in batch.extras.get("crop", ()) and _at(batch.crop[name], place).ndim == 2:  # it has views
+        return [_fitted(_viewable(view, given)) for view in value[:_FRAMES_SHOWN]]
     pixels = _viewable(value, given if isinstance(given, Image) else None)
     tile, size = (
         _fitted(pixels),
@@ -120,7 +122,7 @@ def _viewable(pixels: Array, image: Image | None) -> Array:
         return (numbers.astype(np.int64)[..., None] * (97, 181, 233) % 256).astype(np.uint8)
     if image and image.is_float:
         pixels = widened(pixels).astype(np.float32)
-        if image.ops and isinstance(last := image.ops[-1], Normalize):
+        if last := image.normalize:
             pixels = pixels * np.array(last.std) + np.array(last.mean)
         pixels = np.round(pixels * 255)
     if image and image.mode == "L":  # a depth map may go past white

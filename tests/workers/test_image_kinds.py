@@ -124,6 +124,6 @@ def test_a_damaged_tiff_is_still_called_damaged():
 
 def test_pillow_refuses_a_jpeg_in_the_same_words(monkeypatch):
     monkeypatch.setattr(kernels, "has_jpeg_decoder", lambda: False)
-    monkeypatch.setattr("workers.codecs.images.codec._say_how_to_be_faster", lambda: None)
+    monkeypatch.setattr("workers.codecs.images.forms._say_how_to_be_faster", lambda: None)
     with pytest.raises(DataError, match="limit of 65,500 a side"):
         read(UNSUPPORTED["limit of 65,500 a side"]())

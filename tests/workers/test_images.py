@@ -30,7 +30,7 @@ from loader import (
 from tests.helpers import ROOT, digests, eventually
 from tests.images import batch_of, dataset_of, encoded, opened, scene
 from tests.writers import datum, example, write_lmdb, write_tfrecord
-from workers.codecs.images.codec import _say_how_to_be_faster
+from workers.codecs.images.forms import _say_how_to_be_faster
 from workers.common.threads import start
 from workers.native import kernels
 
@@ -141,7 +141,7 @@ def test_bytes_depend_on_neither_the_cpu_nor_the_cache_nor_the_neighbours(ops, m
     expected = digests(Loader(data, 3, workers=0), 2)
     assert digests(Loader(data, 3, workers=0, cache="8MiB"), 2) == expected
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "render", functools.partial(kernels.render, may_use_simd=False))
+        patch.setattr(kernels, "render", functools.partial(kernels.render, kernels=kernels.Kernels.PORTABLE))
         assert digests(Loader(data, 3, workers=0), 2) == expected
     batch = next(iter(Loader(data, 3, workers=0)))
     for row in range(3):

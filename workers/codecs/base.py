@@ -1,8 +1,8 @@
 """The seam for codecs: a stored value in, an array and some extra outputs out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Column, Numbers
 from workers.columns.random import Rows
 from workers.common.limits import Limits
+from workers.functions.code import Code
 from workers.protocol.status import Usage
 from workers.schema.field import Field
 from workers.schema.schema import Extra, FieldSpec, Schema
+
+Decoded: TypeAlias = tuple[Column, dict[str, Column]]  # the values, and each of `extras` by name
 
 
 class Declaration(Protocol):
@@ -32,13 +35,33 @@ class CachedRows(NamedTuple):
     usage: Usage
 
 
+class DecodeContext(Protocol):
+    """What a worker lends to the codecs while they decode some rows."""
+
+    @property
+    def dataset(self) -> str:
+        """Names the stored records, for a cache on disk."""
+
+    def cached(self, name: str) -> CachedRows | None:
+        """For this field's decoded values."""
+
+    def call(
+        self,
+        code: Code,
+        rows: Rows,
+        purpose: str,
+        argument: Callable[[int], Any],
+        check: Callable[[Any], Any],
+    ) -> list[Any]:
+        """What `check` makes of a user's function's result for each row. Raises a RowError for a failure."""
+
+
 class Codec(ABC):
     """Decodes one field. It is made in the trainer and sent to the workers. Cache keys hold its repr."""
 
     phase: ClassVar[str] = "decode"  # of `Usage`, that its time counts under
     reads_ranges: ClassVar[bool] = False  # so for a `File` it is given a `FilePart`, and not the bytes
     may_crash: ClassVar[bool] = False  # as for `Op`
-    is_cached: ClassVar[bool] = False  # in the node's cache of decoded values
     config_keys: ClassVar[frozenset[str]]  # any of which marks a field in a config as this codec's
     ops: ClassVar[Mapping[str, type]] = {}  # that a config may list, by name
 
@@ -46,6 +69,8 @@ class Codec(ABC):
     row_bytes: float
     is_random: bool
     extras: tuple[Extra, ...] = ()
+    functions: tuple[Code, ...] = ()  # of the user's, that it calls
+    shares: str | None = None  # codecs that have the same are decoded together
 
     @abstractmethod
     def __init__(
@@ -59,9 +84,21 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(
-        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
-    ) -> tuple[Column, dict[str, Column]]:
-        """The values, and each of `extras` by name, from all fields. Raises a RowError for a bad row."""
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, context: DecodeContext
+    ) -> Decoded:
+        """From all fields. Raises a RowError for a bad row."""
+
+    @classmethod
+    def decode_together(
+        cls,
+        codecs: Sequence[Self],
+        columns: Mapping[str, Column],
+        rows: Rows,
+        allocate: Allocate,
+        context: DecodeContext,
+    ) -> list[Decoded]:
+        """Each one's, for codecs that can share their work."""
+        return [codec.decode(columns, rows, allocate, context) for codec in codecs]
 
 
 def has_same_length(pairs: Sequence[tuple[Any, Any]]) -> bool:

@@ -12,6 +12,7 @@ from workers.common.arguments import byte_size
 from workers.common.cache_dir import cache_folder
 
 _KEY, _PARTIAL = "[0-9a-f]{32}", r"tmp\w{8}\.partial"
+_DATABASE = rf"{_KEY}\.sqlite(-wal|-shm)?"
 _CHECKS = 16  # of a cache's size, on average, in the time that it takes to fill
 
 
@@ -21,11 +22,14 @@ class DiskCache(NamedTuple):
     name: str
     pattern: str
     usual_limit: int | None  # or it has a rule of its own
+    is_optional: bool = False  # so a limit of 0 turns it off
 
     @property
     def limit(self) -> int | None:
         variable = f"SHARDLOADER_MAX_{self.name.upper()}_CACHE"
         given = self.usual_limit and os.environ.get(variable, "").strip()
+        if self.is_optional and given == "0":
+            return 0
         return byte_size(variable, given) if given else self.usual_limit
 
     def files(self) -> Iterator[tuple[Path, os.stat_result]]:
@@ -66,7 +70,8 @@ INDEXES = DiskCache("index", f"{_KEY}|{_PARTIAL}", 16 << 30)
 LENGTHS = DiskCache("lengths", rf"{_KEY}/(\d+-\d+-[0-9a-f]{{8}}(\.lock)?|{_KEY}|{_PARTIAL})", 16 << 30)
 MARKS = DiskCache("marks", _KEY, 4 << 30)
 PLANS = DiskCache("plans", f"{_KEY}|{_PARTIAL}", 16 << 30)
-RESULTS = DiskCache("results", rf"{_KEY}\.sqlite(-wal|-shm)?", 64 << 30)
+RESULTS = DiskCache("results", _DATABASE, 64 << 30)
+JPEG = DiskCache("jpeg", _DATABASE, 16 << 30, is_optional=True)
 REMOTE = DiskCache("remote", f"{_KEY}/({_KEY}|{_PARTIAL}|used)|size", None)
 
-DISK_CACHES = {cache.name: cache for cache in (INDEXES, LENGTHS, PLANS, MARKS, RESULTS, REMOTE)}
+DISK_CACHES = {cache.name: cache for cache in (INDEXES, LENGTHS, PLANS, MARKS, RESULTS, JPEG, REMOTE)}

@@ -8,8 +8,9 @@ from workers.columns.buffers import Allocate
 from workers.columns.column import Numbers
 from workers.columns.random import Rows
 from workers.columns.row_bytes import ColumnKind, as_columns, as_rows
+from workers.common.disk_caches import RESULTS
 from workers.common.errors import ConfigError
-from workers.io import result_cache
+from workers.io.keyed_cache import KeyedCache
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform, digest_of
 from workers.ops.lineage import has_unversioned_code, lineage_of, origins_of
 from workers.protocol.messages import Result
@@ -47,12 +48,12 @@ class Cache(Transform):
     def pin(self, records: Numbers, upcoming: Numbers, context: Context) -> list[Pin]:
         """None if all of these are kept, since then the next are likely to be."""
         keys = self._keys(records)
-        are_kept = bool(keys) and result_cache.load(self.lineage, keys).keys() == set(keys)
+        are_kept = bool(keys) and self._kept.load(keys).keys() == set(keys)
         return [] if are_kept else self.child.pin(records, upcoming, context)
 
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         keys, specs = self._keys(rows.records), self.schema.columns
-        found = result_cache.load(self.lineage, keys)
+        found = self._kept.load(keys)
         context.scratch.budget.spend(sum(map(len, found.values())))
         missed = np.flatnonzero([key not in found for key in keys])
         count, error = len(rows), None
@@ -69,9 +70,7 @@ class Cache(Transform):
             )
             new_keys, made = [keys[row] for row in missed[: read.rows]], []
             if read.rows and is_whole:
-                result_cache.store(
-                    self.lineage, new_keys, made := as_rows([read.columns[each.name] for each in specs])
-                )
+                self._kept.store(new_keys, made := as_rows([read.columns[each.name] for each in specs]))
             if not found:  # in the same order of columns as when they are found
                 places = {spec.name: place for place, spec in enumerate(specs)}
                 ordered = sorted(read.columns.items(), key=lambda each: places.get(each[0], len(places)))
@@ -80,6 +79,10 @@ class Cache(Transform):
             count, error = (int(missed[read.rows]), read.error) if read.error else (count, None)
         columns = as_columns([found[key] for key in keys[:count]], list(map(_kind, specs)), allocate)
         return Result({spec.name: column for spec, column in zip(specs, columns, strict=True)}, count, error)
+
+    @property
+    def _kept(self) -> KeyedCache:
+        return KeyedCache(RESULTS, self.lineage)
 
     def _keys(self, records: Numbers) -> list[bytes]:
         keys: list[bytes] = origins_of(self.child, records).astype("<u8").view("V16").reshape(-1).tolist()

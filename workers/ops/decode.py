@@ -1,21 +1,23 @@
 """Decodes the fields that were declared with a codec, such as `Image`."""
 
 import hashlib
-import itertools
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from workers.codecs import codec_for
-from workers.codecs.base import CachedRows, Codec, Declaration
+from workers.codecs.base import CachedRows, Codec, Declaration, Decoded
 from workers.codecs.cache import DecodedCache
 from workers.columns.buffers import Allocate
-from workers.columns.column import Column, Numbers
+from workers.columns.column import Column, Numbers, value_offsets
 from workers.columns.random import Rows
-from workers.common.errors import RowError
+from workers.common.errors import DataError, FileError, RowError
 from workers.common.limits import Limits
+from workers.functions.calls import Calls
+from workers.functions.code import Code
 from workers.native import kernels
 from workers.ops.base import DERIVED, Context, Names, Op, Resolver, Transform
 from workers.ops.files import Files
@@ -37,11 +39,16 @@ class Decode(Transform):
     limits: Limits
     codecs: dict[str, Codec] = field(default_factory=dict, metadata=DERIVED)
     cache_key: str = field(default="", metadata=DERIVED)
+    dataset: str = field(default="", metadata=DERIVED)
     depth: int = field(default=0, metadata=DERIVED)
 
     @property
     def phase(self) -> str:  # type: ignore[override]
         return next((codec.phase for codec in self.codecs.values()), "decode")
+
+    @property
+    def runs_user_code(self) -> bool:  # type: ignore[override]
+        return any(codec.functions for codec in self.codecs.values())
 
     @property
     def may_crash(self) -> bool:
@@ -69,7 +76,8 @@ class Decode(Transform):
         identity = ascii((data, stored.payload_name, [spec.field for spec in stored.fields], codecs))
         key = hashlib.blake2b(identity.encode(), digest_size=12).hexdigest()
         depth = sum(isinstance(op, Decode) for op in self.child.walk())
-        return replace(self, schema=schema, codecs=codecs, cache_key=key, depth=depth)
+        dataset = ascii([op.fingerprint for op in self.walk() if not op.children])
+        return replace(self, schema=schema, codecs=codecs, cache_key=key, dataset=dataset, depth=depth)
 
     def draws(self) -> list[str]:
         return [ascii((name, self.child.schema[name].source)) for name in self.codecs]
@@ -91,38 +99,79 @@ class Decode(Transform):
 
         def make(count: int) -> dict[str, Column]:
             stored = {name: column.head(count) for name, column in read.columns.items()}
-            columns = dict(stored)
-            for name in [name for name in self.codecs if name in stored]:
-                columns |= self._decoded(name, stored, rows[:count], allocate, context)
-            return columns
+            return stored | _Decoding(self, stored, rows[:count], context).columns(allocate)
 
         return up_to_error(make, read.rows, lambda bad_row: self.located(bad_row, rows, context), read.error)
 
-    def _decoded(
-        self, name: str, stored: dict[str, Column], rows: Rows, allocate: Allocate, context: Context
-    ) -> dict[str, Column]:
-        cached = self._cached(name, stored[name], rows, context) if self.codecs[name].is_cached else None
-        rows = rows.repeated(np.array([self.depth]), "decode") if self.depth else rows
-        try:
-            column, extras = self.codecs[name].decode(stored, rows, allocate, cached)
-        except RowError as bad_row:
-            bad_row.field = name
-            raise
-        return {name: column} | {extra_column(name, extra): values for extra, values in extras.items()}
 
-    def _cached(self, name: str, stored: Column, rows: Rows, context: Context) -> CachedRows | None:
+@dataclass(frozen=True)
+class _Decoding:
+    """Of one request's rows. It is the codecs' `DecodeContext`."""
+
+    op: Decode
+    stored: dict[str, Column]
+    rows: Rows
+    context: Context
+
+    def columns(self, allocate: Allocate) -> dict[str, Column]:
+        groups: dict[object, list[Codec]] = {}
+        for codec in (codec for name, codec in self.op.codecs.items() if name in self.stored):
+            groups.setdefault(codec.shares or codec, []).append(codec)
+        rows = self.rows.repeated(np.array([self.op.depth]), "decode") if self.op.depth else self.rows
+        found: dict[str, Decoded] = {}
+        for codecs in groups.values():
+            try:
+                decoded = codecs[0].decode_together(codecs, self.stored, rows, allocate, self)
+            except RowError as bad_row:
+                bad_row.field = bad_row.field or codecs[0].spec.name
+                raise
+            found.update(zip((codec.spec.name for codec in codecs), decoded, strict=True))
+        columns: dict[str, Column] = {}
+        for name, (column, extras) in ((name, found[name]) for name in self.op.codecs if name in found):
+            columns |= {name: column} | {extra_column(name, extra): each for extra, each in extras.items()}
+        return columns
+
+    @property
+    def dataset(self) -> str:
+        return self.op.dataset
+
+    def cached(self, name: str) -> CachedRows | None:
+        op, stored, context = self.op, self.stored[name], self.context
         # A function may give other bytes in each epoch, and a file that a record names may be written.
-        may_change = not isinstance(self.child, ReaderLeaf)
-        budget, width = context.request.cache_bytes, len(self.codecs)
+        may_change = not isinstance(op.child, ReaderLeaf)
+        budget, width = context.request.cache_bytes, len(op.codecs)
         if not budget or (may_change and stored.string_offsets is None):
             return None
-        key, count = f"{self.cache_key}-{budget}", self.count * width * (1 + may_change)
+        key, count = f"{op.cache_key}-{budget}", op.count * width * (1 + may_change)
         if not (cache := context.keep(key, lambda: DecodedCache.open(key, count, budget))):
             return None
-        slots = rows.records * width + list(self.codecs).index(name)
+        slots = self.rows.records * width + list(op.codecs).index(name)
         return CachedRows(
             cache, cache.slots_for(slots, _digests(stored)) if may_change else slots, context.usage
         )
+
+    def call(
+        self,
+        code: Code,
+        rows: Rows,
+        purpose: str,
+        argument: Callable[[int], Any],
+        check: Callable[[Any], Any],
+    ) -> list[Any]:
+        def locate(bad_row: RowError) -> DataError:
+            return self.op.located(bad_row, rows, self.context)
+
+        epoch, results = self.context.request.epoch, []
+        calls = Calls(self.context.function(code), code.name, rows.keys(purpose).tolist(), locate)
+        with calls.running(epoch) as instance:
+            function = instance.bound(epoch)
+            for some in calls.each(
+                lambda span: list(map(argument, span)), lambda *given: check(function(*given))
+            ):
+                results += some
+        if calls.error:
+            raise FileError(len(results), calls.error)
+        return results
 
 
 def _name_of(op: Op) -> str:
@@ -134,11 +183,6 @@ def _name_of(op: Op) -> str:
 
 
 def _digests(stored: Column) -> Numbers:
-    """64 bits, from a CRC of each half. A hash would take a third of a cached image's time."""
-    assert stored.string_offsets is not None
-    bounds = stored.string_offsets[stored.offsets]
-    cuts = np.repeat(bounds, 2)[:-1]
-    cuts[1::2] += np.diff(bounds) // 2
-    sums = [kernels.crc32c(stored.values[start:stop]) for start, stop in itertools.pairwise(cuts.tolist())]
-    digests: Numbers = np.array(sums, np.uint32).view(np.int64) ^ np.diff(bounds) << 1
-    return digests
+    bounds, checksums = value_offsets(stored), np.empty(len(stored), np.int64)
+    kernels.checksum_halves(stored.values, bounds[:-1], np.diff(bounds), checksums)
+    return checksums ^ np.diff(bounds) << 1

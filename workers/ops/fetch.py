@@ -86,11 +86,14 @@ class Fetch(Transform):
     def read(self, rows: Rows, allocate: Allocate, context: Context) -> Result:
         read = context.read(self.child, rows, allocate)
         count, error, columns = read.rows, read.error, dict(read.columns)
+        fetched: dict[tuple[File, bool], str] = {}
         for name, source in self.sources.items():
             if not read.columns.keys() >= set(_inputs(source)):  # a record that is read alone may lack it
                 columns.pop(name, None)
             elif isinstance(source, str):
                 columns[name] = read.columns[source]
+            elif (first := fetched.setdefault((source, name in self.unread), name)) != name:
+                columns[name] = columns[first]
             else:
                 parts, bad_value = self._parts(source, read.columns, rows.records[:count])
                 if name in self.unread:

@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.codecs.audio.audio import Audio
 from workers.codecs.audio.samples import Part, read_sound
-from workers.codecs.base import CachedRows, Codec, has_same_length
+from workers.codecs.base import Codec, DecodeContext, Decoded, has_same_length
 from workers.codecs.file import File
 from workers.codecs.media import MediaFile, check_is_file, column_of, decode_each
 from workers.columns.buffers import Allocate
@@ -52,8 +52,8 @@ class AudioCodec(Codec):
         return repr(self._audio)
 
     def decode(
-        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
-    ) -> tuple[Column, dict[str, Column]]:
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, context: DecodeContext
+    ) -> Decoded:
         def seconds(given: float | str | None) -> list[float]:
             if isinstance(given, str) and given in columns:  # which a record that is read alone may lack
                 return list(map(float, columns[given].values))

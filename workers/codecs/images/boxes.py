@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from workers.codecs.base import CachedRows, Codec, has_same_length
+from workers.codecs.base import Codec, DecodeContext, Decoded, has_same_length
 from workers.codecs.images.codec import ImageCodec
 from workers.codecs.images.image import Image
+from workers.codecs.images.recipe import check_can_follow
 from workers.columns.buffers import Allocate
 from workers.columns.column import Array, Column, first_true
 from workers.columns.random import Rows
@@ -96,10 +97,17 @@ class BoxesCodec(Codec):
             raise ConfigError(
                 f"Boxes {name!r} is like {like!r}, which is no Image beside it. {suggest(like, images)}"
             )
+        leader = declared.get(declared[like].like, declared[like])
+        check_can_follow(f"Boxes {name!r}", declared[like])
+        if getattr(leader, "views", None):
+            raise ConfigError(
+                f"Boxes {name!r} is like {like!r}, which has several views. Declare an Image and its Boxes "
+                "for each view. They are still decoded once."
+            )
 
     def decode(
-        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
-    ) -> tuple[Column, dict[str, Column]]:
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, context: DecodeContext
+    ) -> Decoded:
         stored, boxes = columns[self.spec.name], self._boxes
         is_odd = stored.counts % 4 != 0
         if stored.shapes is not None and stored.shapes.shape[1] > 1:

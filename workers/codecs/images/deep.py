@@ -6,7 +6,6 @@ import numpy as np
 
 from workers.codecs.images.geometry import Geometry, Pass
 from workers.codecs.images.image import Image
-from workers.codecs.images.ops import Normalize
 from workers.columns.column import Array, Numbers
 from workers.common.errors import RowError
 from workers.schema.casts import cast_into
@@ -14,7 +13,7 @@ from workers.schema.casts import cast_into
 
 def render(values: Array, geometry: Geometry, row: int, image: Image, fill: float | None) -> Array:
     """One image of one channel. `fill`, unless it is None, replaces that of the passes."""
-    normalize = image.ops[-1] if image.ops and isinstance(image.ops[-1], Normalize) else None
+    normalize = image.normalize
     is_mask, bounds = image.mode == "P", _bounds(values.dtype, image)
     held = values if normalize else _cast(values, image.dtype, row)
     if not is_mask or normalize:

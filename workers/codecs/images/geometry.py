@@ -16,7 +16,7 @@ _LONGEST_SIDE = 1 << 27
 
 @dataclass(frozen=True)
 class Pass:
-    """Crop, resize, then keep a window, which may reach outside and is filled there."""
+    """Crop, resize, keep a window, which may reach outside and is filled there, then flip and edit."""
 
     crop: Numbers  # corner and size
     resized: Numbers
@@ -24,15 +24,27 @@ class Pass:
     interpolation: str | None = None  # None if it doesn't resize
     antialias: bool = True
     fill: tuple[int, ...] | None = None  # None if the window is inside
+    flips: Flags | None = None
+    edits: Array | None = None  # some for each image, in order, as workers/native/images/edits.h has them
+    reduces: bool = False
 
     @classmethod
     def of_all(cls, sizes: Numbers) -> "Pass":
         whole = np.hstack([np.zeros_like(sizes), sizes])
         return cls(whole, sizes, whole)
 
+    @property
+    def reductions(self) -> Numbers:
+        """The most, of 1, 2, 4 and 8, by which each crop can shrink and still be as large as its result."""
+        if not self.reduces:
+            return np.ones(len(self.crop), np.int64)
+        spare = (self.crop[:, 2:] // self.resized).min(axis=1)
+        found: Numbers = 1 << np.searchsorted([2, 4, 8], spare, side="right")
+        return found
+
 
 class Geometry:
-    """Flips are applied in the last pass, so the pixels don't depend on how ops are split into passes.
+    """Flips wait for an edit or the last pass, so the pixels don't depend on how ops are split into passes.
 
     `fill`, if there is one, replaces that of every crop.
     """
@@ -41,6 +53,7 @@ class Geometry:
         self._limits, self._fill = limits, fill
         self.passes = [Pass.of_all(self._checked(sizes))]
         self.flips: Flags = np.zeros(sizes.shape, bool)
+        self._flipped = self.flips.copy()  # by the passes so far
         self._box: Array = self.passes[0].window.astype(float)  # the crop, in the source's pixels
         self.stored_sizes = sizes
         self._seen: Array = self._box.copy()  # the corners of what no crop has cut away, likewise
@@ -51,15 +64,21 @@ class Geometry:
 
     def crop(self, corners: Numbers, sizes: Numbers, fill: tuple[int, ...] = (0,)) -> None:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
-        corners = np.where(self.flips, self.sizes - corners - sizes, corners)
-        unit = self._box[:, 2:] / self.sizes
-        self._box = np.hstack([self._box[:, :2] + corners * unit, sizes * unit])
+        mirrored, unit = self.sizes - corners - sizes, self._box[:, 2:] / self.sizes
+        self._box = np.hstack(
+            [self._box[:, :2] + np.where(self.flips, mirrored, corners) * unit, sizes * unit]
+        )
+        corners = np.where(self.flips ^ self._flipped, mirrored, corners)
         self._seen[:, :2] = np.maximum(self._seen[:, :2], self._box[:, :2])
         self._seen[:, 2:] = np.minimum(self._seen[:, 2:], self._box[:, :2] + self._box[:, 2:])
         is_padded = ((corners < 0) | (corners + sizes > self.sizes)).any()
         last = self.passes[-1]
         # Padding must not uncover what an earlier crop cut away.
-        if last.fill or (is_padded and not np.array_equal(self.sizes, last.resized)):
+        if (
+            last.fill
+            or last.edits is not None
+            or (is_padded and not np.array_equal(self.sizes, last.resized))
+        ):
             self.divide()
         last = self.passes[-1]
         window = np.hstack([last.window[:, :2] + corners, sizes])
@@ -67,13 +86,30 @@ class Geometry:
 
     def resize(self, sizes: Numbers, interpolation: str, antialias: bool) -> None:
         sizes = self._checked(np.broadcast_to(sizes, self.sizes.shape))
-        if self.passes[-1].interpolation or self.passes[-1].fill:
+        if (last := self.passes[-1]).interpolation or last.fill or last.edits is not None:
             self.divide()
         crop, window = self.passes[-1].window, Pass.of_all(sizes).window
         self.passes[-1] = Pass(crop, sizes, window, interpolation, antialias)
 
+    def edit(self, edits: Array) -> None:
+        last = self.finish()[-1]
+        joined = edits if last.edits is None else np.concatenate([last.edits, edits], axis=1)
+        self.passes[-1] = replace(last, edits=joined)
+
     def divide(self) -> None:
         self.passes.append(Pass.of_all(self.sizes))
+
+    def finish(self) -> list[Pass]:
+        """The passes, with the flips that were waiting."""
+        if (flips := self.flips ^ self._flipped).any():
+            if self.passes[-1].edits is not None:
+                self.divide()
+            self.passes[-1], self._flipped = replace(self.passes[-1], flips=flips), self.flips.copy()
+        return self.passes
+
+    def restart(self, sizes: Numbers) -> None:
+        """From what a user's function made of the finished passes' result."""
+        self.passes = [Pass.of_all(self._checked(sizes))]
 
     def geometry(self) -> Array:
         """Each row's crop (top, left, height, width), scale (y, x) and flip (y, x)."""

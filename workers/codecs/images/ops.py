@@ -1,6 +1,6 @@
-"""What `Image` can do to an image. Each means what torchvision's of that name means.
+"""The base of `Image`'s ops, and those that crop, resize, flip and normalise.
 
-A size is (height, width), or one number for both.
+Each means what torchvision's of that name means. A size is (height, width), or one number for both.
 """
 
 import math
@@ -26,6 +26,8 @@ _TRIES = 10
 @dataclass(frozen=True)
 class ImageOp:
     is_random: ClassVar[bool] = False
+    edits_pixels: ClassVar[bool] = False  # so it has draws of its own, and a mask doesn't follow it
+    warps: ClassVar[bool] = False  # so it moves pixels in a way that a mask or a box can't follow
     _by_channel: ClassVar[tuple[str, ...]] = ()  # its arguments that may have a number for each channel
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
@@ -49,16 +51,30 @@ class ImageOp:
         if len(items) not in counts or not is_sound:
             amount = " or ".join(map(str, counts)) + (" whole" if kind is Integral else "")
             bounds = f" of {least:g} or more" if least >= 0 else ""
+            noun = "number" if counts == (1,) else "numbers"
             if most < 2**27:
                 bounds = f" from {least:g} to {most:g}"
-            raise ConfigError(f"{type(self).__name__}'s {name} is {given!r}. Give {amount} numbers{bounds}.")
+            raise ConfigError(f"{type(self).__name__}'s {name} is {given!r}. Give {amount} {noun}{bounds}.")
         vars(self)[name] = items
 
-    def _set_interpolation(self) -> None:
+    def _set_number(self, name: str, least: float, most: float = 2**27, kind: Any = Real) -> None:
+        self._set(name, (1,), least, most, kind)
+        vars(self)[name] = (int if kind is Integral else float)(getattr(self, name)[0])
+
+    def _set_range(self, name: str, least: float, most: float = 2**27) -> None:
+        self._set(name, (2,), least, most, Real)
+        if (given := getattr(self, name))[0] > given[1]:
+            raise ConfigError(f"{type(self).__name__}'s {name} is {given!r}. Give the smaller number first.")
+
+    def _check_probability(self) -> None:
+        if not isinstance(p := vars(self)["p"], Real) or not 0 <= float(p) <= 1:
+            raise ConfigError(f"{type(self).__name__}'s p is {p!r}. Give a probability from 0 to 1.")
+
+    def _set_interpolation(self, choices: Any = Interpolation) -> None:
         given = vars(self)["interpolation"]
         name = vars(self)["interpolation"] = getattr(given, "value", given)  # torchvision's enum
-        if name not in get_args(Interpolation):
-            raise ConfigError(f"interpolation is {given!r}. {suggest(given, get_args(Interpolation))}")
+        if name not in get_args(choices):
+            raise ConfigError(f"interpolation is {given!r}. {suggest(given, get_args(choices))}")
 
 
 def _pair(size: Any) -> tuple[int, ...]:
@@ -194,8 +210,7 @@ class RandomFlip(ImageOp):
     is_random = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.p, Real) or not 0 <= self.p <= 1:
-            raise ConfigError(f"RandomFlip's p is {self.p!r}. Give a probability from 0 to 1.")
+        self._check_probability()
 
     def plan(self, geometry: Geometry, draws: Draws) -> None:
         geometry.flips[:, 0 if self.vertical else 1] ^= draws.uniform(1)[:, 0] < self.p
@@ -203,7 +218,7 @@ class RandomFlip(ImageOp):
 
 @dataclass(frozen=True)
 class Normalize(ImageOp):
-    """(value / 255 - mean) / std, with one number for all channels or one for each. It comes last."""
+    """(value / 255 - mean) / std, with one number for all channels or one for each. Only erasing follows."""
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
@@ -212,8 +227,3 @@ class Normalize(ImageOp):
     def __post_init__(self) -> None:
         self._set("mean", (1, 3, 4), -(2**27), kind=Real)
         self._set("std", (1, 3, 4), 1e-9, kind=Real)
-
-
-IMAGE_OPS = {
-    op.__name__: op for op in (Resize, CenterCrop, RandomCrop, RandomResizedCrop, RandomFlip, Normalize)
-}

@@ -7,7 +7,7 @@ import numpy as np
 
 from workers.codecs.images import pillow, refusals
 from workers.columns.buffers import Memory
-from workers.columns.column import Array, Column, Numbers, first_true, value_offsets
+from workers.columns.column import Array, Column, Flags, Numbers, first_true, value_offsets
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.field import Shape
@@ -67,6 +67,10 @@ class Sources:
         orientation = self.orientations.get(row, 1)
         down, across = _STEPS[orientation]
         return np.ascontiguousarray((pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::across])
+
+    def reversed_axes(self, row: int) -> Flags:
+        """Which of a turned image's two run the other way from how they are stored."""
+        return np.array(_STEPS[self.orientations.get(row, 1)]) < 0
 
     def as_stored(self, row: int) -> "Sources":
         """One row, before it is turned."""

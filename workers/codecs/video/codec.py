@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workers.codecs.base import CachedRows, Codec, has_same_length
+from workers.codecs.base import Codec, DecodeContext, Decoded, has_same_length
 from workers.codecs.images.codec import ImageCodec
-from workers.codecs.images.image import Image
-from workers.codecs.images.ops import IMAGE_OPS
+from workers.codecs.images.image import IMAGE_OPS, Image
 from workers.codecs.media import MediaError, MediaFile, check_is_file, column_of, decode_each
 from workers.codecs.video.frames import opened_video
 from workers.codecs.video.video import Video, frame_numbers
@@ -46,14 +45,15 @@ class VideoCodec(Codec):
         self.spec = FieldSpec(name, Field(source, dtype=dtype, shape=shape), source, dtype, dtype, shape)
         self.is_random = video.start == "random" or self._images.is_random
         self.row_bytes = math.prod(size or _USUAL_SIDE for size in shape) * np.dtype(dtype).itemsize
+        self.functions = self._images.functions
         self.extras = (Extra("frame_numbers", np.dtype("int64"), self._axes, has_same_length),)
 
     def __repr__(self) -> str:
         return repr(self._video)
 
     def decode(
-        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, cached: CachedRows | None
-    ) -> tuple[Column, dict[str, Column]]:
+        self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, context: DecodeContext
+    ) -> Decoded:
         video, name = self._video, self.spec.name
         draws = Draws(rows.keys(f"clips of {name}")).uniform(video.clips)
         numbers = np.zeros((len(rows), video.clips * video.frames), np.int64)
@@ -65,17 +65,17 @@ class VideoCodec(Codec):
             frames = [found[number] for number in numbers[row].tolist()]
             if (size := len(frames) * frames[0].nbytes) > self._limits.record_size:
                 raise MediaError(f"gives {size:,} bytes of frames, {self._limits.exceeded('record_size')}")
-            return self._with_ops(frames, rows[np.full(len(frames), row)])
+            return self._with_ops(frames, rows[np.full(len(frames), row)], context)
 
         column = column_of(decode_each(columns[name], self._stored, decode, allocate), self.spec, allocate)
         return column, {"frame_numbers": even_column(numbers.reshape(-1), numbers.shape[1])}
 
-    def _with_ops(self, frames: list[Array], rows: Rows) -> Array:
+    def _with_ops(self, frames: list[Array], rows: Rows, context: DecodeContext) -> Array:
         if not self._video.ops:
             return np.stack(frames).reshape(*self._axes, *frames[0].shape)
         try:
             images, _ = self._images.decode(
-                {self.spec.name: column_of(frames, self._frame, fresh)}, rows, fresh, None
+                {self.spec.name: column_of(frames, self._frame, fresh)}, rows, fresh, context
             )
         except RowError as bad_row:
             raise MediaError(bad_row.problem) from None

@@ -1,7 +1,8 @@
 """`Video`, which says how to read clips of a video."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Video:
     def __init__(
         self,
         source: str | Field | File | None = None,
-        *ops: ImageOp,
+        *ops: ImageOp | Callable[..., Any],
         frames: int,
         stride: int = 1,
         clips: int = 1,

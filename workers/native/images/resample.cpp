@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
+#include "simd.h"
 
 namespace shardloader {
 namespace {
@@ -13,7 +11,6 @@ namespace {
 constexpr int kBits = 14, kOne = 1 << kBits, kHalf = kOne / 2;
 constexpr int kTapsAtOnce = 4;
 
-size_t at(int index) { return static_cast<size_t>(index); }
 uint8_t to_byte(int sum) { return static_cast<uint8_t>(std::clamp((sum + kHalf) >> kBits, 0, 255)); }
 
 double weight_at(Filter filter, double x) {
@@ -97,32 +94,29 @@ __attribute__((target("avx2"))) void blend_columns_avx2(const uint8_t* const row
 
 }  // namespace
 
-bool cpu_has_simd() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2");
-#else
-  return false;
-#endif
-}
-
-void make_weights(int from, int to, int first, int count, const Style& style, Weights& weights) {
-  const int begin = std::clamp(first, 0, to), end = std::clamp(first + count, begin, to);
-  const double scale = static_cast<double>(from) / to, spread = style.antialias ? std::max(scale, 1.0) : 1.0;
-  const bool is_picked = from == to || style.filter == Filter::kNearest;
-  const double reach = is_picked ? 0 : (style.filter == Filter::kBilinear ? 1 : 2) * spread;
+void make_weights(const Axis& axis, Filter filter, bool antialias, Weights& weights) {
+  const int first = axis.first, to = axis.resized, begin = std::clamp(first, 0, to), end = std::clamp(first + axis.count, begin, to);
+  // The crop may begin and end within a reduced pixel.
+  const int start = axis.start / axis.reduction, from = divided(axis.start + axis.size, axis.reduction) - start;
+  const double offset = static_cast<double>(axis.start % axis.reduction) / axis.reduction;
+  const double scale = static_cast<double>(axis.size) / axis.reduction / to, spread = antialias ? std::max(scale, 1.0) : 1.0;
+  weights.is_copy = from == to && axis.size == to * static_cast<double>(axis.reduction);
+  const bool is_picked = weights.is_copy || filter == Filter::kNearest;
+  const double reach = is_picked ? 0 : (filter == Filter::kBilinear ? 1 : 2) * spread;
+  const auto centre_of = [&](int output) { return (output + 0.5) * scale + offset; };
   const auto inputs_of = [&](int output) -> std::pair<int, int> {
-    const double centre = (output + 0.5) * scale;
+    const double centre = centre_of(output);
     if (is_picked) return {std::min(static_cast<int>(centre), from - 1), 1};
     const int low = static_cast<int>(std::max(centre - reach + 0.5, 0.0));
     return {low, static_cast<int>(std::min<double>(centre + reach + 0.5, from)) - low};
   };
   weights.first_output = begin - first;
   weights.outputs = end - begin;
-  weights.is_copy = from == to;
   weights.first_input = weights.inputs = weights.taps = 0;
   if (begin == end) return;
-  weights.first_input = inputs_of(begin).first;
-  weights.inputs = inputs_of(end - 1).first + inputs_of(end - 1).second - weights.first_input;
+  const int lowest = inputs_of(begin).first;
+  weights.first_input = start + lowest;
+  weights.inputs = inputs_of(end - 1).first + inputs_of(end - 1).second - lowest;
   if (weights.is_copy) return;
 
   for (int output = begin; output < end; ++output) weights.taps = std::max(weights.taps, inputs_of(output).second);
@@ -132,10 +126,10 @@ void make_weights(int from, int to, int first, int count, const Style& style, We
   std::vector<double> sums(at(weights.taps));
   for (int output = begin; output < end; ++output) {
     const auto [low, taps] = inputs_of(output);
-    weights.starts[at(output - begin)] = low - weights.first_input;
+    weights.starts[at(output - begin)] = low - lowest;
     double sum = 0;
     for (int tap = 0; tap < taps; ++tap) {
-      sums[at(tap)] = sum += is_picked ? 1 : weight_at(style.filter, (low + tap + 0.5 - (output + 0.5) * scale) / spread);
+      sums[at(tap)] = sum += is_picked ? 1 : weight_at(filter, (low + tap + 0.5 - centre_of(output)) / spread);
     }
     // Rounding the running total makes the weights add up to exactly one, however many they are.
     int16_t* values = &weights.values[at(output - begin) * at(weights.taps)];

@@ -29,6 +29,13 @@ def keeps_view(pairs: Sequence[tuple[Array, Array]]) -> bool:
     return not likenesses or float(np.median(likenesses)) > _ALIKE
 
 
+def keeps_views(pairs: Sequence[tuple[Array, Array]]) -> bool:
+    """For images with several views, along their first axis."""
+    if any(np.shape(before)[:1] != np.shape(after)[:1] for before, after in pairs):
+        return False
+    return keeps_view([pair for before, after in pairs for pair in zip(before, after, strict=True)])
+
+
 def _likeness_of_tiles(before: Array, after: Array) -> float:
     """Which stays high if a part is blanked, as by cutout."""
     pairs = zip(_tiles(before), _tiles(after), strict=True)
