@@ -24,14 +24,19 @@ from PIL import Image as Pillow
 from loader import (
     Audio,
     CenterCrop,
+    ColorJitter,
     Dataset,
     Field,
+    GaussianBlur,
     Image,
+    RandAugment,
     RandomCrop,
+    RandomErasing,
     RandomFlip,
     RandomResizedCrop,
     Resize,
     TensorProto,
+    TrivialAugmentWide,
     Video,
     Writer,
 )
@@ -155,6 +160,11 @@ def image_trial(images: list[bytes], rng: random.Random) -> tuple[bytes, dict[st
         crops = [CenterCrop(size()), RandomCrop(size(), rng.randint(0, 40), pad_if_needed=True)]
         return rng.choice([*resizes, *crops, RandomFlip(vertical=rng.random() < 0.5)])
 
+    def edit() -> Any:
+        warps = [RandAugment(3, 30), TrivialAugmentWide(interpolation="bilinear")]
+        blur = GaussianBlur([side | 1 for side in size()], (0.1, 20))
+        return rng.choice([*warps, blur, ColorJitter(9, 9, 9, 0.5), RandomErasing(1, value="random")])
+
     choices = {
         "mode": ["RGB", "L", "RGBA", "P"],
         "layout": ["HWC", "CHW"],
@@ -162,7 +172,12 @@ def image_trial(images: list[bytes], rng: random.Random) -> tuple[bytes, dict[st
     }
     style: dict[str, Any] = {name: rng.choice(each) for name, each in choices.items()}
     style["exif"] = rng.random() < 0.3
-    image = Image("data", *(op() for _ in range(rng.randint(0, 3))), **style)
+    kinds = [op] if style["mode"] == "P" else [op, edit]
+    ops = [rng.choice(kinds)() for _ in range(rng.randint(0, 3))]
+    if edit in kinds and rng.random() < 0.3:
+        ops.insert(0, RandomResizedCrop(rng.randint(1, 12)))
+        style |= {"reduce": True, "views": rng.choice([None, 3])}
+    image = Image("data", *ops, **style)
     if rng.random() < 0.2:
         pixels = np.zeros(
             rng.choice([(2, *size()), (2, *size(), 2), (2, *size(), 4), (2, 3, *size())]), np.uint8

@@ -28,6 +28,7 @@ from fuzz_inputs import (
     trial,
     whole_files,
 )
+from fuzz_jpeg import jpeg_trial
 from loader import Dataset, Loader, LoaderError
 from workers.io.files import DiskFile
 from workers.native import kernels
@@ -67,6 +68,8 @@ def main() -> None:
             mds_trial,
         ]
         while time.monotonic() < deadline:
+            jpeg_trial(rng)
+            outcomes["jpeg"] += 1
             data, reading = rng.choice(trials)(rng)
             INPUT.write_bytes(data)
             try:
@@ -78,6 +81,9 @@ def main() -> None:
                 error.add_note(f"Reading {INPUT} with {reading}")
                 raise
     print(f"No findings: {outcomes['read']:,} files read, and {outcomes['refused']:,} refused with an error.")
+    print(
+        f"{outcomes['jpeg']:,} JPEGs were decoded 16 times each, with damage to them and their checkpoints."
+    )
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def whole(sources: Sources, row: int, mode: str, reduction: int = 1) -> Array:
     alone = sources.as_stored(row)
     sizes = -(-alone.sizes // reduction)
     target, _ = in_bytes(sizes, mode)
-    step = replace(Pass.of_all(sizes), crop=Pass.of_all(alone.sizes).crop)
+    step = replace(Pass.of_all(sizes), crop=Pass.of_all(sizes * reduction).crop)
     _call(alone, [_output(Job([step], target, np.arange(1)), 0, reduction, mode)], np.array([row]))
     return target.memory.reshape(*sizes[0], len(mode))
 

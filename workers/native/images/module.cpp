@@ -72,8 +72,10 @@ Drawing drawing_of(const Output& output, const Style& style, size_t number, cons
   const int64_t* v = std::get<0>(output).data() + kViewSize * number;
   const View view{rect_of(v + 2, 0), side(v[6]), side(v[7]), rect_of(v + 8, -kLongestSide), v[12] != 0, v[13] != 0, side(v[14])};
   require(view.reduction <= 8 && 8 % view.reduction == 0, "a reduction is 1, 2, 4 or 8");
-  const int64_t unit = source.is_jpeg ? 1 : view.reduction;
-  require(view.crop.bottom() <= source.image.height * unit && view.crop.right() <= source.image.width * unit,
+  const auto fits = [&](int end, int size) {
+    return divided(end, view.reduction) <= (source.is_jpeg ? divided(size, view.reduction) : size);
+  };
+  require(fits(view.crop.bottom(), source.image.height) && fits(view.crop.right(), source.image.width),
           "a crop leaves its image");
   const size_t size = at(view.window.height) * at(view.window.width) * style.item_size() * at(style.channels);
   const Input<double, 3>& edits = std::get<1>(output);
