@@ -6,14 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark import chart, photos, with_photo_peers, with_record_peers
+from benchmark import chart, photos, with_photo_peers, with_recipe_peers, with_record_peers
 from benchmark.contenders import OURS, Contender, print_table, take_turns
 from benchmark.machine import scratch_folder
 from benchmark.timing import Job
 from benchmark.with_shardloader import VARIANTS
 from benchmark.workloads import WORKLOADS
 
-TFDATA_VARIANTS = ("file by file", "parallel interleave")
+_TFDATA_VARIANTS = {
+    **dict.fromkeys(("pixels", "tokens", "table"), ("file by file", "parallel interleave")),
+    "photos": ("file by file",),
+}
+# Those that the first releases can run.
+_BASELINE_VARIANTS = {
+    **dict.fromkeys(("pixels", "tokens"), ("defaults",)),
+    "table": ("defaults", "four copies"),
+    "photos": ("defaults", "first epoch"),
+}
 
 
 def main() -> None:
@@ -33,13 +42,11 @@ def main() -> None:
 
     rates = {}
     for workload in options.workload or VARIANTS:
-        records = int(
-            (photos.RECORDS if workload == "photos" else WORKLOADS[workload].records) * options.scale
-        )
+        records = int((photos.RECORDS.get(workload) or WORKLOADS[workload].records) * options.scale)
         with scratch_folder() as scratch:
             folder = scratch / "data"
-            if workload == "photos":
-                checksum = photos.make(folder, records, options.photos)
+            if workload in photos.RECORDS:
+                checksum = photos.make(folder, records, options.photos, workload == "large-photos")
             else:
                 checksum = WORKLOADS[workload].make(folder, records, WORKLOADS[workload].forms)
             runs = take_turns(
@@ -54,21 +61,26 @@ def main() -> None:
         options.chart.write_text(chart.bars(rates, OURS))
 
 
+def _peers(workload: str) -> tuple[str, list[str]]:
+    """Other than tf.data, with the module that runs them."""
+    if workload == "photos":
+        return "with_photo_peers", list(with_photo_peers.PEERS)
+    if workload in photos.RECORDS:
+        return "with_recipe_peers", list(with_recipe_peers.PEERS)
+    left_out = {"table": ("arrays",), "wide": ("arrays", "DALI", "Ray Data")}.get(workload, ())
+    return "with_record_peers", [name for name in with_record_peers.PEERS if not name.endswith(left_out)]
+
+
 def _contenders(workload: str, options: argparse.Namespace) -> list[Contender]:
-    is_photos = workload == "photos"
     found = [
         Contender(f"{OURS}, {each}", each, sys.executable, "with_shardloader") for each in VARIANTS[workload]
     ]
-    for each in VARIANTS[workload]:
-        if each != "threads":  # which the first releases lack
-            found.append(Contender(f"{OURS} baseline, {each}", each, options.baseline, "with_shardloader"))
-    for variant in TFDATA_VARIANTS[: 1 if is_photos else None]:
+    for each in _BASELINE_VARIANTS.get(workload, ()):
+        found.append(Contender(f"{OURS} baseline, {each}", each, options.baseline, "with_shardloader"))
+    for variant in _TFDATA_VARIANTS.get(workload, ()):
         found.append(Contender(f"tf.data, {variant}", variant, options.tensorflow, "with_tfdata"))
-    for name in (with_photo_peers if is_photos else with_record_peers).PEERS:
-        if not (name.endswith("arrays") and workload == "table"):
-            found.append(
-                Contender(name, name, options.torch, "with_photo_peers" if is_photos else "with_record_peers")
-            )
+    module, names = _peers(workload)
+    found += [Contender(name, name, options.torch, module) for name in names]
     return [
         each for each in found if each.python and any(part in each.label for part in options.only or [""])
     ]

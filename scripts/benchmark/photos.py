@@ -1,6 +1,7 @@
-"""The photos workload: JPEGs through a random resized crop to 224 and a flip, as uint8 in batches of 128."""
+"""The JPEGs of the workloads of photographs."""
 
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,11 +10,11 @@ from PIL import Image
 
 from benchmark.workloads import FILES, write_examples
 
-RECORDS = 8000
-_MADE = 200
+RECORDS = {"photos": 8000, "large-photos": 192, "timm": 2048, "dino": 512}
+_MADE, _LARGE, _LARGE_SIZE = 200, 12, (4000, 3000)
 
 
-def make(folder: Path, records: int, source: Path | None) -> int:
+def make(folder: Path, records: int, source: Path | None, are_large: bool = False) -> int:
     """The same records as TFRecord shards and as class folders. Gives the sum of the labels."""
     found = sorted(source.rglob("*")) if source else []
     images = (
@@ -23,17 +24,35 @@ def make(folder: Path, records: int, source: Path | None) -> int:
     )
     if not images:
         raise SystemExit(f"{source} has no JPEG files")
+    if are_large:
+        images = [_tiled(images[first::_LARGE] or images) for first in range(_LARGE)]
     labels = np.arange(records) % len(images)
+
+    def file(number: int) -> bytes:
+        """With a comment of its own, or the copies would share their checkpoints."""
+        image: bytes = images[labels[number]]
+        return image[:2] + b"\xff\xfe\0\x0a%08d" % number + image[2:]
+
     (folder / "records").mkdir(parents=True)
-    for shard, part in enumerate(np.array_split(labels, FILES)):
+    for shard, part in enumerate(np.array_split(np.arange(records), FILES)):
         write_examples(
             folder / f"records/{shard}.tfrecord",
-            ({"image": images[n], "label": [n]} for n in part.tolist()),
+            ({"image": file(n), "label": [int(labels[n])]} for n in part.tolist()),
         )
     for number, label in enumerate(labels):
         (path := folder / f"classes/{label:06}/{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(images[label])
+        path.write_bytes(file(number))
     return int(labels.sum())
+
+
+def _tiled(images: list[bytes]) -> bytes:
+    """12 megapixels, encoded as a phone would."""
+    whole = Image.new("RGB", _LARGE_SIZE)
+    corners = itertools.product(range(0, whole.width, 500), range(0, whole.height, 375))
+    for corner, image in zip(corners, itertools.cycle(images)):
+        whole.paste(Image.open(io.BytesIO(image)).resize((500, 375)), corner)
+    whole.save(out := io.BytesIO(), "JPEG", quality=90)
+    return out.getvalue()
 
 
 def _drawn() -> Iterator[bytes]:

@@ -12,20 +12,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 BATCH_SIZE = 256
-PHOTO_BATCH_SIZE, PHOTO_SIDE = 128, 224
+PHOTO_BATCH_SIZE, PHOTO_SIDE, LOCAL_SIDE = 128, 224, 96
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 INTEGERS, FLOATS = [f"i{n}" for n in range(26)], [f"f{n}" for n in range(13)]
+WIDE = {kind: [f"{kind}{n}" for n in range(count)] for kind, count in (("i", 60), ("f", 120), ("ids", 20))}
 SHUFFLE_BUFFER = 10_000
 CORES = len(os.sched_getaffinity(0))
 
 _BATCH_SIZES = {
     "photos": PHOTO_BATCH_SIZE,
+    "large-photos": 32,
+    "timm": PHOTO_BATCH_SIZE,
+    "dino": 64,
     "table": 4096,
+    "wide": 4096,
     "criteo": 4096,
     "speech": 32,
     "crops": 32,
     "clips": 8,
 }
-_ROW_SHAPES = {"pixels": [3, 32, 32], "photos": [3, PHOTO_SIDE, PHOTO_SIDE]}
+_PHOTO = [3, PHOTO_SIDE, PHOTO_SIDE]
+_ROWS = {
+    "pixels": ("uint8", [3, 32, 32]),
+    "photos": ("uint8", _PHOTO),
+    "large-photos": ("uint8", _PHOTO),
+    "timm": ("float32", _PHOTO),
+    "dino": ("float32", [3, 8, LOCAL_SIDE, LOCAL_SIDE]),
+}
 _WARM_SECONDS, _LEAST_SECONDS = 2.0, 3.0
 
 
@@ -45,6 +58,10 @@ class Job:
     @property
     def batch_size(self) -> int:
         return _BATCH_SIZES.get(self.workload, BATCH_SIZE)
+
+    @property
+    def is_photos(self) -> bool:
+        return self.workload in _ROWS.keys() - {"pixels"}
 
     def files(self, suffix: str) -> list[str]:
         return sorted(map(str, Path(self.folder).rglob(f"*.{suffix}")))
@@ -100,14 +117,11 @@ def _first_values(job: Job, batches: Iterator[Any], waits: list[float]) -> Itera
     """Cut where an epoch ends."""
     left, batch = job.records, next(batches)
     waits.append(time.time() - job.launched_at)
-    rows = batch[0] if job.workload == "photos" else batch
-    if job.workload in _ROW_SHAPES and (rows.dtype, sorted(rows.shape[1:])) != (
-        "uint8",
-        _ROW_SHAPES[job.workload],
-    ):
+    rows = batch[0] if job.is_photos else batch
+    if job.workload in _ROWS and (rows.dtype, sorted(rows.shape[1:])) != _ROWS[job.workload]:
         raise SystemExit(f"Wrong images: {rows.dtype} {rows.shape}, for {job}")
     while True:
-        values = batch[1] if job.workload == "photos" else batch
+        values = batch[1] if job.is_photos else batch
         values = values.reshape(len(values), -1)[:, 0]
         yield from (values,) if len(values) <= left else (values[:left], values[left:])
         left, asked = (left - len(values)) % job.records or job.records, time.perf_counter()

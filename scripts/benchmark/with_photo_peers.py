@@ -1,5 +1,6 @@
 """The peers of the photos workload, each with a worker or thread for every core, as its guide advises."""
 
+import functools
 import itertools
 import math
 import random
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.peer_grain import shuffled_tasks, through_grain
 from benchmark.peer_ray import quiet_ray
 from benchmark.timing import CORES, PHOTO_BATCH_SIZE, PHOTO_SIDE, Job, report
 
@@ -52,27 +54,36 @@ def dali(root: Path) -> Iterator[Any]:
         yield tuple(np.asarray(each.as_tensor()) for each in pipeline.run())
 
 
-def spdl(root: Path) -> Iterator[Any]:
-    """With OpenCV, which releases the GIL and doesn't antialias."""
-    import cv2
-    from spdl.pipeline import PipelineBuilder
+def _load_batch(batch: list[Path]) -> Any:
+    """With OpenCV, which releases the GIL and doesn't antialias.
 
-    cv2.setNumThreads(0)
-    paths = sorted(root.rglob("*.jpg"))
+    A task for each batch is about 40% quicker here than one for each image.
+    """
+    import cv2
 
     def load(path: Path) -> Any:
         image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)
         image = cv2.resize(_random_crop(image), (PHOTO_SIDE, PHOTO_SIDE))
         return cv2.flip(image, 1) if random.random() < 0.5 else image, int(path.parent.name)
 
-    def load_batch(batch: list[Path]) -> Any:
-        """A task for each batch, which is about 40% quicker here than one for each image."""
-        images, labels = zip(*map(load, batch), strict=True)
-        return np.stack(images), np.array(labels)
+    cv2.setNumThreads(0)
+    images, labels = zip(*map(load, batch), strict=True)
+    return np.stack(images), np.array(labels)
 
+
+def grain(root: Path, variant: str) -> Iterator[Any]:
+    paths = sorted(root.rglob("*.jpg"))
+    tasks = shuffled_tasks(len(paths), PHOTO_BATCH_SIZE, lambda some: _load_batch([paths[n] for n in some]))
+    return through_grain(tasks, variant)
+
+
+def spdl(root: Path) -> Iterator[Any]:
+    from spdl.pipeline import PipelineBuilder
+
+    paths = sorted(root.rglob("*.jpg"))
     order = (path for _ in itertools.count() for path in random.sample(paths, len(paths)))
     builder = PipelineBuilder().add_source(order).aggregate(PHOTO_BATCH_SIZE)
-    builder = builder.pipe(load_batch, concurrency=CORES + 1, output_order="input")
+    builder = builder.pipe(_load_batch, concurrency=CORES + 1, output_order="input")
     pipeline = builder.add_sink(3).build(num_threads=CORES + 1)
     with pipeline.auto_stop():
         yield from pipeline
@@ -116,6 +127,7 @@ PEERS: dict[str, Callable[[Path], Iterator[Any]]] = {
     "DALI": dali,
     "SPDL": spdl,
     "Ray Data": ray_data,
+    **{name: functools.partial(grain, variant=name) for name in ("Grain, threads", "Grain, processes")},
 }
 
 if __name__ == "__main__":

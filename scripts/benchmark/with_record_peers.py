@@ -1,6 +1,6 @@
-"""The peers other than tf.data on pixels, tokens and table, each with a worker or thread for every core.
+"""The peers other than tf.data on records and tables, each with a worker or thread for every core.
 
-PyTorch's DataLoader and SPDL read no format of their own, so they are given a function that makes a batch.
+DataLoader, SPDL and Grain read none of these formats, so they are given a function that makes a batch.
 """
 
 import itertools
@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.peer_grain import shuffled_tasks, through_grain
 from benchmark.peer_ray import quiet_ray
 from benchmark.timing import CORES, FLOATS, INTEGERS, SHUFFLE_BUFFER, Job, report
 
+_TABLES = ("table", "wide")
 _DESCRIPTORS = Path(__file__).parents[2] / "workers/decoders/messages.binpb"
 
 
@@ -31,12 +33,15 @@ class Examples:
 
         files = descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS.read_bytes()).file
         self._parse: Any = message_factory.GetMessages(files)["shardloader.Example"].FromString
-        self._places = []
+        self._job, self._places = job, []
         for path in map(Path, job.files("tfrecord")):
             with path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             frames = np.loadtxt(path.with_suffix(".offsets"), np.int64).tolist()
             self._places += [(data, start + 12, start + size - 4) for start, size in frames]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Examples, (self._job,)
 
     def __getitem__(self, records: Any) -> tuple[Any, ...]:
         places = map(self._places.__getitem__, records)
@@ -81,13 +86,21 @@ class Tables:
 
         table = pq.ParquetFile(path).read(use_threads=False)
         order = np.random.default_rng().permutation(table.num_rows)
-        return tuple(column.to_numpy().take(order) for column in table.columns)
+        return tuple(array for column in table.columns for array in _shuffled(column, order))
+
+
+def _shuffled(column: Any, order: Any) -> tuple[Any, ...]:
+    """Lists give their offsets and their values."""
+    if hasattr(column.type, "value_type"):
+        lists = column.combine_chunks().take(order)
+        return lists.offsets.to_numpy(), lists.values.to_numpy()
+    return ((column.fill_null(0) if column.null_count else column).to_numpy().take(order),)
 
 
 def _tasks(job: Job) -> tuple[Any, Iterator[Any]]:
     """What makes a batch, and an endless series of things to give it."""
     random = np.random.default_rng(0)
-    if job.workload == "table":
+    if job.workload in _TABLES:
         return Tables(), (
             str(path) for _ in itertools.count() for path in random.permutation(job.files("parquet"))
         )
@@ -123,6 +136,15 @@ def spdl(job: Job) -> Iterator[Any]:
     pipeline = builder.add_sink(3).build(num_threads=CORES)
     with pipeline.auto_stop():
         yield from _in_batches(job, iter(pipeline))
+
+
+def grain(job: Job) -> Iterator[Any]:
+    maker, files = _tasks(job)[0], job.files("parquet")
+    if job.workload in _TABLES:
+        tasks = shuffled_tasks(len(files), 1, lambda some: maker[files[some[0]]])
+    else:
+        tasks = shuffled_tasks(job.records, job.batch_size, maker.__getitem__)
+    return _in_batches(job, through_grain(tasks, job.variant))
 
 
 def dali(job: Job) -> Iterator[Any]:
@@ -182,6 +204,8 @@ PEERS: dict[str, Callable[[Job], Iterator[Any]]] = {
     "SPDL": spdl,
     "DALI": dali,
     "Ray Data": ray_data,
+    "Grain, threads": grain,
+    "Grain, processes": grain,
     "DataLoader, arrays": dataloader,
     "SPDL, arrays": spdl,
 }

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmark.timing import FLOATS, INTEGERS
+from benchmark.timing import FLOATS, INTEGERS, WIDE
 from loader import Writer
 from loader.writing.frames import FRAMINGS
 from workers.columns.column import offsets_of
@@ -68,6 +68,23 @@ def _table(count: int, random: np.random.Generator) -> Features:
     }
 
 
+def _wide(count: int, random: np.random.Generator) -> Features:
+    """A tenth of its numbers are null, and its lists have about ten ids each."""
+    import pyarrow as pa
+
+    def with_nulls(values: Any) -> Any:
+        return pa.array(values, mask=random.random(count) < 0.1)
+
+    def ids() -> Any:
+        offsets = offsets_of(random.poisson(10, count))
+        return pa.ListArray.from_arrays(offsets, random.integers(0, 100_000, offsets[-1]))
+
+    columns = {name: with_nulls(random.integers(0, 1000, count)) for name in WIDE["i"]}
+    columns |= {name: with_nulls(random.random(count, np.float32)) for name in WIDE["f"]}
+    table = pa.table(columns | {name: ids() for name in WIDE["ids"]})
+    return {"first": table.column(0).fill_null(0).to_numpy()[:, None], "table": table}
+
+
 def _examples(features: Features) -> Iterator[bytes]:
     example_class = message_class("Example")
     for values in zip(*features.values(), strict=True):
@@ -101,7 +118,9 @@ def _write_parquet(path: Path, features: Features) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    if "tokens" in features:
+    if "table" in features:
+        columns = features["table"]
+    elif "tokens" in features:
         columns = {"tokens": pa.array(features["tokens"])}
     elif "image" in features:
         image = pa.FixedShapeTensorArray.from_numpy_ndarray(features["image"].reshape(-1, 32, 32, 3))
@@ -131,4 +150,5 @@ WORKLOADS = {
     "pixels": Workload(200_000, _pixels, ("tfrecord", "offsets", "parquet", "arrays")),
     "tokens": Workload(400_000, _tokens, ("tfrecord", "offsets", "parquet", "arrays")),
     "table": Workload(2_000_000, _table, ("tfrecord", "offsets", "parquet")),
+    "wide": Workload(200_000, _wide, ("parquet",)),
 }

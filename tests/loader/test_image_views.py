@@ -102,7 +102,7 @@ def test_images_of_one_source_are_cached_once(decodes):
 
 def test_fields_of_one_name_in_different_datasets_are_not_one_source():
     one, other = (Dataset.from_arrays({"data": files}) for files in (FILES, FILES[::-1]))
-    record = Dataset.zip(a=one, b=other).decode(x=Image("a.data"), y=Image("b.data"))[0]
+    record = Dataset.zip(a=one, b=other).decode(x=Image("a"), y=Image("b"))[0]
     assert np.array_equal(record["x"], opened(FILES[0])) and np.array_equal(record["y"], opened(FILES[-1]))
 
 
