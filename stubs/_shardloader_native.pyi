@@ -266,6 +266,18 @@ def gather(
 def locate(bounds: _Numbers, values: _Numbers, out: _Numbers) -> None:
     """For each value, the last of the ascending bounds that is not above it; -1 if none."""
 
+def fill_nulls(columns: Sequence[_Bytes], valid: _Bytes, fills: Sequence[_Bytes]) -> None:
+    """In each column, put its fill in the place of each value whose flag in its row of `valid` is 0."""
+
+def find_rows(
+    sources: Sequence[tuple[int, int, _Numbers | None]],
+    source_numbers: _Numbers,
+    rows: _Numbers,
+    starts: _Numbers,
+    sizes: _Numbers,
+) -> None:
+    """Write where each row lies in its source, which is a width and a stride, or else its rows' offsets."""
+
 def take_rows(
     sources: Sequence[_Bytes],
     stride: int,

@@ -1,8 +1,8 @@
-"""Assembles packed rows, and all that says what is in them."""
+"""Assembles packed rows, and all that says what is in them. It works out a whole chunk's at once."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from loader.prefetch.mismatches import up_to_other_length
 from loader.prefetch.skips import is_sound
 from loader.prefetch.slicers import fill_of
 from loader.settings import Settings
-from workers.columns.column import Array, Column, Flags, Numbers, offsets_of
+from workers.columns.column import Array, Column, Flags, Numbers, offsets_of, ranges
 from workers.common.errors import ConfigError
 from workers.native import kernels
 from workers.ops.base import Op
@@ -56,31 +56,38 @@ class PackedCollator(Collator):
         assert chunk.segments is not None
         count, rows = self._rows, _Rows(chunk.segments, is_sound(chunk, result), self._length)
         copiers = {spec.name: self._copier(spec, result.columns[spec.name], rows) for spec in self._packed}
+        slots, edges = _Slots(rows, count), np.arange(len(chunk.steps) + 1) * count
+        records, sources = slots.of_segments(rows.reads, -1), self.tree.sources_of(chunk.records)
+        index, starts = slots.of_segments(chunk.records[rows.reads], -1), slots.of_segments(rows.starts)
+        sizes, source = (
+            slots.of_segments(rows.sizes),
+            None if sources is None else slots.of_segments(sources[rows.reads], -1),
+        )
+        pads = np.array([step.pad for step in chunk.steps])
+        masks = np.arange(count) < count - pads[:, None]
+        opened = (rows.opened[edges[1:] - pads] - rows.opened[edges[:-1]]).tolist()
+        spans, items = (rows.bounds[edges] + edges).tolist(), count * self._length
+        padding = (items - rows.filled.reshape(-1, count).sum(axis=1)).tolist()
+        sequences = _sequences(rows.spans, spans, items)
         for number, (batch, after, _, nbytes, *_) in enumerate(super()._batches(chunk, result, is_shared)):
-            start, stop = number * count, (number + 1) * count
-            grid, spans = rows.grid(start, stop, chunk.steps[number].start), rows.spans_of(start, stop)
+            own, first = records(number), chunk.steps[number].start
             fields = {
-                spec.name: grid.of_records(batch[spec.name], spec.field.pad or 0, spec.dtype is object)
+                spec.name: _by_slot(batch[spec.name], own, first, spec.field.pad or 0, spec.dtype is object)
                 for spec in self._specs
             }
-            fields |= {name: copy(spans) for name, copy in copiers.items()}
+            fields |= {name: copy(slice(*spans[number : number + 2])) for name, copy in copiers.items()}
             batch._fields = {name: fields[name] for name in self._names}
             for by_name in (batch.lengths, batch.valid, *batch.extras.values()):
-                by_name |= {name: grid.of_records(values) for name, values in by_name.items()}
-            batch.lengths |= {name: rows.filled[start:stop].copy() for name in copiers}
-            batch.index, batch.mask = grid.of_records(batch.index, -1), np.arange(count) < count - batch.pad
-            batch.source = None if batch.source is None else grid.of_records(batch.source, -1)
-            batch.segment_offsets = grid.of_segments(rows.starts)
+                by_name |= {name: _by_slot(values, own, first) for name, values in by_name.items()}
+            batch.lengths |= {name: rows.filled[number * count :][:count].copy() for name in copiers}
+            batch.index, batch.mask, batch.segment_offsets = index(number), masks[number], starts(number)
+            batch.source, (batch.cu_seqlens, batch.max_seqlen) = source and source(number), sequences[number]
 
-            numberings = self._numberings.allocate(8 * count * self._length)
+            numberings = self._numberings.allocate(8 * items)
             batch.segment_ids, batch.positions = numberings.view(np.int32).reshape(2, count, self._length)
-            kernels.number_segments(grid.of_segments(rows.sizes), batch.segment_ids, batch.positions)
-            sequences = rows.spans[spans]
-            batch.cu_seqlens = offsets_of(sequences[sequences > 0]).astype(np.int32)
-            batch.max_seqlen = int(sequences.max())
+            kernels.number_segments(sizes(number), batch.segment_ids, batch.positions)
             nbytes += numberings.nbytes + sum(fields[name].nbytes for name in copiers)
-            records, items = int(rows.opened[stop - batch.pad] - rows.opened[start]), count * self._length
-            yield Delivery(batch, after, records, nbytes, items, items - int(rows.filled[start:stop].sum()))
+            yield Delivery(batch, after, opened[number], nbytes, items, padding[number])
 
     def _copier(self, spec: FieldSpec, column: Column, rows: "_Rows") -> Callable[[slice], Array]:
         dtype, fill, allocate = column.values.dtype, self._fills[spec.name], self._padded[spec.name].allocate
@@ -102,55 +109,59 @@ def _items_per_place(spec: FieldSpec) -> int:
     return math.prod(size or 0 for size in spec.shape[1:])
 
 
-class _Grid(NamedTuple):
-    """A line for each of a step's rows, with a slot for each segment.
-
-    A skipped record leaves its slot unused.
-    """
-
-    is_used: Flags
-    segments: Numbers  # of the chunk, for the used slots
-    records: Numbers  # of the step, likewise
-
-    def of_segments(self, values: Numbers) -> Numbers:
-        return self._spread(values[self.segments], 0)
-
-    def of_records(self, values: Any, fill: float = 0, are_objects: bool = False) -> Any:
-        if not isinstance(values, list):
-            return self._spread(values[self.records], fill)
-        ends = (self.is_used * np.arange(1, self.is_used.shape[1] + 1)).max(axis=1).tolist()
-        lines = zip(self._spread(self.records, -1).tolist(), ends, strict=True)
-        blank = None if are_objects else type(values[0])()
-        return [[blank if record < 0 else values[record] for record in line[:end]] for line, end in lines]
-
-    def _spread(self, values: Array, fill: float) -> Array:
-        spread = np.full(self.is_used.shape + values.shape[1:], fill, values.dtype)
-        spread[self.is_used] = values
+def _by_slot(values: Any, records: Numbers, first: int, fill: float = 0, are_objects: bool = False) -> Any:
+    """`values` are those of a step's records, from the chunk's `first`. An unused slot's record is -1."""
+    is_used = records >= 0
+    if not isinstance(values, list):
+        spread = np.full(records.shape + values.shape[1:], fill, values.dtype)
+        spread[is_used] = values[records[is_used] - first]
         return spread
+    ends = (is_used * np.arange(1, is_used.shape[1] + 1)).max(axis=1).tolist()
+    blank, lines = None if are_objects else type(values[0])(), zip(records.tolist(), ends, strict=True)
+    return [[blank if record < 0 else values[record - first] for record in line[:end]] for line, end in lines]
+
+
+def _sequences(spans: Numbers, edges: list[int], items: int) -> list[tuple[Array, int]]:
+    """Each step's `cu_seqlens` and `max_seqlen`, given where its spans start and how many items it has."""
+    ends, firsts = offsets_of(spans[spans > 0]), offsets_of(spans > 0)[edges].tolist()
+    longest = np.maximum.reduceat(spans, edges[:-1]).tolist()
+    return [
+        ((ends[firsts[step] : firsts[step + 1] + 1] - step * items).astype(np.int32), most)
+        for step, most in enumerate(longest)
+    ]
 
 
 class _Rows:
     """A chunk's packed rows. `spans` are the sizes of each one's segments and then of its padding."""
 
     def __init__(self, segments: Segments, has_record: Flags, length: int) -> None:
-        self._bounds, self.reads, starts, sizes = segments
-        self._counts, self._is_sound = np.diff(self._bounds), has_record[self.reads]
-        self.starts, self.sizes = starts * self._is_sound, sizes * self._is_sound
-        self.filled = np.diff(offsets_of(self.sizes)[self._bounds])
+        self.bounds, self.reads, starts, sizes = segments
+        self.is_sound = has_record[self.reads]
+        self.starts, self.sizes = starts * self.is_sound, sizes * self.is_sound
+        self.filled = np.diff(offsets_of(self.sizes)[self.bounds])
         # How many records open before each row.
-        self.opened = offsets_of(self._is_sound & (self.starts == 0))[self._bounds]
+        self.opened = offsets_of(self.is_sound & (self.starts == 0))[self.bounds]
         self.spans = self.with_padding(self.sizes, length - self.filled)
         self.is_padding = self.with_padding(np.zeros_like(sizes), 1)
 
     def with_padding(self, by_segment: Numbers, padding: Numbers | int) -> Numbers:
-        return np.insert(by_segment, self._bounds[1:], padding)
+        return np.insert(by_segment, self.bounds[1:], padding)
 
-    def spans_of(self, start: int, stop: int) -> slice:
-        return slice(self._bounds[start] + start, self._bounds[stop] + stop)
 
-    def grid(self, start: int, stop: int, first_read: int) -> _Grid:
-        counts, first = self._counts[start:stop], self._bounds[start]
-        is_used = np.arange(counts.max()) < counts[:, None]
-        is_used[is_used.copy()] = are_sound = self._is_sound[first : self._bounds[stop]]
-        segments = first + are_sound.nonzero()[0]
-        return _Grid(is_used, segments, self.reads[segments] - first_read)
+class _Slots:
+    """Each step has a line for each of its rows, with as many slots as any of them has segments.
+
+    A skipped record leaves its slot unused.
+    """
+
+    def __init__(self, rows: _Rows, rows_in_step: int) -> None:
+        counts = np.diff(rows.bounds)
+        starts = offsets_of(np.repeat(counts.reshape(-1, rows_in_step).max(axis=1), rows_in_step))
+        self._places, self._is_sound = ranges(starts[:-1], counts), rows.is_sound
+        self._edges, self._rows = starts[::rows_in_step].tolist(), rows_in_step
+
+    def of_segments(self, values: Array, fill: int = 0) -> Callable[[int], Array]:
+        """Gives a step's lines."""
+        spread, edges = np.full(self._edges[-1], fill, values.dtype), self._edges
+        spread[self._places] = np.where(self._is_sound, values, fill)
+        return lambda step: spread[edges[step] : edges[step + 1]].reshape(self._rows, -1)

@@ -15,6 +15,7 @@ Allocate: TypeAlias = Callable[[int], Memory]
 
 ALIGNMENT = 64  # as Arrow recommends
 _SMALLEST_RECYCLED = 1 << 16  # malloc reuses smaller blocks by itself
+_SMALLEST_POOLED, _MOST_SPARE = 1 << 20, 1.25
 
 
 def fresh(size: int) -> Memory:
@@ -112,8 +113,7 @@ class Recycler(Generic[AnyBlock]):
         capacity = 1 << max(size - 1, 1).bit_length()
         with self._lock:
             block = self._take_free(capacity) or self._make(capacity)
-            # Through a memoryview, so that NumPy makes this array the base of every view taken from it.
-            view = np.frombuffer(block.memory.data, np.uint8)
+            view = _own_view(block.memory)
             self._serial += 1
             self._loans[self._serial] = (block, weakref.ref(view))
             self._loans.pop(self._serial - self._keep, None)
@@ -134,3 +134,39 @@ class Recycler(Generic[AnyBlock]):
                 del self._loans[serial]
                 return block
         return None
+
+
+class Pool:
+    """Lends blocks of about the size that is asked for, each again once the last view of it is gone.
+
+    Before it makes a block it frees as much that is unused, so it never has more than was once in use.
+    """
+
+    def __init__(self) -> None:
+        self._loans: list[tuple[Memory, weakref.ref[Memory]]] = []
+        self._lock = threading.Lock()
+
+    @property
+    def unused_bytes(self) -> int:
+        return sum(len(block) for block, view in list(self._loans) if view() is None)
+
+    def allocate(self, size: int) -> Memory:
+        if size < _SMALLEST_POOLED:
+            return fresh(size)
+        with self._lock:
+            unused = [loan for loan in self._loans if loan[1]() is None]
+            fitting = [loan for loan in unused if size <= len(loan[0]) <= _MOST_SPARE * size]
+            sizes = np.cumsum([len(block) for block, _ in unused])
+            gone = set(map(id, fitting[:1] or unused[: np.searchsorted(sizes, size) + 1]))
+            block = fitting[0][0] if fitting else fresh(size + size // 16)  # so that the next few may fit
+            view = _own_view(block)
+            self._loans = [
+                *(loan for loan in self._loans if id(loan) not in gone),
+                (block, weakref.ref(view)),
+            ]
+        return view[:size]
+
+
+def _own_view(memory: Memory) -> Memory:
+    """Through a memoryview, so that NumPy makes this array the base of every view taken from it."""
+    return np.frombuffer(memory.data, np.uint8)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -49,13 +49,13 @@ class Column:
 
     @property
     def is_even(self) -> bool:
-        """Whether `values` and `step` say all that there is to it."""
-        return self.step > 0 and self.shapes is None and self.valid is None
+        """Whether `values`, `step` and `valid` say all that there is to it."""
+        return self.step > 0 and self.shapes is None
 
     @property
     def nbytes(self) -> int:
         if self.is_even:
-            return self.values.nbytes
+            return self.values.nbytes + (0 if self.valid is None else self.valid.nbytes)
         return sum(array.nbytes for array in self.arrays() if array is not None)
 
     def arrays(self) -> list[Array | None]:
@@ -115,10 +115,10 @@ def offsets_of(counts: Array | Sequence[int]) -> Numbers:
     return offsets
 
 
-def even_column(values: Array, step: int) -> Column:
+def even_column(values: Array, step: int, valid: Flags | None = None) -> Column:
     """With `step` numbers in every row. Its offsets are shared, and cost nothing to make or to send."""
     rows = len(values) // step
-    return Column(values, _even_offsets(1 << rows.bit_length(), step)[: rows + 1], step=step)
+    return Column(values, _even_offsets(1 << rows.bit_length(), step)[: rows + 1], None, None, valid, step)
 
 
 @cached(LRUCache(_EVEN_OFFSETS_BYTES, lambda offsets: offsets.nbytes), lock=threading.Lock())
@@ -185,9 +185,7 @@ def substituted(column: Column, is_kept: Flags, substitute: Column, allocate: Al
             and step
             and len(column.values) in (step * count, step * is_kept.sum())
         ):
-            return replace(
-                _filled(column.values, is_kept, substitute.values, allocate), valid=is_kept, step=0
-            )
+            return _filled(column.values, is_kept, substitute.values, allocate)
         are_single = column.offsets[-1] == is_kept.sum() and substitute.offsets[-1] == 1
         if column.string_offsets is not None and are_single and not step:  # no byte has to move
             return Column(column.values, np.arange(count + 1), value_offsets(column), valid=is_kept)
@@ -203,7 +201,7 @@ def _filled(values: Array, is_kept: Flags, row: Array, allocate: Allocate) -> Co
     else:
         out[np.repeat(is_kept, len(row))] = values
     rows[np.flatnonzero(~is_kept)] = row
-    return even_column(out, len(row))
+    return even_column(out, len(row), is_kept)
 
 
 def with_nulls(values: Array, valid: Flags) -> Column:
@@ -215,18 +213,26 @@ def gather_even(
     tables: Sequence[Mapping[str, Column]], sources: Numbers, rows: Numbers, allocate: Allocate
 ) -> dict[str, Column]:
     """Row `rows[i]` of `tables[sources[i]]` for each i, of the columns that have one `step` in all."""
-    steps = {
-        name: column.step
+
+    def form(column: Column) -> tuple[int, bool]:
+        return column.step * column.is_even, column.valid is None
+
+    firsts = {
+        name: column
         for name, column in tables[0].items()
-        if all(table[name].is_even and table[name].step == column.step for table in tables)
+        if column.is_even and all(form(table[name]) == form(column) for table in tables[1:])
     }
-    widths = [step * tables[0][name].values.itemsize for name, step in steps.items()]
+    flagged = [name for name, column in firsts.items() if column.valid is not None]
+    widths = [column.step * column.values.itemsize for column in firsts.values()] + [1] * len(flagged)
     outs = [allocate(len(rows) * width) for width in widths]
-    values = [[table[name].values.view(np.uint8) for table in tables] for name in steps]
+    arrays: list[list[Any]] = [[table[name].values for table in tables] for name in firsts]
+    arrays += [[table[name].valid for table in tables] for name in flagged]
+    values = [[array.view(np.uint8) for array in each] for each in arrays]
     kernels.take_columns(values, widths, sources, rows, outs)
+    valid = {name: out.view(bool) for name, out in zip(flagged, outs[len(firsts) :], strict=True)}
     return {
-        name: even_column(out.view(tables[0][name].values.dtype), steps[name])
-        for name, out in zip(steps, outs, strict=True)
+        name: even_column(out.view(column.values.dtype), column.step, valid.get(name))
+        for (name, column), out in zip(firsts.items(), outs, strict=False)
     }
 
 

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from workers.columns.column import Flags, Numbers, offsets_of
-from workers.decoders.arrow_numbers import decimals, interval_lists, is_compound_interval, numbers, validity
+from workers.decoders.arrow_numbers import (
+    decimals,
+    interval_lists,
+    is_compound_interval,
+    numbers,
+    stored_numbers,
+    validity,
+)
 from workers.decoders.arrow_types import (
     TENSOR,
     compute,
@@ -68,6 +75,20 @@ class Descent:
                 return ABSENT
             leaf = pa.nulls(len(leaf), pa.large_string())
         is_all_null = self._rows > 0 and leaf.null_count == len(leaf)
+        if (
+            not self._dims
+            and leaf.null_count
+            and (pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type))
+        ):
+            values, valid = stored_numbers(leaf), row_bytes_of(validity(leaf), 1)
+            return Part(
+                values.dtype,
+                row_bytes_of(values, 1),
+                self._shapes(),
+                valid=valid,
+                is_all_null=is_all_null,
+                pads_nulls=True,
+            )
         if not self._dims and leaf.null_count:
             self._valid = validity(leaf)
             self._bounds = offsets_of(self._valid)
@@ -79,7 +100,16 @@ class Descent:
         else:
             part = self._numbers(leaf, asked, drops_nulls)
         free_axes = frozenset(self._free_axes if isinstance(part.item_type, np.dtype) else self._unsized_axes)
-        part = replace(part, dims=self._shapes(), gaps=gaps, free_axes=free_axes, is_all_null=is_all_null)
+        is_sound = gaps is NOTHING and self._valid is None and not part.problems
+        is_flat = is_sound and len(self._dims) == 1 and isinstance(part.item_type, np.dtype)
+        part = replace(
+            part,
+            dims=self._shapes(),
+            gaps=gaps,
+            free_axes=free_axes,
+            is_all_null=is_all_null,
+            is_flat=is_flat,
+        )
         return self._with_nulls(part)
 
     def step_lengths(self) -> Part:
@@ -110,7 +140,8 @@ class Descent:
         if size is not None and not array.null_count and isinstance(self._bounds, int):
             self._bounds *= size
         else:
-            self._bounds = offsets_of(lengths)[self._offsets(self._bounds)]
+            offsets, is_top = offsets_of(lengths), isinstance(self._bounds, int) and self._bounds == 1
+            self._bounds = offsets if is_top else offsets[self._offsets(self._bounds)]
         return array.flatten()
 
     def _enter_tensor(self, storage: Any, shape: list[int], permutation: list[int] | None) -> Any:
@@ -167,6 +198,8 @@ class Descent:
     def _shapes(self) -> RowBytes:
         if all(isinstance(size, int) for size in self._dims):
             return constant(np.array(self._dims, np.int64))
+        if len(self._dims) == 1:
+            return row_bytes_of(np.asarray(self._dims[0], np.int64), 1)
         sizes = [np.broadcast_to(np.asarray(size, np.int64), self._rows) for size in self._dims]
         return row_bytes_of(np.stack(sizes, axis=1), len(sizes))
 

@@ -17,18 +17,28 @@ _AS_OBJECTS = "Give its Field dtype=object, which keeps it as a Decimal"
 
 
 def validity(array: Any) -> Flags:
-    return numbers(array.is_valid())
+    import pyarrow as pa
+
+    if not (array.null_count and pa.types.is_primitive(array.type) and array.buffers()[0]):
+        return numbers(array.is_valid())
+    skipped, first = divmod(array.offset, 8)
+    bits = np.frombuffer(array.buffers()[0], np.uint8)[skipped:]
+    return np.unpackbits(bits, count=first + len(array), bitorder="little")[first:].view(bool)
 
 
 def numbers(array: Any) -> Array:
     """With 0 for a null. Times are their counts of the column's unit."""
     import pyarrow as pa
 
-    kind, name = array.type, str(array.type)
-    if pa.types.is_boolean(kind):
+    if pa.types.is_boolean(array.type):
         return numbers(array.cast(pa.uint8())).view(bool)
-    values = stored_as(array, np.dtype(f"i{kind.byte_width}" if unit_of(kind) else _FLOATS.get(name, name)))
+    values = stored_numbers(array)
     return np.where(validity(array), values, values.dtype.type(0)) if array.null_count else values
+
+
+def stored_numbers(array: Any) -> Array:
+    kind, name = array.type, str(array.type)
+    return stored_as(array, np.dtype(f"i{kind.byte_width}" if unit_of(kind) else _FLOATS.get(name, name)))
 
 
 def stored_as(array: Any, dtype: np.dtype[Any]) -> Array:

@@ -1,5 +1,7 @@
 // The Python binding of the kernels that rearrange and plan.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -29,6 +31,28 @@ void bind_rows(nb::module_& m) {
         locate(bounds.data(), bounds.size(), values.data(), values.size(), out.data());
       },
       "bounds"_a, "values"_a, "out"_a.noconvert(), WithoutGil());
+  m.def(
+      "fill_nulls",
+      [](const std::vector<InOut<uint8_t>>& columns, const Input<uint8_t, 2>& valid, const std::vector<Input<uint8_t>>& fills) {
+        require(columns.size() == valid.shape(0) && fills.size() == columns.size(), "the arrays differ in length");
+        for (size_t i = 0, count = valid.shape(1); i < columns.size(); ++i) {
+          fill_nulls({columns[i].data(), columns[i].size()}, valid.data() + i * count, count, bytes_of(fills[i]));
+        }
+      },
+      "columns"_a.noconvert(), "valid"_a, "fills"_a, WithoutGil());
+  m.def(
+      "find_rows",
+      [](const std::vector<std::tuple<int64_t, int64_t, std::optional<Input<int64_t>>>>& sources, const Input<int64_t>& numbers,
+         const Input<int64_t>& rows, const InOut<int64_t>& starts, const InOut<int64_t>& sizes) {
+        require(numbers.size() == rows.size() && starts.size() == rows.size() && sizes.size() == rows.size(),
+                "the arrays differ in length");
+        std::vector<RowPlaces> places;
+        for (const auto& [width, stride, offsets] : sources) {
+          places.push_back({width, stride, offsets ? offsets->data() : nullptr, offsets ? offsets->size() : 0});
+        }
+        find_rows(places, numbers.data(), rows.data(), rows.size(), starts.data(), sizes.data());
+      },
+      "sources"_a, "source_numbers"_a, "rows"_a, "starts"_a.noconvert(), "sizes"_a.noconvert(), WithoutGil());
   m.def(
       "take_rows",
       [](const std::vector<Input<uint8_t>>& sources, size_t stride, const Input<int64_t>& numbers,

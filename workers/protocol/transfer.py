@@ -24,7 +24,7 @@ SentArray: TypeAlias = Extent | Array | None
 
 @dataclass(frozen=True)
 class SentResult:
-    """The result less its columns, and each column's arrays. An even column has only values and a step."""
+    """The result less its columns, and each column's arrays. An even one has a step and no offsets."""
 
     result: Result
     arrays: dict[str, list[SentArray]]
@@ -35,7 +35,10 @@ class SentResult:
         """Ray carries the arrays if there is no shared buffer, and any that don't fit in it."""
         steps = {name: column.step for name, column in result.columns.items() if column.is_even}
         arrays = {
-            name: [_placed(array, buffer) for array in column.arrays()[: 1 if name in steps else None]]
+            name: [
+                _placed(array, buffer)
+                for array in ([column.values, column.valid] if name in steps else column.arrays())
+            ]
             for name, column in result.columns.items()
         }
         transport = "object_store" if buffer is None else "segment"
@@ -53,7 +56,7 @@ class SentResult:
             return None if array is None else _copied(array, unused)
 
         columns = {
-            name: even_column(own(arrays[0]), self.steps[name])
+            name: even_column(own(arrays[0]), self.steps[name], own(arrays[1]))
             if name in self.steps
             else Column(*map(own, arrays))
             for name, arrays in self.arrays.items()
@@ -64,9 +67,8 @@ class SentResult:
 def _placed(array: Array | None, buffer: Arena | None) -> SentArray:
     if buffer is None or array is None or array.size == 0:
         return array
-    if buffer.offset_of(array) is None:
-        array = _copied(array, buffer)
-    offset = buffer.offset_of(array)
+    if (offset := buffer.offset_of(array)) is None:
+        offset = buffer.offset_of(array := _copied(array, buffer))
     return array if offset is None else Extent(offset, array.nbytes, array.dtype, array.shape)
 
 

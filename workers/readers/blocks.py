@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from workers.columns.buffers import Allocate
+from workers.columns.buffers import Allocate, Memory
 from workers.columns.column import Numbers, located
 from workers.schema.common_types import asked_as, by_source
 from workers.schema.conform import Stored
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        places, size = (self.moved.places, self.moved.data.nbytes) if self.moved else ({}, 0)
+        places, size = (self.moved.places, self.moved.nbytes) if self.moved else ({}, 0)
         return size + sum(part.nbytes for name, part in self.parts.items() if name not in places)
 
 
@@ -79,12 +79,16 @@ class Reading:
         self._given = {source: _given_target(each) for source, each in specs.items()}
         self._shaped = {spec.source for spec in schema.fields if spec.uses_stored_shape}
         self._together = {name: each for name, each in self.targets.items() if name not in self._shaped}
+        defaults = {source: _default(each) for source, each in specs.items()}
+        self._defaults = {source: each for source, each in defaults.items() if each is not None}
         names = frozenset((source, _asked(each)) for source, each in specs.items())
         self.wanted = Wanted(names, schema.takes_all)
 
     def taken(self, loaded: Loaded, records: Numbers, allocate: Allocate) -> dict[str, Stored]:
         blocks, sources, rows = blocks_of(loaded, records)
-        together = take_together([block.moved for block in blocks], sources, rows, self._together, allocate)
+        together = take_together(
+            [block.moved for block in blocks], sources, rows, self._together, self._defaults, allocate
+        )
 
         def take_alone(name: str) -> Stored:
             parts, target = [block.parts.get(name, ABSENT) for block in blocks], self.targets[name]
@@ -94,6 +98,16 @@ class Reading:
             return take(name, parts, sources, rows, target, allocate, with_dims=name in self._shaped)
 
         return {name: together.get(name) or take_alone(name) for name in self.targets}
+
+
+def _default(specs: Sequence[FieldSpec]) -> Memory | None:
+    """Its bytes, if the source's only field is one number of the stored type, with a default."""
+    spec, *others = specs
+    if others or spec.default is None or spec.shape or spec.is_string or spec.field.base:
+        return None
+    return (
+        spec.default.values.view(np.uint8) if spec.default.values.dtype == spec.stored == spec.dtype else None
+    )
 
 
 def _is_other(part: Part, target: Target) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from workers.columns.buffers import Pool
 from workers.columns.column import Numbers
 from workers.common import threads
 from workers.common.errors import DamagedShardError, DataError, FileError
@@ -62,7 +63,11 @@ class CachedShard:
 
     @property
     def nbytes(self) -> int:
-        return self.outcome.result().nbytes if self.outcome.done() and not self.has_failed else 0
+        return self._loaded_bytes if self.outcome.done() and not self.has_failed else 0
+
+    @functools.cached_property
+    def _loaded_bytes(self) -> int:
+        return int(self.outcome.result().nbytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +113,7 @@ class ShardCache(ABC, Generic[Value]):
     @property
     def nbytes(self) -> int:
         shards = [ref() for ref in self._entries.valuerefs()]
-        return sum(shard.nbytes for shard in shards if shard)
+        return self.pool.unused_bytes + sum(shard.nbytes for shard in shards if shard)
 
     def _distinct(self, records: Numbers) -> list[int]:
         shards: list[int] = distinct(self.layout.shards_of(records)).tolist()
@@ -118,6 +123,7 @@ class ShardCache(ABC, Generic[Value]):
         self._entries: weakref.WeakValueDictionary[Hashable, CachedShard] = weakref.WeakValueDictionary()
         self._ahead: deque[weakref.ref[CachedShard]] = deque()
         self._queued: weakref.WeakSet[CachedShard] = weakref.WeakSet()
+        self.pool = Pool()  # for the shards, since fresh pages would cost as much as decoding them
         self._loaders = 0
         self._lock = threading.Lock()
         self._pid = os.getpid()
@@ -144,8 +150,8 @@ class ShardCache(ABC, Generic[Value]):
     def _read_to_cache(self, shard: int, wanted: Hashable) -> Value:
         _check_memory(int(self.layout.sizes[shard]))
         value = self._load(shard, wanted)
-        if value.nbytes > _SMALL_BYTES:
-            self._trimmer.trim(cached_bytes() + value.nbytes, _SPARE_SHARDS * value.nbytes)
+        if (size := value.nbytes) > _SMALL_BYTES:
+            self._trimmer.trim(cached_bytes() + size, _SPARE_SHARDS * size)
         return value
 
     def _load_ahead(self, entries: list[CachedShard]) -> None:

@@ -1,7 +1,7 @@
 """Containers that store columns, along with their names and types."""
 
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,19 +32,22 @@ class TableContainer:
     index: Callable[[Content], Index]
     load: Callable[[Content, Index, range, Wanted], Rows]
 
-    def load_to_cache(self, content: Content, index: Index, records: range, wanted: Wanted) -> Rows:
-        rows = self.load(content, index, records, wanted)
-        return rows._replace(blocks=[Block(block.first, *row_major(block.parts)) for block in rows.blocks])
-
     def reader(self, files: CatalogFiles) -> Reader:
         return TableReader(self, files)
+
+
+class _TableShards(FileShards[Rows]):
+    def _load(self, shard: int, wanted: Hashable) -> Rows:
+        rows = super()._load(shard, wanted)
+        blocks = [Block(block.first, *row_major(block.parts, self.pool.allocate)) for block in rows.blocks]
+        return rows._replace(blocks=blocks)
 
 
 class TableReader(Reader):
     def __init__(self, container: TableContainer, files: CatalogFiles) -> None:
         self._container = container
         self._files = files
-        self._shards = FileShards(files, container.load_to_cache) if files.catalog.is_cached else None
+        self._shards = _TableShards(files, container.load) if files.catalog.is_cached else None
         self._readings: weakref.WeakKeyDictionary[Schema, Reading] = weakref.WeakKeyDictionary()
         whole_files: dict[int, Rows] = {}
 

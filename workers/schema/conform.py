@@ -39,6 +39,7 @@ class Stored:
     is_object: bool = False  # so `column` is from `objects_column`
     free_axes: frozenset[int] = frozenset()  # which may vary, whatever a sample shows
     unit: Unit | None = None
+    is_filled: bool = False  # so it is one number a row, of its fields' type and with their default already
 
 
 class MissingValueError(RowError):
@@ -83,6 +84,8 @@ def conform_one(
 
 def conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     """A column of the field's type whose every row has its shape. Raises a RowError that names it."""
+    if stored.is_filled:
+        return stored.column
     try:
         return within_limits(_conform(stored, spec, allocate), spec, allocate)
     except RowError as error:
@@ -97,7 +100,12 @@ def _conform(stored: Stored, spec: FieldSpec, allocate: Allocate) -> Column:
     column = convert(column, spec.dtype, allocate)
     has_plain_shape = not (spec.varies or spec.uses_stored_shape or spec.step_size)
     is_plain = has_plain_shape and stored.gaps is None and spec.default is None
-    if is_plain and column.is_even and column.step == math.prod(size or 0 for size in spec.shape):
+    if (
+        is_plain
+        and column.is_even
+        and column.valid is None
+        and column.step == math.prod(size or 0 for size in spec.shape)
+    ):
         return column
     present = np.ones(len(column), bool) if column.valid is None else column.valid
     if spec.default is not None and not spec.varies and 0 not in spec.shape:
@@ -152,6 +160,8 @@ def _check_steps(steps: Column, spec: FieldSpec) -> None:
 
 def _counted_shapes(counts: Numbers, present: Flags, spec: FieldSpec) -> Numbers | None:
     unit = math.prod(size for size in spec.shape if size is not None)
+    if spec.shape == (None,):
+        return counts[:, None]
     misfits = present & (counts % unit != 0 if spec.varies else counts != unit)
     if (row := first_true(misfits)) is not None:
         needed = f"a multiple of {unit:,}" if spec.varies else f"{unit:,}"

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from workers.columns.buffers import Allocate, Memory, fresh
-from workers.columns.column import Array, Column, Numbers, even_column, first_true, gather, offsets_of
+from workers.columns.column import Array, Column, Flags, Numbers, even_column, first_true, gather, offsets_of
 from workers.common.errors import RowError
 from workers.native import kernels
 from workers.schema.casts import cast_into
@@ -47,6 +47,8 @@ class Part:
 
     is_all_null: it has rows but no value, so its type may be only its writer's guess.
     problems: why some rows, by number, can't be read.
+    pads_nulls: `values` has one number for every row, which means nothing where the row isn't valid.
+    is_flat: each row is one list of numbers, so its `dims` say only how many those are.
     """
 
     item_type: ItemType | None
@@ -59,6 +61,8 @@ class Part:
     unit: Unit | None = None
     is_all_null: bool = False
     problems: Mapping[int, str] | None = None
+    pads_nulls: bool = False
+    is_flat: bool = False
 
     @property
     def is_dense(self) -> bool:
@@ -105,14 +109,18 @@ def take(
 ) -> Stored:
     """Row `rows[i]` of `parts[sources[i]]` for each i."""
 
-    def numbers(buffers: list[RowBytes], dtype: Any = np.int64) -> Column:
+    def numbers(buffers: list[RowBytes]) -> Column:
         values, sizes = _picked(buffers, sources, rows, fresh)
-        return Column(values.view(dtype), offsets_of(sizes // np.dtype(dtype).itemsize))
+        return Column(values.view(np.int64), offsets_of(sizes >> 3))
 
     item_type = target.item_type
     is_plain = not with_dims and all(part.unit == target.unit for part in parts)
     if is_plain and (dense := _dense(parts, sources, rows, item_type, allocate)) is not None:
         return Stored(dense, has_lists=True)
+    if is_plain and parts and all(part.is_flat and part.item_type == item_type for part in parts):
+        values, sizes = _picked([part.values for part in parts], sources, rows, allocate)
+        numbers_type = np.dtype(item_type)
+        return Stored(Column(values.view(numbers_type), offsets_of(sizes // numbers_type.itemsize)))
     _raise_problems(name, parts, sources, rows)
     found = [(part.item_type, part.unit, part.is_all_null) for part in parts]
     kind_of = {
@@ -121,11 +129,14 @@ def take(
     kinds = list(dict.fromkeys(kind_of.values())) or [_Kind(_layout(item_type), target.unit, False)]
     # A part with no type has no values, so it may go with any kind.
     kind_numbers = [0 if each[0] is None else kinds.index(kind_of[each]) for each in found]
-    columns = []
+    columns, valid, is_kept = [], None, None
+    if any(part.valid is not _ALL_VALID for part in parts):
+        valid = _picked([part.valid for part in parts], sources, rows, fresh)[0].view(bool)
+        is_kept = valid if any(part.pads_nulls for part in parts) else None
     for number, kind in enumerate(kinds):
         own = [part if each == number else ABSENT for part, each in zip(parts, kind_numbers, strict=True)]
         buffers = [part.values for part in own]
-        values, sizes = _picked(buffers, sources, rows, allocate if len(kinds) == 1 else fresh)
+        values, sizes = _picked(buffers, sources, rows, allocate if len(kinds) == 1 else fresh, is_kept)
         if isinstance(kind.layout, np.dtype):
             column = Column(values.view(kind.layout), offsets_of(sizes // kind.layout.itemsize))
         else:
@@ -135,8 +146,8 @@ def take(
     column = columns[0]
     if len(columns) > 1:
         column = gather(columns, np.array(kind_numbers)[sources] * len(rows) + np.arange(len(rows)), allocate)
-    if any(part.valid is not _ALL_VALID for part in parts):
-        column = replace(column, valid=numbers([part.valid for part in parts], bool).values)
+    if valid is not None:
+        column = replace(column, valid=valid)
     has_gaps = any(part.gaps is not NOTHING for part in parts)
     return Stored(
         column,
@@ -193,18 +204,13 @@ def _layout(item_type: ItemType) -> ItemType:
 
 
 def _picked(
-    buffers: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate
+    buffers: list[RowBytes], sources: Numbers, rows: Numbers, allocate: Allocate, is_kept: Flags | None = None
 ) -> tuple[Memory, Numbers]:
     """The rows' bytes, and how many each has."""
-    widths, strides = np.array([each[1:3] for each in buffers], np.int64).reshape(-1, 2).T
-    starts, sizes = rows * strides[sources], widths[sources]
-    if any(is_listed := [each.offsets is not None for each in buffers]):
-        listed = np.flatnonzero(np.array(is_listed)[sources])
-        offsets = [NOTHING.data if each.offsets is None else each.offsets.view(np.uint8) for each in buffers]
-        bounds = np.empty((len(listed), 2), np.int64)
-        pair = np.full(len(listed), 16)
-        kernels.gather(offsets, sources[listed], 8 * rows[listed], pair, bounds.reshape(-1).view(np.uint8))
-        starts[listed], sizes[listed] = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
+    starts, sizes = np.empty((2, len(rows)), np.int64)
+    kernels.find_rows([each[1:] for each in buffers], sources, rows, starts, sizes)
+    if is_kept is not None:
+        sizes *= is_kept
     out = allocate(int(sizes.sum()))
     kernels.gather([each.data for each in buffers], sources, starts, sizes, out)
     return out, sizes
