@@ -40,10 +40,19 @@ def test_threads_give_the_first_batches_and_ray_the_rest_with_the_same_bytes(kin
     assert seen == digests(inline, epochs=len(seen) // 42 + 1)[: len(seen)]
 
 
-def test_a_users_function_waits_for_ray(tmp_path):
+@pytest.mark.parametrize(
+    "data",
+    [
+        'Dataset.from_arrays([1, 2]).map(lambda record: {"x": random.random()})',
+        "Dataset.from_arrays(pixels).decode(data=Image(None, lambda x: x ^ random.randrange(9)))",
+    ],
+)
+def test_a_users_function_waits_for_ray(tmp_path, data):
     script = f"""{PREAMBLE}
-        import random
-        data = Dataset.from_arrays([1, 2]).map(lambda record: {{"x": random.random()}})
+        import random, numpy
+        from loader import Image
+        pixels = numpy.zeros((2, 5, 5, 3), "uint8")
+        data = {data}
         loader = Loader(data, 2, workers=1)
         next(iter(loader))
         print(loader.stats()["pieces"]["inline"], from_ray(loader) > 0)

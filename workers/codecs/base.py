@@ -69,7 +69,6 @@ class Codec(ABC):
     row_bytes: float
     is_random: bool
     extras: tuple[Extra, ...] = ()
-    functions: tuple[Code, ...] = ()  # of the user's, that it calls
     shares: str | None = None  # codecs that have the same are decoded together
 
     @abstractmethod
@@ -81,6 +80,10 @@ class Codec(ABC):
     @classmethod  # noqa: B027
     def check(cls, name: str, declared: Mapping[str, Declaration]) -> None:
         """Raise for what is wrong with a declaration among the others, before any file is read."""
+
+    @classmethod
+    def runs_user_code(cls, declaration: Any) -> bool:
+        return False
 
     @abstractmethod
     def decode(

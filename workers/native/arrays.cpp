@@ -91,8 +91,10 @@ void gather(const std::vector<Bytes>& sources, const int64_t* source_numbers, co
     // Shuffled ranges are each a cache miss or two.
     if (const size_t next = i + 16; next < count && static_cast<size_t>(source_numbers[next]) < sources.size()) {
       const Bytes source = sources[static_cast<size_t>(source_numbers[next])];
-      const auto first = static_cast<size_t>(starts[next]), size = std::min<size_t>(static_cast<size_t>(sizes[next]), 128);
-      for (const size_t at : {first, first + size / 2, first + size}) __builtin_prefetch(source.data + std::min(at, source.size));
+      const auto first = static_cast<size_t>(starts[next]),
+                 size = std::min<size_t>(static_cast<size_t>(sizes[next]), 128);
+      for (const size_t at : {first, first + size / 2, first + size})
+        __builtin_prefetch(source.data + std::min(at, source.size));
     }
     const auto number = static_cast<size_t>(source_numbers[i]);
     const auto start = static_cast<size_t>(starts[i]), size = static_cast<size_t>(sizes[i]);

@@ -33,7 +33,8 @@ void bind_rows(nb::module_& m) {
       "bounds"_a, "values"_a, "out"_a.noconvert(), WithoutGil());
   m.def(
       "fill_nulls",
-      [](const std::vector<InOut<uint8_t>>& columns, const Input<uint8_t, 2>& valid, const std::vector<Input<uint8_t>>& fills) {
+      [](const std::vector<InOut<uint8_t>>& columns, const Input<uint8_t, 2>& valid,
+         const std::vector<Input<uint8_t>>& fills) {
         require(columns.size() == valid.shape(0) && fills.size() == columns.size(), "the arrays differ in length");
         for (size_t i = 0, count = valid.shape(1); i < columns.size(); ++i) {
           fill_nulls({columns[i].data(), columns[i].size()}, valid.data() + i * count, count, bytes_of(fills[i]));
@@ -42,8 +43,9 @@ void bind_rows(nb::module_& m) {
       "columns"_a.noconvert(), "valid"_a, "fills"_a, WithoutGil());
   m.def(
       "find_rows",
-      [](const std::vector<std::tuple<int64_t, int64_t, std::optional<Input<int64_t>>>>& sources, const Input<int64_t>& numbers,
-         const Input<int64_t>& rows, const InOut<int64_t>& starts, const InOut<int64_t>& sizes) {
+      [](const std::vector<std::tuple<int64_t, int64_t, std::optional<Input<int64_t>>>>& sources,
+         const Input<int64_t>& numbers, const Input<int64_t>& rows, const InOut<int64_t>& starts,
+         const InOut<int64_t>& sizes) {
         require(numbers.size() == rows.size() && starts.size() == rows.size() && sizes.size() == rows.size(),
                 "the arrays differ in length");
         std::vector<RowPlaces> places;
@@ -139,8 +141,9 @@ void bind_arrays(nb::module_& m) {
   m.def(
       "number_segments",
       [](const Input<int64_t, 2>& sizes, const InOut<int32_t, 2>& ids, const InOut<int32_t, 2>& positions) {
-        require(sizes.shape(0) == ids.shape(0) && ids.shape(0) == positions.shape(0) &&
-                    ids.shape(1) == positions.shape(1), "the shapes differ");
+        require(
+            sizes.shape(0) == ids.shape(0) && ids.shape(0) == positions.shape(0) && ids.shape(1) == positions.shape(1),
+            "the shapes differ");
         for (size_t row = 0, length = ids.shape(1); row < ids.shape(0); ++row) {
           number_segments(sizes.data() + row * sizes.shape(1), sizes.shape(1), length, ids.data() + row * length,
                           positions.data() + row * length);

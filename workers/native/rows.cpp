@@ -156,7 +156,8 @@ void interleave(const std::vector<Bytes>& columns, size_t count, Output out) {
       const uint8_t* from = columns[n].data + start * width;
       prefetch_next(from, size * width, columns[n].end());
       copy_each(
-          size, width, [from, width](size_t i) { return from + i * width; }, [to, stride](size_t i) { return to + i * stride; });
+          size, width, [from, width](size_t i) { return from + i * width; },
+          [to, stride](size_t i) { return to + i * stride; });
       to += width;
     }
     std::memcpy(out.data + start * stride, rows.data(), size * stride);

@@ -48,7 +48,7 @@ class Decode(Transform):
 
     @property
     def runs_user_code(self) -> bool:  # type: ignore[override]
-        return any(codec.functions for codec in self.codecs.values())
+        return any(codec_for(each).runs_user_code(each) for each in self.declared.values())
 
     @property
     def may_crash(self) -> bool:
@@ -86,7 +86,7 @@ class Decode(Transform):
         if names is None or self.codecs.keys() & set(names):
             return super().for_workers(None)
         child = self.child.for_workers(names)
-        return replace(self, children=(child,), schema=self.schema.only(names), codecs={})
+        return replace(self, children=(child,), schema=self.schema.only(names), declared={}, codecs={})
 
     def has_drawn(self, context: Context) -> bool:
         return any(codec.is_random for codec in self.codecs.values())

@@ -11,6 +11,7 @@ from workers.codecs.base import Codec, DecodeContext, Decoded
 from workers.codecs.images import deep, pillow, probe
 from workers.codecs.images.caching import cached_as, render_cached
 from workers.codecs.images.drawing import Drawing
+from workers.codecs.images.function import Function
 from workers.codecs.images.geometry import Geometry
 from workers.codecs.images.image import IMAGE_OPS
 from workers.codecs.images.probe import Form, Sources
@@ -43,7 +44,6 @@ class ImageCodec(Codec):
         fixed_size = math.prod(size or 0 for size in shape)
         self.row_bytes = (fixed_size or _PIXELS_PER_STORED_BYTE * stored.row_bytes) * image.dtype.itemsize
         self.is_random = any(op.is_random for op in (*recipe.ops, *recipe.erasings))
-        self.functions = tuple(function.code for function in recipe.functions)
         self.shares = ascii((image.source or name, source, image.mode, image.exif, recipe.keeps_depth))
         views, still_holds = ((recipe.views,), keeps_views) if recipe.views else ((), keeps_view)
         self.extras = tuple(
@@ -59,6 +59,10 @@ class ImageCodec(Codec):
     @classmethod
     def check(cls, name: str, declared: Mapping[str, Any]) -> None:
         check_image(name, declared)
+
+    @classmethod
+    def runs_user_code(cls, declaration: Any) -> bool:
+        return any(isinstance(op, Function) for op in declaration.ops)
 
     def geometry_of(self, stored: Column, rows: Rows) -> Geometry:
         """Without decoding, and so without its functions."""

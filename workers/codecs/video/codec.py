@@ -45,11 +45,14 @@ class VideoCodec(Codec):
         self.spec = FieldSpec(name, Field(source, dtype=dtype, shape=shape), source, dtype, dtype, shape)
         self.is_random = video.start == "random" or self._images.is_random
         self.row_bytes = math.prod(size or _USUAL_SIDE for size in shape) * np.dtype(dtype).itemsize
-        self.functions = self._images.functions
         self.extras = (Extra("frame_numbers", np.dtype("int64"), self._axes, has_same_length),)
 
     def __repr__(self) -> str:
         return repr(self._video)
+
+    @classmethod
+    def runs_user_code(cls, declaration: Any) -> bool:
+        return ImageCodec.runs_user_code(declaration)
 
     def decode(
         self, columns: Mapping[str, Column], rows: Rows, allocate: Allocate, context: DecodeContext

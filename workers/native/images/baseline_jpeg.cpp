@@ -84,7 +84,8 @@ bool BaselineDecoder::transform(int row) {
 
 Pixels BaselineDecoder::converted(Rect region, int reduction) {
   const Plane &luma = planes_[0], &chroma = planes_[1];
-  const int top = region.top - mcus_.top * luma.down * luma.side, left = region.left - mcus_.left * luma.across * luma.side;
+  const int top = region.top - mcus_.top * luma.down * luma.side,
+            left = region.left - mcus_.left * luma.across * luma.side;
   if (frame_->components == 1) return Pixels{luma.row(0), luma.stride, 1}.from(top, left);
 
   const bool is_narrow = chroma.side < luma.across * luma.side, is_short = chroma.side < luma.down * luma.side;

@@ -31,7 +31,8 @@ class Checkpoints {
   ScanCursor before(int row, int column) const {
     const auto saved = load<uint64_t>(place(row, column));
     ScanCursor cursor{saved >> 36, row * columns_ + column / spacing_ * spacing_};
-    for (int i = 0; i < 3; ++i) cursor.dc[i] = static_cast<int16_t>(static_cast<int>(saved >> 12 * i & 0xFFF) - kMostDc);
+    for (int i = 0; i < 3; ++i)
+      cursor.dc[i] = static_cast<int16_t>(static_cast<int>(saved >> 12 * i & 0xFFF) - kMostDc);
     return cursor;
   }
 

@@ -19,7 +19,8 @@ void each_byte(uint8_t* __restrict bytes, size_t count, Change change) {
 }
 
 template <typename Change>
-void each_pixel(uint8_t* __restrict red, uint8_t* __restrict green, uint8_t* __restrict blue, size_t count, Change change) {
+void each_pixel(uint8_t* __restrict red, uint8_t* __restrict green, uint8_t* __restrict blue, size_t count,
+                Change change) {
   for (size_t i = 0; i < count; ++i) {
     int r = red[i], g = green[i], b = blue[i];
     change(r, g, b);
@@ -73,7 +74,8 @@ void equalize(uint8_t* bytes, size_t count) {
   if (!step) return;
   uint8_t table[256];
   size_t below = step / 2;
-  for (int value = 0; value < 256; below += count_of(value++)) table[value] = static_cast<uint8_t>(std::min<size_t>(below / step, 255));
+  for (int value = 0; value < 256; below += count_of(value++))
+    table[value] = static_cast<uint8_t>(std::min<size_t>(below / step, 255));
   each_byte(bytes, count, [&](int value) { return table[value]; });
 }
 
@@ -91,7 +93,8 @@ void edit(Edit kind, float amount, Planes image) {
     case Edit::kSaturation:
       return pixels([=](int& r, int& g, int& b) {
         const float grey = real(grey_of(r, g, b)) * rest;
-        r = clamped(real(r) * amount + grey), g = clamped(real(g) * amount + grey), b = clamped(real(b) * amount + grey);
+        r = clamped(real(r) * amount + grey), g = clamped(real(g) * amount + grey),
+        b = clamped(real(b) * amount + grey);
       });
     case Edit::kHue:
       return pixels([turn = static_cast<int>((amount - std::floor(amount)) * 6 * 65536)](int& r, int& g, int& b) {
@@ -100,11 +103,13 @@ void edit(Edit kind, float amount, Planes image) {
     case Edit::kGrey:
       return pixels([](int& r, int& g, int& b) { r = g = b = grey_of(r, g, b); });
     case Edit::kSolarize:
-      return bytes([least = static_cast<int>(std::ceil(amount))](int value) { return value < least ? value : 255 - value; });
+      return bytes(
+          [least = static_cast<int>(std::ceil(amount))](int value) { return value < least ? value : 255 - value; });
     case Edit::kPosterize:
       return bytes([kept = 0xFF00 >> std::clamp(static_cast<int>(amount), 0, 8)](int value) { return value & kept; });
     default:
-      for (int i = 0; i < image.colours(); ++i) (kind == Edit::kEqualize ? equalize(image[i], image.size()) : stretch(image[i], image.size()));
+      for (int i = 0; i < image.colours(); ++i)
+        (kind == Edit::kEqualize ? equalize(image[i], image.size()) : stretch(image[i], image.size()));
   }
 }
 

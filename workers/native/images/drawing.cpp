@@ -31,7 +31,8 @@ bool Drawer::draw(const Source& source, const std::vector<Drawing>& drawings, Ch
     size_t stride = at(image.width) * at(image.is_planar ? 1 : image.channels);
     if (source.is_jpeg) {
       region = needed->height ? *needed : Rect{0, 0, 1, 1};  // even a view of only padding must show damage
-      const Pixels pixels = decoder_.decode(image.bytes, {image.height, image.width, image.channels}, region, reduction, room, kernels);
+      const Pixels pixels =
+          decoder_.decode(image.bytes, {image.height, image.width, image.channels}, region, reduction, room, kernels);
       if (!pixels.data) return false;
       image = {{pixels.data, 0}, region.height, region.width, pixels.channels, false, false};
       stride = pixels.stride;
@@ -40,7 +41,8 @@ bool Drawer::draw(const Source& source, const std::vector<Drawing>& drawings, Ch
       if (drawings[i].view.reduction != reduction) continue;
       Rect part = plans_[i].part;
       if (part.height) part.top -= region.top, part.left -= region.left;
-      renderer_.render(drawings[i], plans_[i], renderer_.part_of(image, stride, part, drawings[i].style->channels), simd);
+      renderer_.render(drawings[i], plans_[i], renderer_.part_of(image, stride, part, drawings[i].style->channels),
+                       simd);
     }
   }
   return true;

@@ -47,7 +47,8 @@ std::vector<float> gaussian(double sigma, int size) {
   const double total = 2 * std::accumulate(heights.begin(), heights.end(), 0.0) - 1;
   std::vector<float> weights;
   // Rounding hides the last bits of exp, which may differ by CPU.
-  for (const double height : heights) weights.push_back(static_cast<float>(std::round(height / total * 0x1p20) / 0x1p20));
+  for (const double height : heights)
+    weights.push_back(static_cast<float>(std::round(height / total * 0x1p20) / 0x1p20));
   return weights;
 }
 
@@ -70,13 +71,49 @@ void convolve(const std::vector<float>& weights, size_t count, float* __restrict
   }
 }
 
+// A coordinate of the source, along one row of the result.
+struct Line {
+  double slope, start;
+};
+
+// Each pixel's place in the bordered copy, and its shares of the next column and the next row, in 1,024ths.
+void find_sources(Line across, Line down, int height, int width, int* __restrict places, int* __restrict shares) {
+  for (int x = 0; x < width; ++x) {
+    const double left = across.slope * x + across.start, top = down.slope * x + down.start;
+    const int column = static_cast<int>(left), row = static_cast<int>(top);
+    const int right = static_cast<int>((left - column) * 1024), lower = static_cast<int>((top - row) * 1024);
+    places[x] = std::min(std::max(row - 2, 0), height + 1) * (width + 3) + std::min(std::max(column - 2, 0), width + 1);
+    shares[x] = (right & -(column >= 2)) | (lower & -(row >= 2)) << 10;
+  }
+}
+
+void pick(const uint8_t* plane, int width, const int* places, uint8_t* __restrict out) {
+  for (int x = 0; x < width; ++x) out[x] = plane[places[x]];
+}
+
+// The four neighbours are collected first, so that the arithmetic can be done side by side.
+void interpolate(const uint8_t* plane, int width, const int* places, const int* shares, int* __restrict fours,
+                 uint8_t* __restrict out) {
+  const uint8_t* below = plane + width + 3;
+  for (int x = 0; x < width; ++x)
+    fours[x] = load<uint16_t>(plane + places[x]) | load<int16_t>(below + places[x]) * 65536;
+  for (int x = 0; x < width; ++x) {
+    const auto between = [](int from, int to, int share) { return from * 1024 + (to - from) * share; };
+    const int four = fours[x], right = shares[x] & 1023;
+    const int upper = between(four & 255, four >> 8 & 255, right),
+              lower = between(four >> 16 & 255, four >> 24 & 255, right);
+    out[x] = static_cast<uint8_t>((between(upper, lower, shares[x] >> 10) + (1 << 19)) >> 20);
+  }
+}
+
 void erase_bytes(Planes image, const double* arguments) {
   const Rect box{whole(arguments[0]), whole(arguments[1]), whole(arguments[2]), whole(arguments[3])};
   const double key = bounded(arguments[4], -1, 0x1p53);
   const size_t choices = key < 0 ? 1 : 256, size = choices * at(image.channels);
   uint8_t values[4 * 256];
   for (size_t i = 0; i < size; ++i) values[i] = static_cast<uint8_t>(key < 0 ? at(whole(arguments[5 + i], 255)) : i);
-  erase({image.data, image.height, image.width, image.channels, 1, true}, box, {values, size}, static_cast<uint64_t>(key + 1));
+  erase({image.data, image.height, image.width, image.channels, 1, true}, box, {values, size},
+        static_cast<uint64_t>(key + 1));
 }
 
 }  // namespace
@@ -88,8 +125,10 @@ void erase(const Canvas& canvas, Rect box, Bytes values, uint64_t key) {
   for (size_t channel = 0; channel < channels; ++channel) {
     for (int y = box.top; y < box.bottom(); ++y) {
       const size_t pixel = at(y) * at(canvas.width) + at(box.left);
-      const size_t first = canvas.is_planar ? channel * at(canvas.height) * at(canvas.width) + pixel : pixel * channels + channel;
-      write(canvas.data + first * item, canvas.is_planar ? 1 : channels, at(box.width), values.data + channel * choices * item, choices, key);
+      const size_t first =
+          canvas.is_planar ? channel * at(canvas.height) * at(canvas.width) + pixel : pixel * channels + channel;
+      write(canvas.data + first * item, canvas.is_planar ? 1 : channels, at(box.width),
+            values.data + channel * choices * item, choices, key);
     }
   }
 }
@@ -147,7 +186,8 @@ void Editor::blur(Planes image, double sigma, int across, int down) {
   run_with(simd_, [&, width] {
     for (int channel = 0; channel < image.channels; ++channel) {
       for (int y = 0; y < image.height; ++y) {
-        convolve(tall, at(width), middle, [&](int by) { return before[channel] + at(reflected(y + by, image.height)) * at(width); });
+        convolve(tall, at(width), middle,
+                 [&](int by) { return before[channel] + at(reflected(y + by, image.height)) * at(width); });
         for (int x = 1; x <= reach; ++x) {
           middle[-x] = middle[reflected(-x, width)];
           middle[width - 1 + x] = middle[reflected(width - 1 + x, width)];
@@ -168,36 +208,26 @@ void Editor::warp(Planes image, const double* arguments) {
   const bool is_bilinear = arguments[6] != 0;
   const int height = image.height, width = image.width;
   const size_t stride = at(width + 3), size = at(height + 3) * stride;
+  require(size <= INT32_MAX, "an image is too large to warp");
   uint8_t* const bordered = room_for(copy_, at(image.channels) * size);
   for (int channel = 0; channel < image.channels; ++channel) {
     uint8_t* plane = bordered + at(channel) * size;
     std::memset(plane, whole(arguments[7 + channel], 255), size);
-    for (size_t y = 0; y < at(height); ++y) std::memcpy(plane + (y + 1) * stride + 1, image[channel] + y * at(width), at(width));
+    for (size_t y = 0; y < at(height); ++y)
+      std::memcpy(plane + (y + 1) * stride + 1, image[channel] + y * at(width), at(width));
   }
-  int *__restrict columns = room_for(places_[0], at(width)), *__restrict rows = room_for(places_[1], at(width));
-  int* __restrict shares = room_for(places_[2], at(width));  // of the next column and the next row, in 1,024ths
+  int *places = room_for(places_[0], at(width)), *shares = room_for(places_[1], at(width)),
+      *fours = room_for(places_[2], at(width));
   run_with(simd_, [=] {
     const double offset = is_bilinear ? 3 + 0.5 / 1024 : 3.5;  // past the border, so that casts round down
     for (int y = 0; y < height; ++y) {
-      const double left = matrix[1] * y + matrix[2] + offset, top = matrix[4] * y + matrix[5] + offset;
-      for (int x = 0; x < width; ++x) {
-        const double across = matrix[0] * x + left, down = matrix[3] * x + top;
-        const int column = static_cast<int>(across), row = static_cast<int>(down);
-        const int share = static_cast<int>((across - column) * 1024), lower = static_cast<int>((down - row) * 1024);
-        columns[x] = std::clamp(column - 2, 0, width + 1), rows[x] = std::clamp(row - 2, 0, height + 1);
-        shares[x] = (column < 2 ? 0 : share) | (row < 2 ? 0 : lower) << 10;
-      }
+      const Line across{matrix[0], matrix[1] * y + matrix[2] + offset},
+          down{matrix[3], matrix[4] * y + matrix[5] + offset};
+      find_sources(across, down, height, width, places, shares);
       for (int channel = 0; channel < image.channels; ++channel) {
         const uint8_t* plane = bordered + at(channel) * size;
-        uint8_t* __restrict out = image[channel] + at(y) * at(width);
-        for (int x = 0; x < width && !is_bilinear; ++x) out[x] = plane[at(rows[x]) * stride + at(columns[x])];
-        for (int x = 0; x < width && is_bilinear; ++x) {
-          const uint8_t *upper = plane + at(rows[x]) * stride + at(columns[x]), *lower = upper + stride;
-          const auto between = [](int from, int to, int share) { return from * 1024 + (to - from) * share; };
-          const int across = shares[x] & 1023;
-          const int sum = between(between(upper[0], upper[1], across), between(lower[0], lower[1], across), shares[x] >> 10);
-          out[x] = static_cast<uint8_t>((sum + (1 << 19)) >> 20);
-        }
+        uint8_t* out = image[channel] + at(y) * at(width);
+        is_bilinear ? interpolate(plane, width, places, shares, fours, out) : pick(plane, width, places, out);
       }
     }
   });

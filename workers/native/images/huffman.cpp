@@ -46,11 +46,13 @@ uint32_t advance_of(uint32_t entry) { return entry >> 8 & 0xFF; }
 
 // The loop has one branch for each symbol, which is mispredicted once for each block.
 template <bool Keeps>
-bool read_block(BitReader& reader, const HuffmanTable& dc_table, const HuffmanTable& table, int16_t& dc, int16_t* block) {
+bool read_block(BitReader& reader, const HuffmanTable& dc_table, const HuffmanTable& table, int16_t& dc,
+                int16_t* block) {
   const auto next = [&] { return table[reader.bits() >> (64 - HuffmanTable::kAcBits)]; };
   reader.refill();
   uint32_t entry = dc_table[reader.bits() >> (64 - HuffmanTable::kDcBits)], place = 0;
-  if (__builtin_expect(entry == HuffmanTable::kLongCode, 0) && !(entry = dc_table.long_entry(reader.bits()))) return false;
+  if (__builtin_expect(entry == HuffmanTable::kLongCode, 0) && !(entry = dc_table.long_entry(reader.bits())))
+    return false;
   dc = static_cast<int16_t>(dc + reader.take(entry));
   if (Keeps) block[0] = dc;
 
@@ -125,7 +127,10 @@ bool Scan::open(const JpegFrame& frame, bool simd) {
     if (!tables_[2 * part].build(own.dc, true) || !tables_[2 * part + 1].build(own.ac, false)) return false;
   }
   const int mcus = frame.mcu_rows() * frame.mcu_columns();
-  return unstuff(frame.scan) && restarts_.size() == at(frame.restart_interval ? (mcus - 1) / frame.restart_interval : 0);
+  // A block takes two bits at least, so no memory goes on a size that the file can't fill.
+  if (frame.scan.size < at(mcus) * at(frame.mcu_blocks()) / 4) return false;
+  return unstuff(frame.scan) &&
+         restarts_.size() == at(frame.restart_interval ? (mcus - 1) / frame.restart_interval : 0);
 }
 
 // Drops the restart markers, and the zero after each 0xFF. The scan must be the last thing in the file.
@@ -135,7 +140,8 @@ bool Scan::unstuff(Bytes coded) {
   restarts_.clear();
   size_ = 0;
   for (const uint8_t* next = coded.data; coded.end() - next >= 2;) {
-    const auto* found = static_cast<const uint8_t*>(std::memchr(next, 0xFF, static_cast<size_t>(coded.end() - next) - 1));
+    const auto* found =
+        static_cast<const uint8_t*>(std::memchr(next, 0xFF, static_cast<size_t>(coded.end() - next) - 1));
     if (!found) break;
     const auto count = static_cast<size_t>(found - next);
     std::memcpy(out + size_, next, count + 1);
@@ -157,7 +163,8 @@ bool Scan::read_run(ScanCursor& cursor, int mcus, int16_t* blocks) const {
   for (int mcu = 0; mcu < mcus; ++mcu) {
     for (int block = 0; block < count; ++block) {
       const HuffmanTable* tables = tables_ + 2 * (block >= luma);
-      if (!read_block<Keeps>(reader, tables[0], tables[1], cursor.dc[std::max(block - luma + 1, 0)], blocks)) return false;
+      if (!read_block<Keeps>(reader, tables[0], tables[1], cursor.dc[std::max(block - luma + 1, 0)], blocks))
+        return false;
       if (Keeps) blocks += kBlockSize;
     }
     if (reader.position() > end) return false;

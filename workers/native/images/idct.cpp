@@ -43,7 +43,9 @@ constexpr int kFirstShift = Basis<Side>::kBits - 2;
 template <int Side>
 constexpr int kSecondShift = Basis<Side>::kBits + 5;
 
-uint8_t to_sample(int16_t value) { return static_cast<uint8_t>(std::min<int16_t>(std::max<int16_t>(value, -128), 127) + 128); }
+uint8_t to_sample(int16_t value) {
+  return static_cast<uint8_t>(std::min<int16_t>(std::max<int16_t>(value, -128), 127) + 128);
+}
 
 // Down each of eight columns. Compilers do those side by side, unless they first unroll the loop.
 template <int Side, int Shift, int Bound>
@@ -104,7 +106,8 @@ bool transform(int16_t* __restrict block, const int16_t* steps, const int16_t* l
 AVX2 __m256i terms(__m256i pairs, int first, int second) {
   if (first == 32768) return _mm256_srai_epi32(_mm256_slli_epi32(pairs, 16), 1);
   if (!first && !second) return _mm256_setzero_si256();
-  return _mm256_madd_epi16(pairs, _mm256_set1_epi32(static_cast<int>(static_cast<unsigned>(second) << 16 | (first & 0xFFFF))));
+  return _mm256_madd_epi16(pairs,
+                           _mm256_set1_epi32(static_cast<int>(static_cast<unsigned>(second) << 16 | (first & 0xFFFF))));
 }
 
 // Each half of a register has a row of one block. `excess` gets the bits of any result outside `Bound`.
@@ -118,7 +121,7 @@ AVX2 void pass_avx2(__m256i (&rows)[8], __m256i& excess) {
     }
 #pragma GCC unroll 4
     for (int n = 0; n < Side / 2; ++n) {
-      const int(&of)[8] = Basis<Side>::kTerms[n];
+      const int (&of)[8] = Basis<Side>::kTerms[n];
       const __m256i flat = _mm256_add_epi32(terms(pairs[0], of[0], of[4]), _mm256_set1_epi32(1 << (Shift - 1)));
       const __m256i even = _mm256_add_epi32(flat, terms(pairs[2], of[2], of[6]));
       const __m256i odd = _mm256_add_epi32(terms(pairs[1], of[1], of[5]), terms(pairs[3], of[3], of[7]));
@@ -156,7 +159,8 @@ AVX2 __m256i in_both_halves(const int16_t* row) {
 
 template <int Side>
 __attribute__((target("avx2"))) bool transform_avx2(int16_t* blocks, size_t step, int count, const int16_t* steps,
-                                                    const int16_t* limits, uint8_t* out, size_t out_step, size_t stride) {
+                                                    const int16_t* limits, uint8_t* out, size_t out_step,
+                                                    size_t stride) {
   __m256i excess = _mm256_setzero_si256();
   for (int block = 0; block < count; block += 2, blocks += 2 * step, out += 2 * out_step) {
     __m256i rows[8];
@@ -203,7 +207,8 @@ bool Idct::run(int16_t* blocks, size_t step, int count, uint8_t* out, size_t out
 #endif
   const auto one = side_ == 8 ? transform<8> : side_ == 4 ? transform<4> : side_ == 2 ? transform<2> : transform<1>;
   bool is_sound = true;
-  for (size_t i = 0; i < at(count); ++i) is_sound &= one(blocks + i * step, steps_, limits_, out + i * out_step, stride);
+  for (size_t i = 0; i < at(count); ++i)
+    is_sound &= one(blocks + i * step, steps_, limits_, out + i * out_step, stride);
   return is_sound;
 }
 

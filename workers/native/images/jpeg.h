@@ -25,7 +25,8 @@ class JpegDecoder {
   // `region` of the image at 1, 1/2, 1/4 or 1/8 of its size, with 1, 3 or 4 (CMYK) channels as the file has.
   // The pixels are a full decode's, and last until the next call. On damage there are none, and `problem` says
   // what it is.
-  Pixels decode(Bytes file, const JpegOutline& outline, Rect region, int reduction, CheckpointRoom& room, Kernels kernels);
+  Pixels decode(Bytes file, const JpegOutline& outline, Rect region, int reduction, CheckpointRoom& room,
+                Kernels kernels);
 
   std::string problem;
 

@@ -66,7 +66,8 @@ bool copy_component(const jpeg_decompress_struct& state, const jpeg_component_in
   const int number = info.quant_tbl_no;
   if (number < 0 || number >= NUM_QUANT_TBLS || !state.quant_tbl_ptrs[number]) return false;
   std::copy_n(state.quant_tbl_ptrs[number]->quantval, kBlockSize, part.steps);
-  return copy_codes(state.dc_huff_tbl_ptrs, info.dc_tbl_no, part.dc) && copy_codes(state.ac_huff_tbl_ptrs, info.ac_tbl_no, part.ac);
+  return copy_codes(state.dc_huff_tbl_ptrs, info.dc_tbl_no, part.dc) &&
+         copy_codes(state.ac_huff_tbl_ptrs, info.ac_tbl_no, part.ac);
 }
 
 bool copy_frame(const jpeg_decompress_struct& state, JpegFrame& frame) {
@@ -82,7 +83,8 @@ bool copy_frame(const jpeg_decompress_struct& state, JpegFrame& frame) {
   for (int i = 0; i < frame.components; ++i) {
     const jpeg_component_info& info = state.comp_info[i];
     const bool is_usual = info.v_samp_factor == (i ? 1 : frame.down) && info.h_samp_factor == (i ? 1 : frame.across);
-    if (!(is_usual || is_grey) || state.cur_comp_info[i] != &info || !copy_component(state, info, frame.parts[i])) return false;
+    if (!(is_usual || is_grey) || state.cur_comp_info[i] != &info || !copy_component(state, info, frame.parts[i]))
+      return false;
   }
   const JpegComponent* chroma = frame.parts + 1;
   const bool shares_codes = is_grey || (!std::memcmp(&chroma[0].dc, &chroma[1].dc, sizeof(HuffmanCodes)) &&
@@ -136,11 +138,13 @@ bool read_frame(Bytes file, const JpegOutline& outline, JpegFrame& frame) {
   return is_read;
 }
 
-Pixels decode_by_libjpeg(Bytes file, const JpegOutline& outline, Rect region, int reduction, std::vector<uint8_t>& buffer,
-                         std::string& problem) {
-  uint8_t* pixels = room_for(buffer, at(region.height + 1) * at(divided(outline.width, reduction) * outline.components));
+Pixels decode_by_libjpeg(Bytes file, const JpegOutline& outline, Rect region, int reduction,
+                         std::vector<uint8_t>& buffer, std::string& problem) {
+  uint8_t* pixels =
+      room_for(buffer, at(region.height + 1) * at(divided(outline.width, reduction) * outline.components));
   Pixels found;
-  problem = with_headers(file, outline, [&](jpeg_decompress_struct& state) { found = read_region(state, region, reduction, pixels); });
+  problem = with_headers(file, outline,
+                         [&](jpeg_decompress_struct& state) { found = read_region(state, region, reduction, pixels); });
   return found;
 }
 #else

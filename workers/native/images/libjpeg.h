@@ -11,7 +11,7 @@ bool has_jpeg_decoder();
 bool read_frame(Bytes file, const JpegOutline& outline, JpegFrame& frame);
 
 // As `JpegDecoder::decode`.
-Pixels decode_by_libjpeg(Bytes file, const JpegOutline& outline, Rect region, int reduction, std::vector<uint8_t>& buffer,
-                         std::string& problem);
+Pixels decode_by_libjpeg(Bytes file, const JpegOutline& outline, Rect region, int reduction,
+                         std::vector<uint8_t>& buffer, std::string& problem);
 
 }  // namespace shardloader

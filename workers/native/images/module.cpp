@@ -21,8 +21,8 @@ constexpr int64_t kLongestSide = 1 << 28;
 constexpr size_t kSourceSize = 6, kViewSize = 15;
 
 // Views, edits, out, filter, antialias, channels, fill, is_planar and table.
-using Output = std::tuple<Input<int64_t, 2>, Input<double, 3>, InOut<uint8_t>, Filter, bool, int, std::array<uint8_t, 4>, bool,
-                          Input<uint8_t>>;
+using Output = std::tuple<Input<int64_t, 2>, Input<double, 3>, InOut<uint8_t>, Filter, bool, int,
+                          std::array<uint8_t, 4>, bool, Input<uint8_t>>;
 
 template <typename Array>
 auto* checked_span(const Array& data, int64_t start, size_t size) {
@@ -60,7 +60,8 @@ Source source_of(const Input<uint8_t>& data, const int64_t* v) {
 
 Style style_of(const Output& output) {
   const auto& [views, edits, out, filter, antialias, channels, fill, is_planar, table] = output;
-  require(views.shape(1) == kViewSize && edits.shape(0) == views.shape(0) && edits.shape(2) == kEditSize, "wrong shapes");
+  require(views.shape(1) == kViewSize && edits.shape(0) == views.shape(0) && edits.shape(2) == kEditSize,
+          "wrong shapes");
   check_items(channels, 1);
   const Style style{filter, antialias, channels, {fill[0], fill[1], fill[2], fill[3]}, is_planar, bytes_of(table)};
   check_items(channels, style.item_size());
@@ -70,7 +71,8 @@ Style style_of(const Output& output) {
 
 Drawing drawing_of(const Output& output, const Style& style, size_t number, const Source& source) {
   const int64_t* v = std::get<0>(output).data() + kViewSize * number;
-  const View view{rect_of(v + 2, 0), side(v[6]), side(v[7]), rect_of(v + 8, -kLongestSide), v[12] != 0, v[13] != 0, side(v[14])};
+  const View view{rect_of(v + 2, 0), side(v[6]), side(v[7]), rect_of(v + 8, -kLongestSide),
+                  v[12] != 0,        v[13] != 0, side(v[14])};
   require(view.reduction <= 8 && 8 % view.reduction == 0, "a reduction is 1, 2, 4 or 8");
   const auto fits = [&](int end, int size) {
     return divided(end, view.reduction) <= (source.is_jpeg ? divided(size, view.reduction) : size);
@@ -83,8 +85,9 @@ Drawing drawing_of(const Output& output, const Style& style, size_t number, cons
           checked_span(std::get<2>(output), v[1], size)};
 }
 
-std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<int64_t, 2>& sources, const std::vector<Output>& outputs,
-                                      const InOut<uint8_t>& checkpoints, const InOut<int64_t, 2>& rooms, Kernels kernels) {
+std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<int64_t, 2>& sources,
+                                      const std::vector<Output>& outputs, const InOut<uint8_t>& checkpoints,
+                                      const InOut<int64_t, 2>& rooms, Kernels kernels) {
   const size_t count = sources.shape(0);
   require(sources.shape(1) == kSourceSize && rooms.shape(0) == count && rooms.shape(1) == 3, "wrong shapes");
   std::vector<Style> styles(outputs.size());
@@ -107,11 +110,13 @@ std::pair<size_t, std::string> render(const Input<uint8_t>& data, const Input<in
     if (!drawer.draw(source, drawings, room, kernels)) return {i, drawer.problem()};
     place[2] = static_cast<int64_t>(room.size);
   }
-  for (size_t n = 0; n < outputs.size(); ++n) require(done[n] == std::get<0>(outputs[n]).shape(0), "views are out of order");
+  for (size_t n = 0; n < outputs.size(); ++n)
+    require(done[n] == std::get<0>(outputs[n]).shape(0), "views are out of order");
   return {count, ""};
 }
 
-void erase_boxes(const InOut<uint8_t>& out, const Input<int64_t, 2>& erasures, const Input<uint8_t, 3>& values, bool is_planar) {
+void erase_boxes(const InOut<uint8_t>& out, const Input<int64_t, 2>& erasures, const Input<uint8_t, 3>& values,
+                 bool is_planar) {
   const int channels = side(static_cast<int64_t>(values.shape(0)));
   const size_t item = values.shape(2);
   check_items(channels, item);
@@ -135,7 +140,8 @@ void outline_jpegs(const Input<uint8_t>& data, const Input<int64_t>& offsets, co
   }
 }
 
-void checksum_halves(const Input<uint8_t>& data, const Input<int64_t>& starts, const Input<int64_t>& sizes, const InOut<int64_t>& out) {
+void checksum_halves(const Input<uint8_t>& data, const Input<int64_t>& starts, const Input<int64_t>& sizes,
+                     const InOut<int64_t>& out) {
   require(sizes.size() == starts.size() && out.size() == starts.size(), "wrong shapes");
   for (size_t i = 0; i < out.size(); ++i) {
     const Bytes bytes = span_of(data, starts.data()[i], sizes.data()[i]);
@@ -174,8 +180,8 @@ void bind_images(nb::module_& m) {
   m.def("has_jpeg_decoder", &has_jpeg_decoder);
   m.def("outline_jpegs", &outline_jpegs, "data"_a, "offsets"_a, "out"_a.noconvert(), WithoutGil());
   m.def("checksum_halves", &checksum_halves, "data"_a, "starts"_a, "sizes"_a, "out"_a.noconvert(), WithoutGil());
-  m.def("render", &render, "data"_a, "sources"_a, "outputs"_a.noconvert(), "checkpoints"_a.noconvert(), "rooms"_a.noconvert(),
-        "kernels"_a = Kernels::kBest, WithoutGil());
+  m.def("render", &render, "data"_a, "sources"_a, "outputs"_a.noconvert(), "checkpoints"_a.noconvert(),
+        "rooms"_a.noconvert(), "kernels"_a = Kernels::kBest, WithoutGil());
   m.def("erase", &erase_boxes, "out"_a.noconvert(), "erasures"_a, "values"_a, "is_planar"_a, WithoutGil());
 }
 

@@ -28,7 +28,8 @@ struct Row {
 };
 
 template <size_t Size>
-void look_up(const uint8_t* bytes, size_t count, size_t step, const uint8_t* table, uint8_t* __restrict out, size_t out_step) {
+void look_up(const uint8_t* bytes, size_t count, size_t step, const uint8_t* table, uint8_t* __restrict out,
+             size_t out_step) {
 #pragma GCC unroll 4
   for (size_t i = 0; i < count; ++i) std::memcpy(out + i * out_step * Size, table + bytes[i * step] * Size, Size);
 }
@@ -47,16 +48,19 @@ void rearrange(const uint8_t* __restrict in, size_t count, bool to_planes, size_
   }
 }
 
-void write_row(Row<const uint8_t> in, const Style& style, size_t height, size_t width, size_t y, bool simd, uint8_t* image) {
+void write_row(Row<const uint8_t> in, const Style& style, size_t height, size_t width, size_t y, bool simd,
+               uint8_t* image) {
   const size_t channels = at(style.channels), item = style.item_size(), step = style.is_planar ? 1 : channels;
   const Row<uint8_t> out{image + item * y * width * step, step, style.is_planar ? height * width : 1};
   if (style.table.size) {
     const auto copy = item == 1 ? look_up<1> : item == 2 ? look_up<2> : item == 4 ? look_up<4> : look_up<8>;
     for (size_t c = 0; c < channels; ++c) {
-      copy(in.data + c * in.channel_step, width, in.pixel_step, style.table.data + c * 256 * item, out.data + c * out.channel_step * item, step);
+      copy(in.data + c * in.channel_step, width, in.pixel_step, style.table.data + c * 256 * item,
+           out.data + c * out.channel_step * item, step);
     }
   } else if (in.pixel_step == step) {
-    for (size_t c = 0; c < channels / step; ++c) std::memcpy(out.data + c * out.channel_step, in.data + c * in.channel_step, width * step);
+    for (size_t c = 0; c < channels / step; ++c)
+      std::memcpy(out.data + c * out.channel_step, in.data + c * in.channel_step, width * step);
   } else {
     run_with(simd, [=] {
       if (channels == 3) return rearrange<3>(in.data, width, step == 1, height * width, out.data);
@@ -79,8 +83,10 @@ void make_plan(const Drawing& drawing, Plan& plan) {
   const auto& [crop, height, width, window, flip_y, flip_x, reduction] = drawing.view;
   const Style& style = *drawing.style;
   Weights &down = plan.down, &across = plan.across;
-  make_weights({crop.top, crop.height, height, window.top, window.height, reduction}, style.filter, style.antialias, down);
-  make_weights({crop.left, crop.width, width, window.left, window.width, reduction}, style.filter, style.antialias, across);
+  make_weights({crop.top, crop.height, height, window.top, window.height, reduction}, style.filter, style.antialias,
+               down);
+  make_weights({crop.left, crop.width, width, window.left, window.width, reduction}, style.filter, style.antialias,
+               across);
   if (!down.outputs || !across.outputs) {
     down.outputs = across.outputs = down.first_output = across.first_output = 0;
     plan.part = {};
@@ -129,13 +135,15 @@ void Renderer::render(const Drawing& drawing, const Plan& plan, Pixels part, boo
   resize(drawing.view, as_planes, plan, part, planes.data);
   for (size_t i = 0; i < drawing.edit_count; ++i) editor_.apply(drawing.edits + i * kEditSize, planes, simd);
   const size_t height = at(planes.height), width = at(planes.width);
-  for (size_t y = 0; y < height; ++y) write_row({planes.data + y * width, 1, planes.size()}, style, height, width, y, simd, drawing.out);
+  for (size_t y = 0; y < height; ++y)
+    write_row({planes.data + y * width, 1, planes.size()}, style, height, width, y, simd, drawing.out);
 }
 
 void Renderer::resize(const View& view, const Style& style, const Plan& plan, Pixels part, uint8_t* out) {
   const Weights &down = plan.down, &across = plan.across;
   const size_t channels = at(style.channels), height = at(view.window.height), width = at(view.window.width);
-  const size_t size = at(across.inputs) * channels, left = at(across.first_output) * channels, right = left + at(across.outputs) * channels;
+  const size_t size = at(across.inputs) * channels, left = at(across.first_output) * channels,
+               right = left + at(across.outputs) * channels;
   const auto fill = [&](uint8_t* row, size_t start, size_t stop) {
     for (size_t i = start; i < stop; i += channels) std::copy_n(style.fill, channels, row + i);
   };

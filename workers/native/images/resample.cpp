@@ -95,11 +95,13 @@ __attribute__((target("avx2"))) void blend_columns_avx2(const uint8_t* const row
 }  // namespace
 
 void make_weights(const Axis& axis, Filter filter, bool antialias, Weights& weights) {
-  const int first = axis.first, to = axis.resized, begin = std::clamp(first, 0, to), end = std::clamp(first + axis.count, begin, to);
+  const int first = axis.first, to = axis.resized, begin = std::clamp(first, 0, to),
+            end = std::clamp(first + axis.count, begin, to);
   // The crop may begin and end within a reduced pixel.
   const int start = axis.start / axis.reduction, from = divided(axis.start + axis.size, axis.reduction) - start;
   const double offset = static_cast<double>(axis.start % axis.reduction) / axis.reduction;
-  const double scale = static_cast<double>(axis.size) / axis.reduction / to, spread = antialias ? std::max(scale, 1.0) : 1.0;
+  const double scale = static_cast<double>(axis.size) / axis.reduction / to,
+               spread = antialias ? std::max(scale, 1.0) : 1.0;
   weights.is_copy = from == to && axis.size == to * static_cast<double>(axis.reduction);
   const bool is_picked = weights.is_copy || filter == Filter::kNearest;
   const double reach = is_picked ? 0 : (filter == Filter::kBilinear ? 1 : 2) * spread;

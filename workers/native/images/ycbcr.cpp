@@ -48,22 +48,28 @@ AVX2 __m256i green_of(__m256i pairs) {
   return _mm256_srai_epi32(_mm256_add_epi32(sums, _mm256_set1_epi32(32768)), 16);
 }
 
-AVX2 __m256i picked(__m256i bytes, __m128i picks) { return _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(picks)); }
+AVX2 __m256i picked(__m256i bytes, __m128i picks) {
+  return _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(picks));
+}
 
 // Each half of a register has eight pixels.
-__attribute__((target("avx2"))) void to_rgb_avx2(const uint8_t* luma, const uint8_t* blue, const uint8_t* red, size_t count,
-                                                 uint8_t* out) {
+__attribute__((target("avx2"))) void to_rgb_avx2(const uint8_t* luma, const uint8_t* blue, const uint8_t* red,
+                                                 size_t count, uint8_t* out) {
   for (size_t x = 0; x < count; x += 16, out += 48) {
     const __m256i y = widened(luma + x), grey = _mm256_set1_epi16(128);
     const __m256i cb = _mm256_sub_epi16(widened(blue + x), grey), cr = _mm256_sub_epi16(widened(red + x), grey);
     const __m256i r = _mm256_add_epi16(_mm256_add_epi16(y, cr), scaled(cr, kRedOfRed));
     const __m256i b = _mm256_add_epi16(_mm256_add_epi16(y, _mm256_add_epi16(cb, cb)), scaled(cb, kBlueOfBlue));
-    const __m256i both = _mm256_packs_epi32(green_of(_mm256_unpacklo_epi16(cb, cr)), green_of(_mm256_unpackhi_epi16(cb, cr)));
-    const __m256i rg = _mm256_packus_epi16(r, _mm256_add_epi16(_mm256_sub_epi16(y, cr), both)), bb = _mm256_packus_epi16(b, b);
-    const __m256i first = _mm256_or_si256(picked(rg, _mm_setr_epi8(0, 8, -1, 1, 9, -1, 2, 10, -1, 3, 11, -1, 4, 12, -1, 5)),
-                                          picked(bb, _mm_setr_epi8(-1, -1, 0, -1, -1, 1, -1, -1, 2, -1, -1, 3, -1, -1, 4, -1)));
-    const __m256i rest = _mm256_or_si256(picked(rg, _mm_setr_epi8(13, -1, 6, 14, -1, 7, 15, -1, 0, 0, 0, 0, 0, 0, 0, 0)),
-                                         picked(bb, _mm_setr_epi8(-1, 5, -1, -1, 6, -1, -1, 7, 0, 0, 0, 0, 0, 0, 0, 0)));
+    const __m256i both =
+        _mm256_packs_epi32(green_of(_mm256_unpacklo_epi16(cb, cr)), green_of(_mm256_unpackhi_epi16(cb, cr)));
+    const __m256i rg = _mm256_packus_epi16(r, _mm256_add_epi16(_mm256_sub_epi16(y, cr), both)),
+                  bb = _mm256_packus_epi16(b, b);
+    const __m256i first =
+        _mm256_or_si256(picked(rg, _mm_setr_epi8(0, 8, -1, 1, 9, -1, 2, 10, -1, 3, 11, -1, 4, 12, -1, 5)),
+                        picked(bb, _mm_setr_epi8(-1, -1, 0, -1, -1, 1, -1, -1, 2, -1, -1, 3, -1, -1, 4, -1)));
+    const __m256i rest =
+        _mm256_or_si256(picked(rg, _mm_setr_epi8(13, -1, 6, 14, -1, 7, 15, -1, 0, 0, 0, 0, 0, 0, 0, 0)),
+                        picked(bb, _mm_setr_epi8(-1, 5, -1, -1, 6, -1, -1, 7, 0, 0, 0, 0, 0, 0, 0, 0)));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(first));
     _mm_storel_epi64(reinterpret_cast<__m128i*>(out + 16), _mm256_castsi256_si128(rest));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 24), _mm256_extracti128_si256(first, 1));
