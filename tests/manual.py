@@ -174,6 +174,12 @@ def _images():
     }
 
 
+def _augmentation():
+    members = ({f"{n}.jpg": jpeg, f"{n}.cls": b"3"} for n, jpeg in enumerate(_jpegs(4) * 64))
+    Path("train-0.tar").write_bytes(writers.tar_bytes(pair for each in members for pair in each.items()))
+    return {"step": lambda *_: None}
+
+
 def _named_files():
     os.makedirs("photos/cat")
     os.mkdir("masks")
@@ -282,6 +288,7 @@ GIVEN = {
     "formats": _formats,
     "tables": _tables,
     "images": _images,
+    "augmentation": _augmentation,
     "detection": _detection,
     "audio-video": _audio_video,
     "named-files": _named_files,

@@ -12,13 +12,13 @@ import loader
 from loader import ConfigError, Dataset, Loader
 from loader.cli import app
 from loader.cli.serving import read_service
-from workers.codecs.images.ops import IMAGE_OPS
+from workers.codecs.images.image import IMAGE_OPS
 from workers.common import limits
 from workers.decoders import PAYLOADS
 from workers.formats import CONTAINERS
 
 # How the ops work with the decoder. The manual doesn't offer them.
-_INTERNAL = {"plan", "fixed_size", "is_random"}
+_INTERNAL = {"plan", "fixed_size", "is_random", "edits_pixels", "warps", "erase", "check_for_bytes"}
 _PROTOCOLS = ("len", "iter", "next", "getitem", "setitem", "delitem", "enter", "array", "dlpack")
 
 # A config with a wrong key in each of its sections.

@@ -15,6 +15,9 @@ from loader.datasets import pickles
 from tests.fixtures import record_datasets as recorded
 from tests.helpers import digests, python_command, run
 from tests.kinds import WRITERS, write_kind
+from workers.codecs.images.function import Function
+from workers.codecs.images.image import IMAGE_OPS
+from workers.functions.code import Code
 from workers.io.stores.base import Url
 from workers.io.stores.filesystems import ArrowStore, FsspecStore
 from workers.io.stores.http import HttpStore
@@ -22,12 +25,21 @@ from workers.io.stores.hub import HubStore
 from workers.io.stores.s3 import S3Store
 from workers.ops import OPS
 
-IMAGE_OPS = ("CenterCrop", "Normalize", "RandomCrop", "RandomFlip", "RandomResizedCrop", "Resize")
 PUBLIC = {
     getattr(loader, name)
     for name in ("Audio", "Boxes", "Dataset", "Field", "File", "Image", "Video", *IMAGE_OPS)
 }
-MAY_BE_NAMED = PUBLIC | {pickles.rebuild, Url, ArrowStore, FsspecStore, HttpStore, HubStore, S3Store}
+MAY_BE_NAMED = PUBLIC | {
+    pickles.rebuild,
+    Function,
+    Code,
+    Url,
+    ArrowStore,
+    FsspecStore,
+    HttpStore,
+    HubStore,
+    S3Store,
+}
 STEPS = 3
 
 
