@@ -59,7 +59,7 @@ def _decode(file: bytes, checkpoints: Any, room: Any, rng: random.Random, are_so
     view = np.array([[0, 0, 0, 0, *reduced * reduction, *reduced, *corner, *sides, 0, 0, reduction]])
     source, found = np.array([[0, len(data), *size, channels, 3]]), []
     for which in (rng.choice([kernels.Kernels.BEST, kernels.Kernels.PORTABLE]), kernels.Kernels.LIBJPEG):
-        pixels, edits = np.zeros(3 * sides[0] * sides[1], np.uint8), np.zeros((1, 0, kernels.EDIT_SIZE))
+        pixels, edits = np.zeros(3 * sides[0] * sides[1], np.uint8), np.zeros((1, 0, kernels.edit_size()))
         output = view, edits, pixels, kernels.Filter.NEAREST, False, 3, [0] * 4, False, pixels[:0]
         found.append((kernels.render(data, source, [output], checkpoints, room, which), pixels.tobytes()))
     if are_sound and found[0] != found[1]:

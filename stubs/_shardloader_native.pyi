@@ -346,8 +346,7 @@ class Edit(enum.IntEnum):
     WARP = 12
     ERASE = 13
 
-EDIT_SIZE: int
-
+def edit_size() -> int: ...
 def has_jpeg_decoder() -> bool: ...
 def checksum_halves(data: _Bytes, starts: _Numbers, sizes: _Numbers, out: _Numbers) -> None:
     """For each span, 64 bits from a CRC-32C of each half. A hash would take several times as long."""

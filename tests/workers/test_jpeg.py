@@ -49,7 +49,7 @@ class Decoder:
         size, pixels = -(-self.size // reduction), np.zeros((*box[2:], 3), np.uint8)
         view = np.array([[0, 0, 0, 0, *size * reduction, *size, *box, 0, 0, reduction]])
         style = kernels.Filter.NEAREST, False, 3, [0] * 4, False, np.zeros(0, np.uint8)
-        output = view, np.zeros((1, 0, kernels.EDIT_SIZE)), pixels.reshape(-1), *style
+        output = view, np.zeros((1, 0, kernels.edit_size())), pixels.reshape(-1), *style
         source = np.array([[0, len(self.data), *self.size, self.channels, 3]])
         done, problem = kernels.render(self.data, source, [output], self.checkpoints, self.room, which)
         return pixels if done else problem
@@ -230,7 +230,7 @@ def smooth(height, width):
     return np.asarray(Pillow.fromarray(scene(24, 32)).resize((width, height), Pillow.Resampling.BICUBIC))
 
 
-@pytest.mark.parametrize(("subsampling", "reduction"), itertools.product([0, 1, 2], [2, 4, 8]))
+@pytest.mark.parametrize(("subsampling", "reduction"), list(itertools.product([0, 1, 2], [2, 4, 8])))
 def test_reducing_gives_the_pixels_of_pillows_draft(subsampling, reduction):
     data, size = encoded(scene(240, 320), subsampling=subsampling), (240 // reduction, 320 // reduction)
     (draft := Pillow.open(io.BytesIO(data))).draft("RGB", size[::-1])

@@ -26,7 +26,7 @@ class PixelOp(ImageOp):
 
 def edits_of(is_chosen: Flags, kind: Any, *arguments: Any) -> Array:
     """One edit for each image, which is none for those that aren't chosen."""
-    edits = np.zeros((len(is_chosen), 1, kernels.EDIT_SIZE))
+    edits = np.zeros((len(is_chosen), 1, kernels.edit_size()))
     for place, numbers in enumerate((kind, *arguments)):
         edits[:, 0, place] = np.where(is_chosen, numbers, 0)
     return edits

@@ -120,7 +120,7 @@ def _output(job: Job, owners: Numbers | int, reductions: Numbers | int, mode: st
     table[:, 0], table[:, 1], table[:, 14] = owners, target.starts[views], reductions
     table[:, 2:12] = np.hstack([step.crop[views], step.resized[views], step.window[views]])
     table[:, 12:14] = 0 if step.flips is None else step.flips[views]
-    edits = np.zeros((len(views), 0, kernels.EDIT_SIZE)) if step.edits is None else step.edits[views]
+    edits = np.zeros((len(views), 0, kernels.edit_size())) if step.edits is None else step.edits[views]
     # A mask's values are class numbers, and blending two would give a different class.
     interpolation = "nearest" if mode == "P" else step.interpolation or "nearest"
     style = (

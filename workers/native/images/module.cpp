@@ -176,7 +176,7 @@ void bind_images(nb::module_& m) {
       .value("BLUR", Edit::kBlur)
       .value("WARP", Edit::kWarp)
       .value("ERASE", Edit::kErase);
-  m.attr("EDIT_SIZE") = kEditSize;
+  m.def("edit_size", [] { return kEditSize; });
   m.def("has_jpeg_decoder", &has_jpeg_decoder);
   m.def("outline_jpegs", &outline_jpegs, "data"_a, "offsets"_a, "out"_a.noconvert(), WithoutGil());
   m.def("checksum_halves", &checksum_halves, "data"_a, "starts"_a, "sizes"_a, "out"_a.noconvert(), WithoutGil());
