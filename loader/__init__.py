@@ -15,6 +15,8 @@ from loader.naming import NameManager, Prefix
 from loader.ndarray_iter import NDArrayIter
 from loader.ragged import Ragged
 from loader.services import connect
+from loader.serving.serve import serve
+from loader.serving.service import Service
 from loader.storage import Storage
 from loader.writing.tensor_proto import TensorProto
 from loader.writing.writer import Writer
@@ -69,6 +71,7 @@ __all__ = [
     "RandomResizedCrop",
     "RandomSolarize",
     "Resize",
+    "Service",
     "StateError",
     "Storage",
     "TensorProto",
@@ -79,6 +82,7 @@ __all__ = [
     "Writer",
     "__version__",
     "connect",
+    "serve",
 ]
 
 

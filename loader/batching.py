@@ -131,6 +131,7 @@ class GroupBy:
 
 
 Batching: TypeAlias = Buckets | TokenBudget | Packed | GroupBy
+BATCHINGS = {each.__name__: each for each in (Buckets, TokenBudget, Packed, GroupBy)}
 
 
 def batching_text(batching: Batching | None, batch_size: int) -> str | None:

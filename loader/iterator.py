@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 from loader.batch import Batch, Output
-from loader.batching import Batching, Buckets, Packed, TokenBudget
+from loader.batching import Batching
 from loader.dataset import Dataset, tree_of
 from loader.datasets.arguments import checked_function
 from loader.descriptions import DataDesc
@@ -16,11 +16,11 @@ from loader.interop.ranks import Rank, rank_or_group
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch
 from loader.prefetch.collate import Delivery
-from loader.prefetch.collate_packed import packed_specs
 from loader.sessions import session_for
 from loader.sessions.base import Changes, Session
+from loader.sessions.tree import TreeSession
 from loader.settings import Collation, ExecutorName, OnError, Settings, TransportName
-from loader.state.cursor import Cursor, Loop, StreamCursor
+from loader.state.cursor import Cursor, Loop
 from loader.state.sampler import Sampler
 from workers.common.arguments import explains_misspelling, whole_number
 from workers.common.errors import ConfigError
@@ -136,7 +136,7 @@ class Loader:
             disk_cache=disk_cache,
             steps_per_epoch=steps_per_epoch,
         )
-        self.__setstate__((dataset, settings, StreamCursor() if tree_of(dataset).is_stream else Cursor()))
+        self.__setstate__((dataset, settings, None))
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **overrides: Any) -> Self:
@@ -148,10 +148,11 @@ class Loader:
     def __getstate__(self) -> tuple[Dataset, Settings, Cursor]:
         return self._dataset, self._session.settings_at(self._cursor.position), copy.deepcopy(self._cursor)
 
-    def __setstate__(self, state: tuple[Dataset, Settings, Cursor]) -> None:
-        self._dataset, self._settings, self._cursor = state
+    def __setstate__(self, state: tuple[Dataset, Settings, Cursor | None]) -> None:
+        self._dataset, self._settings, cursor = state
         self._current: Batch | None = None
-        self._session = session_for(tree_of(self._dataset), self._settings)
+        self._session = self._new_session()
+        self._cursor = cursor or self._session.new_cursor()
         rolls_over, goes_by_length = self._settings.last_batch == "roll_over", bool(self._settings.batching)
         self._sampler = Sampler(self._cursor, self._session.planner, rolls_over, goes_by_length)
         weakref.finalize(self, self._session.close)
@@ -182,7 +183,7 @@ class Loader:
     @property
     def shuffle_window(self) -> int:
         """The one in force, in records: at most all of a lane's."""
-        return self._session.identity(may_use_workers=True).shuffle_window
+        return self._session.shuffle_window()
 
     @property
     def lanes(self) -> int:
@@ -192,8 +193,7 @@ class Loader:
     @property
     def default_bucket_key(self) -> Any:
         """With `Buckets`, the largest `bucket_key` that a batch can have."""
-        lengths = self._session.lengths() if isinstance(self._settings.batching, Buckets) else None
-        return lengths.stated(lengths.widest) if lengths else None
+        return self._session.default_bucket_key()
 
     @property
     def epoch(self) -> int:
@@ -218,15 +218,7 @@ class Loader:
 
     def describe(self) -> list[DataDesc]:
         """Each field's name, shape and type in a batch, without reading one. None is an axis that varies."""
-        schema, batching = self._session.schema(), self._settings.batching
-        rows = None if isinstance(batching, TokenBudget) else self.batch_size
-        shapes = {spec.name: spec.padded_shape for spec in schema.fields}
-        if isinstance(batching, Packed):
-            shapes = {name: (None, *shape) for name, shape in shapes.items()}
-            for spec in packed_specs(batching, schema):
-                shapes[spec.name] = (batching.length, *spec.shape[1:])
-        types = {spec.name: spec.delivered_type for spec in schema.fields}
-        return [DataDesc(name, (rows, *shape), types[name], layout=None) for name, shape in shapes.items()]
+        return self._session.describe()
 
     def total_steps(self, epochs: int) -> int:
         """The steps in the first `epochs` epochs if each runs to its end, wherever the loader stands."""
@@ -315,8 +307,11 @@ class Loader:
         """Stop fetching and free the memory for it. Delivered batches stay valid, and so does the state."""
         self._session.close()
 
+    def _new_session(self) -> Session:
+        return session_for(tree_of(self._dataset), self._settings)
+
     def _handed(self, delivery: Delivery) -> Any:
-        if self._settings.collate is None:
+        if not self._session.collates:
             return delivery.batch
         self._current = delivery.batch
         return delivery.collated
@@ -368,6 +363,17 @@ class _Batches(Iterator[Any]):
 
 def session_of(loader: Loader) -> Session:
     """For the rest of this package."""
+    return loader._session
+
+
+def settings_of(loader: Loader) -> Settings:
+    """For the rest of this package."""
+    return loader._settings
+
+
+def tree_session_of(loader: Loader) -> TreeSession:
+    """As `session_of`, for a loader whose dataset is in this process."""
+    assert isinstance(loader._session, TreeSession)
     return loader._session
 
 

@@ -11,7 +11,7 @@ from loader.interop.arrays import as_numpy
 from loader.interop.ranks import Rank
 from loader.naming import NameManager
 from loader.plans.planner import LastBatch, Position
-from loader.sessions.base import Session
+from loader.sessions.tree import TreeSession
 from loader.settings import Settings
 from workers.columns.column import Array
 from workers.common.arguments import check_choice, explains_misspelling, is_integer
@@ -72,7 +72,7 @@ class NDArrayIter:
     def _start_session(self) -> None:
         roles = {"data": self.data, "label": self.label}
         arrays = {f"{role} {name}": array for role, named in roles.items() for name, array in named}
-        self._session = Session(tree_of(Dataset.from_arrays(arrays)), self._settings)
+        self._session = TreeSession(tree_of(Dataset.from_arrays(arrays)), self._settings)
         weakref.finalize(self, self._session.close)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from loader.batch import Output
 from loader.batching import Batching, GroupBy, Packed
 from loader.cluster.spec import service_name
 from loader.interop.ranks import Rank
-from loader.plans.planner import LastBatch, Planner
+from loader.plans.planner import LastBatch, Planner, Share
 from workers.common.arguments import byte_size, check_choice, is_integer, whole_number
 from workers.common.errors import ConfigError
 from workers.common.machine import memory_limit
@@ -85,6 +85,7 @@ class Settings:
     steps_per_epoch: int | None = None
     restored_history: str | None = None  # of a named mix or a stream, likewise
     restored_marks: tuple[str, ...] = ()  # of a stream, for a loader that is pickled
+    share: Share | None = None  # of an outside trainer's steps, in a session that a service runs for it
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size, least=1)

@@ -2,12 +2,12 @@
 
 from loader.datasets.resolve import resolve
 from loader.executors.remote import RayExecutor
-from loader.iterator import session_of
+from loader.iterator import tree_session_of
 
 
 def await_workers(loader):
     """Until each of its Ray workers is ready. Returns their handles."""
-    session_of(loader).await_workers()
+    tree_session_of(loader).await_workers()
     return dispatcher_of(loader).handles.workers
 
 
@@ -16,7 +16,7 @@ def worker_pids(loader):
 
 
 def dispatcher_of(loader):
-    executor = session_of(loader).executor()
+    executor = tree_session_of(loader).executor()
     return getattr(executor, "_ray", executor).connect()
 
 

@@ -11,7 +11,7 @@ import typer
 import loader
 from loader import ConfigError, Dataset, Loader
 from loader.cli import app
-from loader.cli.serving import read_service
+from loader.serving.config import read_service
 from workers.codecs.images.image import IMAGE_OPS
 from workers.common import limits
 from workers.decoders import PAYLOADS

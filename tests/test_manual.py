@@ -12,7 +12,7 @@ import yaml
 
 from loader import Loader
 from loader.cli import app
-from loader.cli.serving import read_service
+from loader.serving.config import read_service
 from tests.helpers import ROOT, run, start
 from tests.images import encoded, scene
 from tests.kinds import WRITERS
@@ -83,11 +83,7 @@ def test_a_pages_code_runs(page, reader, tmp_path):
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "configs").iterdir()))
 def test_a_config_gives_batches(name, configs):
     path = configs / name
-    content = next(yaml.safe_load_all(path.read_text()))
-    if content.get("kind") == "ConfigMap":
-        (path := configs / "mapped.yaml").write_text(
-            content["data"]["service.yaml"].replace("/data/", "data/")
-        )
+    content = yaml.safe_load(path.read_text())
     if "dataset" in content:
         loaders = [Loader.from_config(path, workers=0)]
     else:

@@ -16,7 +16,7 @@ LAYERS = """
     loader.settings loader.executors loader.datasets loader.writing loader.prefetch loader.streams
     loader.sessions
        loader.dataset loader.ndarray_iter loader.config loader.iterator loader.pytorch loader.huggingface
-    loader.torchtitan loader.services loader loader.cli loader.__main__
+    loader.torchtitan loader.flight loader.services loader.serving loader loader.cli loader.__main__
 """.split()  # noqa: SIM905
 
 MODULES = {

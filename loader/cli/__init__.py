@@ -57,4 +57,4 @@ def main() -> None:
     try:
         app(prog_name="loader")
     except LoaderError as error:
-        sys.exit(f"error: {error}")
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))

@@ -20,7 +20,7 @@ from loader.cli.common import (
 )
 from loader.dataset import tree_of
 from loader.datasets.manifests import checked_path, write_manifest
-from loader.sessions.base import Session
+from loader.sessions.tree import TreeSession
 from loader.settings import Settings
 from workers.ops import Files
 from workers.ops.files import files_in
@@ -42,7 +42,7 @@ def index(
         raise ConfigError(f"A manifest is of one list of files, and the config has {len(leaves)}. Give one.")
     if not isinstance(tree := files_in(tree)[0] if config_among(files) else tree, Files):
         raise ConfigError(f"format is {format!r}, whose metadata lists its files already. Give Dataset that.")
-    with closing(Session(tree, Settings(1, False, 0, "pad", 0, 1, workers))) as session:
+    with closing(TreeSession(tree, Settings(1, False, 0, "pad", 0, 1, workers))) as session:
         listed, kept = write_manifest(tree, path, session.executor())
     records, unchanged = (
         sum(file.count for file in listed),

@@ -13,7 +13,7 @@ from loader.cli.common import FieldNames, Format, Inputs, Workers, config_among,
 from loader.cli.trainers import Trainers
 from loader.dataset import tree_of
 from loader.interop.arrays import as_numpy
-from loader.iterator import session_of
+from loader.iterator import tree_session_of
 from loader.plans.planner import LastBatch
 from workers.columns.column import Flags, Numbers
 
@@ -144,7 +144,7 @@ def run(
     else:
         options.setdefault("batch_size", _DEFAULT_BATCH_SIZE)
         loader = Loader(Dataset(inputs, fields=field or None, format=format), **options)
-    if tree_of(loader.dataset).is_stream and not session_of(loader).settings.steps_per_epoch:
+    if tree_of(loader.dataset).is_stream and not tree_session_of(loader).settings.steps_per_epoch:
         raise ConfigError("The config has a stream, which never ends. Give --steps-per-epoch.")
     if not _feed_trainers(loader, trainers, epochs):
         raise typer.Exit(1)
@@ -209,7 +209,7 @@ def _new_tally(loader: Loader, trainers: int, epochs: int) -> _Tally:
     state = loader.state_dict()
     if state["batching"] is None and not tree_of(loader.dataset).is_mixed:
         return Tally(len(loader.dataset), loader.batch_size, trainers, epochs, state["last_batch"])
-    order, drawn = session_of(loader).planner().order, np.zeros(len(loader.dataset), np.int64)
+    order, drawn = tree_session_of(loader).planner().order, np.zeros(len(loader.dataset), np.int64)
     for epoch in range(epochs if order.size else 0):
         np.add.at(drawn, order.draws(epoch, np.arange(order.size))[0], 1)
     return DrawTally(drawn, trainers, state["last_batch"])

@@ -39,7 +39,8 @@ def serve(
     wait: Wait = _DEFAULT_WAIT,
 ) -> None:
     """Start a named service. On a cluster it outlives this command; with none, it runs in the foreground."""
-    from loader.cli.serving import read_service, serve_here, serve_on_cluster
+    from loader.cli.serving import serve_here, serve_on_cluster
+    from loader.serving.config import read_service
 
     spec = read_service(config)
     if cluster := cluster_address(address):
@@ -133,11 +134,22 @@ def _print_status(status: dict[str, Any]) -> None:
     running = sum(worker["state"] == "running" for worker in workers)
     print(f"Service {status['name']!r}: {running} of {some(len(workers), 'worker')} running")
     print(f"Loaders held: {', '.join(status['loaders']) or 'none'}")
+    if scaling := status["scaling"]:
+        print(
+            f"Sizes itself from {scaling['min']} to {scaling['max']} workers. {scaling['decision']['reason']}"
+        )
+        for change in scaling["changes"][-1:]:
+            sizes = f"from {change['previous']} to {change['workers']}"
+            print(f"Last change: {sizes}, at {_clock(change['time'])}. {change['reason']}")
     print_table(workers, ("worker", "state", "host", "pid", "calls", "queued"))
     times = [_time_of(each) for each in workers if each["calls"]]
     print_table(times, ("worker", *PHASES, "cache_hits", "shard_hits"))
     if failing := next((each for each in workers if each["state"] == "failing"), None):
         print(f"\nworker{failing['worker']}: {failing['problem']}")
+    endpoints = [each | {"endpoint": each["address"] or "starting"} for each in status["endpoints"]]
+    print_table(endpoints, ("endpoint", "pid", "workers"))
+    for problem in filter(None, (each["problem"] for each in endpoints)):
+        print(f"\n{problem}")
     print_table(trainers, ("name", "job", "rank", "world_size", "host", "pid", "batches", "files"))
     paces = list(map(_pace_of, trainers))
     print_table(paces, ("name", "rank", "waiting", "bottleneck", "retries", "skipped", "padding"))
@@ -146,8 +158,11 @@ def _print_status(status: dict[str, Any]) -> None:
     if not trainers:
         print("\nNo trainers.")
     for replacement in (Replacement(**entry) for entry in status["replaced"][-_REPLACEMENTS_SHOWN:]):
-        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(replacement.time))
-        print(f"\n{when} {replacement.describe()}")
+        print(f"\n{_clock(replacement.time)} {replacement.describe()}")
+
+
+def _clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _time_of(worker: dict[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from loader.datasets.resolve import index_outcomes, resolve
 from loader.executors.base import Executor
 from loader.executors.inline import InlineExecutor
 from loader.plans.planner import Position
-from loader.sessions.base import Session
+from loader.sessions.tree import TreeSession
 from loader.settings import Settings
 from workers.common.errors import DamagedShardError
 from workers.common.terminal import printable
@@ -59,7 +59,7 @@ def verify(
     """
     whole = tree_of(dataset_from(inputs, field, format, **csv_options(separator, header, encoding)))
     settings = Settings(1, False, 0, "pad", 0, 1, workers, on_error="skip", max_skipped=_NO_LIMIT)
-    with closing(Session(whole, settings)) as session:
+    with closing(TreeSession(whole, settings)) as session:
         indexed = {each: _indexed(each, session.executor()) for each in files_in(whole)}
     if not config_among(inputs):
         indexed = {each: _tolerant(source) for each, source in indexed.items()}
@@ -119,7 +119,10 @@ def _errors(tree: Op, settings: Settings) -> Iterator[DataError]:
     resolved, inline = resolve(tree), InlineExecutor()
     rows = max(1, min(_MOST_ROWS, int(_BATCH_BYTES / max(resolved.schema.row_bytes, 1))))
     position, layout = Position(0), resolved.layout
-    with closing(Session(tree, replace(settings, batch_size=rows))) as session, progress_bar() as progress:
+    with (
+        closing(TreeSession(tree, replace(settings, batch_size=rows))) as session,
+        progress_bar() as progress,
+    ):
         bar = progress.add_task("records", total=layout.count)
         while position.consumed < layout.count:
             try:

@@ -35,7 +35,7 @@ def start(spec: ServiceSpec, default_count: int | None = None) -> None:
             f"or run `loader stop {spec.name}` first; `loader scale` changes the number of workers."
         )
     if not status(spec.name)["workers"]:
-        cpus = sum(map(cpus_of, live_nodes())) // max(spec.workers.cpus, 1)
+        cpus = sum(map(cpus_of, live_nodes())) // max(spec.workers.cpus or 0, 1)
         scale(spec.name, spec.workers.count or default_count or min(max(int(cpus), 1), MOST_DEFAULT_WORKERS))
 
 
@@ -65,6 +65,21 @@ def await_workers(service: str, seconds: float) -> None:
         time.sleep(_POLL_SECONDS)
 
 
+def await_endpoint(service: str, seconds: float) -> str:
+    """The address that the head listens on."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for head in status(service)["endpoints"][:1]:
+            if head["problem"]:
+                raise ConfigError(head["problem"])
+            if head["address"]:
+                return str(head["address"])
+        time.sleep(_POLL_SECONDS)
+    raise WorkerError(
+        f"Service {service!r} has not begun to listen in {seconds:g} s. See Ray's logs on the head."
+    )
+
+
 def stop(service: str) -> None:
     """By names alone, so that it works on another version's service, and on one whose actor is stuck."""
     if service not in names.services():
@@ -87,6 +102,7 @@ def _shortfall(status: dict[str, Any], absent: int) -> str:
     free = ray.available_resources().get("CPU", 0)
     nodes = live_nodes()
     labelled = f", on a node labelled {status['labels']}" if status["labels"] else ""
+    labelled = labelled or ", on a node with no GPUs unless `labels` selects it" * bool(status["scaling"])
     lines = [
         f"The cluster has no room for {absent} of the {len(status['workers'])} workers, or they are slow to "
         f"start. Each needs {status['cpus']:g} CPUs{labelled}, and {free:g} are free in all. Add nodes, or "

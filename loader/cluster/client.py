@@ -10,7 +10,7 @@ from ray.exceptions import RayError
 from loader.cluster import names
 from loader.cluster.manager import Manager, ServiceActor
 from loader.cluster.placement import GroupPlacement, TrainerPlacement
-from loader.cluster.protocol import UnansweredError
+from loader.cluster.protocol import NoServiceError, UnansweredError
 from loader.cluster.ray_private import HEAD_RESOURCE
 from loader.cluster.spec import (
     MOST_DEFAULT_WORKERS,
@@ -60,12 +60,12 @@ def start_service(spec: ServiceSpec) -> Any:
 def no_such_service(name: str) -> ConfigError:
     running = sorted(filter(is_named, names.services()))
     if name in running:
-        return ConfigError(
+        return NoServiceError(
             f"Service {name!r} has workers, but its own actor was removed. `loader serve` starts it again."
         )
     address = ray.get_runtime_context().gcs_address
     advice = suggest(name, running) if running else "It has no services."
-    return ConfigError(
+    return NoServiceError(
         f"There is no service {name!r} on the Ray at {address}. {advice} `loader serve` starts one."
     )
 

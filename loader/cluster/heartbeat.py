@@ -9,10 +9,10 @@ from dataclasses import asdict
 from typing import Any
 
 import ray
-from ray.util.metrics import Counter
 
 from loader.cluster.channel import Channel
 from loader.cluster.client import ManagerClient
+from loader.cluster.metrics import TrainerMetrics
 from loader.cluster.protocol import Heartbeat, RankSettings, Reply, UnansweredError, WorkerList
 from loader.cluster.registration import Registration
 from loader.cluster.spec import UNNAMED
@@ -43,6 +43,7 @@ class ClusterClient:
         self._shared: dict[int, Any] = {}  # by the array's id
         self._known_settings: frozenset[RankSettings] = frozenset()
         self._reply = Reply(None, {}, False, 1.0)
+        self._metrics = TrainerMetrics()
         self._sending = threading.RLock()
         threading.Thread(target=self._send_heartbeats, name="shardloader-heartbeat", daemon=True).start()
 
@@ -131,7 +132,7 @@ class ClusterClient:
                 return
             heartbeat = Heartbeat(
                 self.where,
-                [loader.report() for loader in loaders],
+                [loader.report() for loader in loaders if loader.is_listed],
                 self._known_settings,
                 workers=max(loader.workers for loader in loaders),
                 timeout=max(loader.timeout for loader in loaders),
@@ -141,7 +142,7 @@ class ClusterClient:
                 self.check_connected()
                 for channel in channels:
                     channel.renew()
-                    channel.registration.export_metrics(Counter)
+                self._metrics.export(heartbeat.loaders)
                 self._reply = self._manager.ask("heartbeat", heartbeat, seconds=_ANSWER_SECONDS)
             except LoaderError as error:
                 self.problem = error.with_traceback(None)

@@ -1,8 +1,9 @@
 """Keeps the workers running. Only this kills one, since a trainer can't tell stalled from busy."""
 
+import bisect
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -99,6 +100,14 @@ class Watched:
     def cannot_start(self) -> bool:
         return self.failed_starts >= _MOST_FAILED_STARTS
 
+    @property
+    def node(self) -> str | None:
+        return self.detector.status.where.node_id if self.detector else None
+
+    @property
+    def state(self) -> str:
+        return "running" if self.detector else "failing" if self.cannot_start else "waiting"
+
 
 class Monitor:
     def __init__(self, start_worker: Callable[[int], Any]) -> None:
@@ -109,10 +118,25 @@ class Monitor:
 
     def scale(self, count: int) -> None:
         # From the top down, so that a manager that dies halfway leaves no gap for the next to fill.
-        while len(self.workers) > count:
-            ray.kill(self.workers.pop().actor)
-        for number in range(len(self.workers), count):
-            self.workers.append(Watched(number, self._start_worker(number)))
+        self.remove(self.workers[count:][::-1])
+        used = {worker.number for worker in self.workers}
+        self.add([number for number in range(count) if number not in used][: count - len(used)])
+
+    def add(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            worker = Watched(number, self._start_worker(number))
+            bisect.insort(self.workers, worker, key=lambda each: each.number)
+
+    def remove(self, workers: Iterable[Watched]) -> None:
+        for worker in workers:
+            self.workers.remove(worker)
+            ray.kill(worker.actor)
+
+    def move(self, worker: Watched, reason: str) -> None:
+        """It is placed anew once Ray says that it has gone."""
+        worker.killed = worker.detector.status.where if worker.detector else None
+        self._note(worker, reason)
+        ray.kill(worker.actor)
 
     def tick(self, timeout: float) -> None:
         """Poll the workers, and replace those that have died or stalled. `timeout` is the trainers'."""

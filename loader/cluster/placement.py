@@ -25,6 +25,10 @@ def cpus_of(node: dict[str, Any]) -> int:
     return int(node["Resources"].get("CPU", 0))
 
 
+def gpu_nodes() -> set[str]:
+    return {node["NodeID"] for node in live_nodes() if {"GPU", "TPU"} & node["Resources"].keys()}
+
+
 def check_labels(labels: dict[str, str]) -> None:
     try:
         ray.remote(label_selector=labels)(live_nodes)  # which checks its options, and starts nothing
@@ -50,10 +54,10 @@ class ServicePlacement:
         self._class: Any = ray.remote(**OPTIONS)(Actor)
         self._workers, self._surroundings = spec.workers, spec.surroundings
 
-    def inherited(self) -> int:
-        """How many workers an earlier manager left."""
-        numbers = names.services().get(self._service, set())
-        return max((number + 1 for number in numbers if number is not None), default=0)
+    def inherited(self) -> list[int]:
+        """The numbers of the workers that an earlier manager left. Only autoscaling leaves gaps."""
+        numbers = sorted(n for n in names.services().get(self._service, ()) if isinstance(n, int))
+        return numbers if self._workers.max else list(range(max(numbers, default=-1) + 1))
 
     def start(self, number: int) -> Any:
         lasting = names.lasting(names.actor_name(self._service, number))
@@ -61,6 +65,12 @@ class ServicePlacement:
 
     def _options(self, number: int) -> dict[str, Any]:
         cpus, labels = self._workers.cpus, self._workers.labels or {}
+        if self._workers.max and cpus:  # Ray's default fills nodes in turn, which leaves others free to go
+            avoided = sorted(gpu_nodes()) if self._workers.avoids_gpus else []
+            return {
+                "num_cpus": cpus,
+                "label_selector": {NODE_LABEL: f"!in({','.join(avoided)})"} if avoided else labels,
+            }
         # Ray puts an actor that reserves nothing on any node at all, so we spread those by the nodes' CPUs.
         nodes = [] if cpus else [node for node in live_nodes() if selects(labels, node["Labels"])]
         sizes = {node["NodeID"]: cpus_of(node) for node in nodes}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loader import import_check
-from workers.common.errors import WorkerError
+from workers.common.errors import ConfigError, WorkerError
 from workers.protocol.status import WorkerLocation
 
 
@@ -36,6 +36,8 @@ class LoaderReport:
     batches: int
     rank_settings: RankSettings | None
     figures: dict[str, Any] = field(default_factory=dict)  # for `loader status`
+    key: str = ""
+    worker_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class Heartbeat:
     loaders: list[LoaderReport]
     known_settings: frozenset[RankSettings]
     workers: int
-    timeout: float
+    timeout: float | None
     revision: str | None  # of the worker list that the trainer has
+    is_outside: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,16 @@ class Replacement:
         return f"{headline}, at:\n{self.stack.rstrip()}" if self.stack else headline
 
 
+REMOVED = ""  # in place of the node of a worker whose number is out of use
+
+
+class Endpoint(NamedTuple):
+    """Where a node serves outside trainers. The head has no `address`, since they have their own for it."""
+
+    address: str | None
+    workers: int
+
+
 @dataclass(frozen=True)
 class WorkerList:
     """Each worker's node by number, or None while it isn't running. `problem` is why none can be."""
@@ -75,6 +88,7 @@ class WorkerList:
     nodes: list[str | None]
     replaced: list[Replacement]
     problem: str
+    endpoints: list[Endpoint] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -88,7 +102,11 @@ class Reply:
 
 
 class UnansweredError(WorkerError):
-    """The service's actor is starting, restarting or out of reach."""
+    """A part of the service is starting, restarting or out of reach."""
+
+
+class NoServiceError(ConfigError):
+    """It has not been started, or has been stopped."""
 
 
 def failure_to_start(problem: str) -> WorkerError:

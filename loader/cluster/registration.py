@@ -8,7 +8,6 @@ from loader.metrics.bottleneck import BottleneckFinder
 from loader.metrics.stats import Stats
 from loader.naming import NameManager
 from workers.io.remote_cache import RemoteCache
-from workers.runtime.metrics import Exporter
 
 
 @dataclass(eq=False)
@@ -30,10 +29,11 @@ class Registration:
     conflict: str = ""
     caches_shards: bool = False  # that other ranks read too
     has_own_lanes: bool = False
+    is_listed: bool = True  # among the service's trainers
+    stays_near: bool = False  # so it uses only its own node's workers, if there are any
     disk_cache: RemoteCache | None = None
     surroundings: bytes = field(default=b"", repr=False)  # pickled, and only for local mode
     key: str = field(default_factory=lambda: secrets.token_hex(8))
-    _exporter: Exporter | None = None
 
     def worker_name(self, number: int) -> str:
         # By its number rather than a count, so that it can be found in `loader status`.
@@ -42,12 +42,15 @@ class Registration:
     def report(self) -> LoaderReport:
         size = None if self.rank is None else self.world_size
         figures = self.stats.counters() | self.bottleneck.findings()
-        batches = self.stats.batches
-        return LoaderReport(self.name, self.job, self.rank, size, self.files, batches, self.settings, figures)
-
-    def export_metrics(self, counter_class: type) -> None:
-        """From when its labels are known."""
-        if self.rank is not None:
-            labels = {"loader": self.name, "job": self.job or "", "rank": str(self.rank)}
-            self._exporter = self._exporter or Exporter(counter_class, "trainer", **labels)
-            self._exporter.export(self.stats.counters())
+        return LoaderReport(
+            self.name,
+            self.job,
+            self.rank,
+            size,
+            self.files,
+            self.stats.batches,
+            self.settings,
+            figures,
+            self.key,
+            self.stats.worker_seconds,
+        )

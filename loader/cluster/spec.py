@@ -3,18 +3,22 @@
 import math
 import os
 import re
+import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loader.interop.launchers import launched_on_this_host
 from workers.common.arguments import whole_number
-from workers.common.errors import ConfigError
+from workers.common.errors import ConfigError, suggest
 from workers.common.machine import core_count
 from workers.common.threads import start
 
 UNNAMED = ""  # the service that a host's trainers share in local mode, which grows to what they ask for
 JOB_PREFIX = "."  # with a digest, stands for that name on a Ray that several jobs share
+
+# These options of a loader differ between trainers or runs, or the service itself decides them.
+NOT_HELD = ("service", "executor", "rank", "job")
 
 
 def is_named(service: str) -> bool:
@@ -32,27 +36,76 @@ def service_name(option: str, name: object) -> str:
 
 @dataclass
 class WorkerSpec:
-    """`cpus` are reserved for each worker, on a node that has all the `labels`."""
+    """`cpus` are reserved for each worker, on a node that has all the `labels`.
+
+    With `min` and `max` in place of `count`, the service sizes itself. It removes workers that it has not
+    needed for `shrink_after` seconds.
+    """
 
     count: int | None = None
-    cpus: float = 0
+    cpus: float | None = None
     labels: dict[str, str] | None = None
+    min: int | None = None
+    max: int | None = None
+    shrink_after: float = 60.0
 
     def __post_init__(self) -> None:
         if self.count is not None:
             whole_number("count", self.count, least=1)
-        if not 0 <= self.cpus < math.inf or (self.cpus > 1 and self.cpus % 1):
-            raise ConfigError(f"cpus is {self.cpus:g}. Give a fraction from 0 to 1, or a whole number.")
+        if self.max is not None:
+            self.min = whole_number("min", 1 if self.min is None else self.min, least=1)
+            self.max = whole_number("max", self.max, least=self.min)
+            if self.count is not None:
+                raise ConfigError("count is a fixed number of workers. Give that, or min and max.")
+        elif self.min is not None:
+            raise ConfigError("min is for a service that sizes itself. Give max too, or give count alone.")
+        if not (isinstance(self.shrink_after, int | float) and 0 < self.shrink_after < math.inf):
+            raise ConfigError(f"shrink_after is {self.shrink_after!r}. Give a number of seconds above 0.")
+        if self.cpus is None:  # only a reservation makes Ray's autoscaler add nodes
+            self.cpus = int(self.max is not None)
+        cpus = self.cpus
+        if not isinstance(cpus, int | float) or not 0 <= cpus < math.inf or (cpus > 1 and cpus % 1):
+            raise ConfigError(f"cpus is {cpus!r}. Give a fraction from 0 to 1, or a whole number.")
+
+    @property
+    def avoids_gpus(self) -> bool:
+        """A worker keeps its node from Ray's autoscaler, and a node with GPUs is dear."""
+        return bool(self.max and self.cpus and not self.labels)
+
+
+@dataclass
+class ListenSpec:
+    """Where and how a service serves outside trainers. It knows only the SHA-256 digest of their token.
+
+    endpoint: the class of the actor that does so on each node.
+    tls: the certificate and its key, in PEM.
+    serial: tells this service's endpoints from any that an earlier one of its name left.
+    """
+
+    host: str
+    port: int
+    endpoint: type
+    token_digest: bytes = field(repr=False)
+    tls: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    serial: str = field(default_factory=lambda: secrets.token_hex(4), compare=False)
 
 
 @dataclass
 class ServiceSpec:
-    """Each of `loaders` is pickled arguments for a `Loader`, which the service only hands out."""
+    """Each of `loaders` is pickled arguments for a `Loader`, which the manager only hands out."""
 
     name: str
     workers: WorkerSpec = field(default_factory=WorkerSpec)
-    loaders: dict[str, bytes] = field(default_factory=dict)
+    loaders: dict[str, bytes] = field(default_factory=dict, repr=False)
     surroundings: bytes = field(default=b"", compare=False, repr=False)  # in local mode, those of its starter
+    listen: ListenSpec | None = None
+
+    def loader(self, name: str) -> bytes:
+        if name not in self.loaders:
+            raise ConfigError(
+                f"Service {self.name!r} has no loader {name!r:.200}. {suggest(name, self.loaders)}"
+            )
+        return self.loaders[name]
 
 
 class RankGroup(NamedTuple):

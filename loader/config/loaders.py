@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-from loader.batching import Buckets, GroupBy, Packed, TokenBudget
+from loader.batching import BATCHINGS
 from loader.config.datasets import dataset_of
 from loader.config.keys import Built, arguments, construct, one_of
 from loader.config.yaml_text import Place, read_yaml
-
-_BATCHINGS = {each.__name__: each for each in (Buckets, TokenBudget, Packed, GroupBy)}
 
 
 def build(
@@ -33,5 +31,5 @@ def loader_options(
     if "dataset" not in given:
         options["dataset"] = dataset_of(place / "dataset", options["dataset"])
     if (batching := options.get("batching")) is not None:
-        options["batching"] = one_of(place / "batching", batching, "batching", _BATCHINGS)
+        options["batching"] = one_of(place / "batching", batching, "batching", BATCHINGS)
     return options

@@ -30,10 +30,10 @@ def lack_of_workers(channel: Channel, handles: Handles, seconds: float) -> Loade
         return None
     service = cluster.service
     if cluster.problem and not isinstance(cluster.problem, UnansweredError):
-        return WorkerError(f"The workers have gone, as when a service is stopped. {cluster.problem}")
+        return UnansweredError(f"The workers have gone, as when a service is stopped. {cluster.problem}")
     # Once under way, a loader waits out its timeout: an autoscaler may be bringing a lost node back.
     if service != UNNAMED and not handles.workers and not handles.has_had_workers:
-        return WorkerError(
+        return UnansweredError(
             f"Service {service!r} has no running workers: it was scaled to 0, or the cluster has no room "
             f"for them. See `loader status {service}`, then add nodes or use `loader scale`."
         )

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from loader.cluster.channel import Channel
-from loader.cluster.protocol import WorkerList
+from loader.cluster.protocol import REMOVED, WorkerList
 from loader.cluster.spec import UNNAMED
 from workers.common.errors import LoaderError
 from workers.protocol.messages import Opened
@@ -136,7 +136,9 @@ class Handles:
         numbers = list(range(len(nodes)))
         if cluster.service != UNNAMED:
             # A manager that has just restarted has heard from none, so those in use are kept.
-            numbers = [number for number in numbers if nodes[number] or number in known]
+            numbers = [n for n in numbers if nodes[n] or (n in known and nodes[n] != REMOVED)]
+            if loader.stays_near:
+                numbers = [n for n in numbers if nodes[n] == cluster.where.node_id] or numbers
             if loader.caches_shards:  # all who read the same shards must agree on their owners
                 numbers.sort(key=lambda n: (not nodes[n], zlib.crc32(f"{n} {loader.files!a}".encode())))
             else:  # the nearest first; each loader has its own order for the rest, which spreads the load

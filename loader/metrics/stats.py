@@ -6,6 +6,17 @@ from typing import Any
 from workers.protocol.messages import Result
 from workers.protocol.status import Usage
 
+COUNTERS = (
+    "batches",
+    "records",
+    "wait_seconds",
+    "assembly_seconds",
+    "retries",
+    "skipped_records",
+    "padded_items",
+    "padding_items",
+)
+
 _MOST_REPLACED = 100
 
 
@@ -37,9 +48,12 @@ class Stats:
         for result in (each for each in results if each.worker):  # or it was put together from others
             self.pieces[result.transport] += 1
             self.worker_seconds += result.seconds
-            if result.worker not in self.by_worker:  # a new dict, since other threads may be going through it
-                self.by_worker = self.by_worker | {result.worker: Usage()}
-            self.by_worker[result.worker].add(result.usage)
+            self.count_usage(result.worker, result.usage)
+
+    def count_usage(self, worker: str, usage: Usage) -> None:
+        if worker not in self.by_worker:  # a new dict, since other threads may be going through it
+            self.by_worker = self.by_worker | {worker: Usage()}
+        self.by_worker[worker].add(usage)
 
     @property
     def usage(self) -> Usage:
@@ -54,5 +68,4 @@ class Stats:
 
     def counters(self) -> dict[str, float]:
         """Those that only grow."""
-        names = ("batches", "records", "wait_seconds", "assembly_seconds", "retries", "skipped_records")
-        return {name: getattr(self, name) for name in (*names, "padded_items", "padding_items")}
+        return {name: getattr(self, name) for name in COUNTERS}

@@ -15,7 +15,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -95,6 +95,32 @@ class Chunk:
     steps: list[Step]
     lengths: Numbers | None = None
     segments: Segments | None = None
+
+
+class Share(NamedTuple):
+    """Of every `period` steps that follow some position, so many `steps` from the `first` on."""
+
+    first: int = 0
+    steps: int = 2**62
+    period: int = 2**62
+
+    def next_run(self, passed: int) -> tuple[int, int]:
+        """Once so many steps have passed: how many to leave out, and how many to take after those."""
+        offset = (passed - self.first) % self.period
+        return (0, self.steps - offset) if offset < self.steps else (self.period - offset, self.steps)
+
+
+class StepCounter(Protocol):
+    """The part of a `Planner` that moving a position needs. It says nothing of records."""
+
+    @property
+    def world_size(self) -> int: ...
+    def steps_done(self, position: Position) -> int: ...
+    def steps_left(self, position: Position) -> int: ...
+    def total_steps(self, epochs: int) -> int: ...
+    def next_epoch(self, position: Position) -> Position: ...
+    def start_of(self, epoch: int) -> Position: ...
+    def advanced(self, position: Position, steps: int) -> Position: ...
 
 
 @dataclass(frozen=True, eq=False)

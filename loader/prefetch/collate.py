@@ -8,6 +8,7 @@ import numpy as np
 
 from loader.batch import Batch, converter
 from loader.batching import GroupBy
+from loader.metrics.sources import Tally
 from loader.plans.lengths import Lengths
 from loader.plans.planner import Chunk, Position
 from loader.prefetch.mismatches import up_to_other_group, up_to_other_length
@@ -21,7 +22,7 @@ from workers.ops.base import Op
 from workers.protocol.messages import Result
 from workers.protocol.results import join
 from workers.schema.packed import SEGMENTS, packed_field, segments_name
-from workers.schema.schema import FieldSpec
+from workers.schema.schema import FieldSpec, Schema
 
 # A slice keeps its whole chunk in memory, so a column this small, or this small a share, is copied out.
 _SMALL_BYTES, _SMALL_SHARE = 1 << 18, 1 / 8
@@ -40,7 +41,16 @@ class Delivery(NamedTuple):
     skipped: Sequence[Skipped] = ()  # filler rows aren't among them
     ends_chunk: bool = False  # so the next may be long in coming
     collated: Any = None  # what a collate function made. The batch then has no fields.
-    tally: Any = None  # of a stream's sources
+    tally: Tally | None = None  # of a stream's sources
+
+
+def field_kinds(schema: Schema) -> dict[str, frozenset[str]]:
+    """The arguments of `Batch` that list the fields of some kind."""
+    return {
+        "_text_fields": frozenset(spec.name for spec in schema.fields if spec.dtype is str),
+        "_object_fields": frozenset(spec.name for spec in schema.fields if spec.dtype is object),
+        "_left_padded": frozenset(spec.name for spec in schema.fields if spec.field.pad_side == "left"),
+    }
 
 
 class Collator:
@@ -52,9 +62,7 @@ class Collator:
         self._specs: Sequence[FieldSpec] = schema.fields
         self._settings = settings
         self._lengths = lengths or Lengths(np.arange(0))
-        self._text_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is str)
-        self._object_fields = frozenset(spec.name for spec in schema.fields if spec.dtype is object)
-        self._left_padded = frozenset(spec.name for spec in schema.fields if spec.field.pad_side == "left")
+        self._kinds: dict[str, Any] = field_kinds(schema)
         self._padded = {spec.name: Recycler(Block, _PADDED_BLOCKS_PER_FIELD) for spec in schema.fields}
         self._joined = Recycler(Block, keep=4 * len(schema.fields) + 1)
         extras = ((name, extra) for name, each in schema.decoded.items() for extra in each)
@@ -121,9 +129,7 @@ class Collator:
                 {name: flags[start:stop] for name, flags in valid.items()} if valid else {},
                 after.epoch,
                 number,
-                self._text_fields,
-                _object_fields=self._object_fields,
-                _left_padded=self._left_padded,
+                **self._kinds,
             )
             for extra, name, cut in extras:
                 batch.extras.setdefault(extra, {})[name] = cut(start, stop, width).copy()

@@ -11,7 +11,7 @@ from loader.batching import Packed
 from loader.executors.base import Executor, Pending
 from loader.metrics.stats import Stats
 from loader.plans.lengths import Lengths
-from loader.plans.planner import Chunk, Planner, Position
+from loader.plans.planner import Chunk, Planner, Position, Share
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.collate_function import FunctionCollator, FunctionRequester
 from loader.prefetch.collate_packed import PackedCollator
@@ -24,8 +24,13 @@ from workers.ops.base import Op
 from workers.protocol.messages import Result
 
 
+class _Place(NamedTuple):
+    position: Position
+    passed: int = 0  # steps since the pipeline began, with those that aren't in its share
+
+
 class _Asked(NamedTuple):
-    start: Position
+    start: _Place
     chunk: Chunk
     pending: Pending
 
@@ -35,7 +40,10 @@ class Deliveries(Protocol):
 
 
 class Pipeline:
-    """Gives the batch at any position. It is quick when that follows the last one given."""
+    """Gives the batch at any position. It is quick when that follows the last one given.
+
+    With a `share` in its settings, it leaves out the other steps, and gives the next that is its own.
+    """
 
     def __init__(
         self,
@@ -44,7 +52,7 @@ class Pipeline:
         sizer: ChunkSizer,
         requester: Requester,
         collator: Deliveries,
-        timeout: float,
+        settings: Settings,
         stats: Stats,
     ) -> None:
         self.sizer = sizer
@@ -54,7 +62,8 @@ class Pipeline:
         self._executor = executor
         self._collator = collator
         self._stats = stats
-        self._timeout = timeout
+        self._timeout = settings.timeout
+        self._share = settings.share or Share()
         self._running: Generator[Delivery, None, None] | Prefetcher | None = None
         self._after: Position | None = None
 
@@ -81,30 +90,30 @@ class Pipeline:
         self.close()
         self.sizer.workers = workers = self._executor.workers
         stop = threading.Event()
-        deliveries = self._deliveries(position, stop)
+        deliveries = self._deliveries(_Place(position), stop)
         if not workers.size:
             return deliveries
         return Prefetcher(deliveries, stop, self.sizer.chunk_bytes, self._executor, self._timeout)
 
-    def _deliveries(self, position: Position, stop: threading.Event) -> Generator[Delivery, None, None]:
+    def _deliveries(self, place: _Place, stop: threading.Event) -> Generator[Delivery, None, None]:
         in_flight: deque[_Asked] = deque()
         self.sizer.restart()
         try:
             while True:
-                position = self._top_up(in_flight, position)
+                place = self._top_up(in_flight, place)
                 results = in_flight[0].pending.result(stop)
                 start, chunk = in_flight.popleft()[:2]
                 if any(result.is_over_budget for result in results):
                     self.sizer.note_over_budget(len(chunk.steps))
                     _cancel(in_flight)
-                    position = start
+                    place = start
                     continue
                 self.sizer.observe(results, len(chunk.steps))
                 self._stats.count_results(results)
                 workers = self._executor.workers
                 self._stats.workers, self._stats.retries = workers.size, workers.retries
                 if workers.size:  # so that the workers go on while this chunk is assembled
-                    position = self._top_up(in_flight, position)
+                    place = self._top_up(in_flight, place)
                 started = time.perf_counter()
                 for delivery in self._collator.deliveries(chunk, results):
                     self._stats.assembly_seconds += time.perf_counter() - started
@@ -115,17 +124,19 @@ class Pipeline:
             self._requester.close()
             _cancel(in_flight)
 
-    def _top_up(self, in_flight: deque[_Asked], position: Position) -> Position:
+    def _top_up(self, in_flight: deque[_Asked], place: _Place) -> _Place:
         self.sizer.workers = self._executor.workers
         while len(in_flight) < self.sizer.depth:
-            if (upcoming := self._planner.next_with_steps(position)) is None:
+            others, own = self._share.next_run(place.passed)
+            position = self._planner.next_with_steps(self._planner.advanced(place.position, others))
+            if position is None:
                 break
-            position = upcoming
-            steps = min(self.sizer.next_steps(), self._planner.steps_left(position))
+            start = _Place(position, place.passed + others)
+            steps = min(self.sizer.next_steps(), self._planner.steps_left(position), own)
             chunk = self._planner.chunk(position, steps)
-            in_flight.append(_Asked(position, chunk, self._requester.submit(position, chunk)))
-            position = chunk.steps[-1].after
-        return position
+            in_flight.append(_Asked(start, chunk, self._requester.submit(position, chunk)))
+            place = _Place(chunk.steps[-1].after, start.passed + steps)
+        return place
 
 
 def pipeline_for(
@@ -145,7 +156,7 @@ def pipeline_for(
     kind = FunctionRequester if settings.collate else Requester
     requester = kind(tree, planner, executor, sizer, settings, pinned, window)
     return Pipeline(
-        planner, executor, sizer, requester, collator_for(tree, settings, lengths), settings.timeout, stats
+        planner, executor, sizer, requester, collator_for(tree, settings, lengths), settings, stats
     )
 
 

@@ -16,7 +16,7 @@ from loader.dataset import Dataset, from_tree
 from loader.datasets.indexables import snapshot_of
 from loader.interop.launchers import ProcessRank
 from loader.interop.ranks import find_rank
-from loader.iterator import Loader, session_of, with_cursor
+from loader.iterator import Loader, tree_session_of, with_cursor
 from loader.plans.planner import LastBatch, Planner, Position
 from loader.pytorch.arguments import Arguments
 from loader.pytorch.listing import Lister, SamplerEpochs
@@ -178,7 +178,7 @@ class Plan:
         return f"{self._options['seed']} {self.made.sampling.digest} {Sampling(0, indices=subset).digest}"
 
     def _planner(self) -> Planner:
-        return session_of(self.loader(self.epoch)).planner()
+        return tree_session_of(self.loader(self.epoch)).planner()
 
     def _follow_sampler(self) -> None:
         if (epoch := self._epochs.announced()) is not None:

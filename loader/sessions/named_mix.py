@@ -9,7 +9,8 @@ import numpy as np
 
 from loader.datasets.resolve import as_resolved
 from loader.plans.planner import PlainPlanner, Planner, Position
-from loader.sessions.base import Changes, Session
+from loader.sessions.base import Changes
+from loader.sessions.tree import TreeSession
 from loader.state import checkpoint
 from loader.state.data_digest import DataDigest
 from loader.state.history import History
@@ -43,7 +44,7 @@ class _Planner(PlainPlanner):
         return super()._draws(epoch, np.minimum(places, self.order.size - 1))
 
 
-class NamedMixSession(Session):
+class NamedMixSession(TreeSession):
     def identity(self, may_use_workers: bool = False) -> checkpoint.Identity:
         identity = super().identity(may_use_workers)
         return replace(identity, data=DataDigest(digest_of(self._history(identity.lanes).text)))

@@ -13,28 +13,27 @@ import numpy as np
 
 from loader.batching import Packed
 from loader.executors.base import Pending
-from loader.interop.launchers import ProcessRank
-from loader.interop.ranks import find_rank
 from loader.plans.planner import Chunk, Planner, Position
-from loader.prefetch.collate import Delivery
 from loader.prefetch.collate_function import FunctionRequester
 from loader.prefetch.pipeline import Pipeline, collator_for
 from loader.prefetch.requests import Requester
 from loader.prefetch.sizing import ChunkSizer
-from loader.sessions.base import Changes, Session
+from loader.sessions.base import Changes
+from loader.sessions.tree import TreeSession
 from loader.settings import Settings
 from loader.state import checkpoint
 from loader.state.data_digest import DataDigest
 from loader.state.history import History
 from loader.streams import marks
 from loader.streams.lanes import is_sound
+from loader.streams.marks import Mark
 from loader.streams.notes import Notes, StreamCollator
 from loader.streams.planner import ENDLESS, StreamChunk, StreamPlanner, row_of
 from loader.streams.reader import StreamReader
 from loader.streams.resolve import resolve_stream
 from loader.streams.rows import StreamOrder
 from loader.streams.sources import Sources
-from workers.common.errors import ConfigError, NoLengthError, RangeError
+from workers.common.errors import ConfigError, RangeError
 from workers.ops.base import Op, digest_of
 from workers.orders.lanes import Lanes
 from workers.orders.schedule import Schedule
@@ -43,7 +42,6 @@ from workers.protocol.messages import Request
 from workers.schema.python_values import value_of
 from workers.schema.schema import Schema
 
-_POSITION = ("epoch", "first_row", "consumed", "steps")
 _RECORDS_AT_ONCE = 16
 _LEAST_ROWS = 10_000  # that a share of bad records is taken of
 
@@ -67,14 +65,14 @@ class _FunctionRequester(FunctionRequester, _Requester):
     """The rows are made first, and then sent to be collated, as those of cached shards are."""
 
 
-class StreamSession(Session):
+class StreamSession(TreeSession):
+    is_stream = True
+
     def __init__(self, tree: Op, settings: Settings) -> None:
         super().__init__(tree, settings)
         self._ordered: StreamOrder | None = None
         self._marks = marks.Marks(settings.restored_marks, self._lineage)
         self._resumed_at: int | None = None
-        self._counts: Any = 0  # each source's rows and tokens
-        self._passes: dict[tuple[str, int], float] = {}
 
     def schema(self) -> Schema:
         return self._stream().rows.schema
@@ -90,14 +88,14 @@ class StreamSession(Session):
         return checkpoint.Identity(0, data, settings.shuffle, settings.seed, "pad", 0, None, None, self.lanes)
 
     def save(self, position: Position) -> dict[str, Any]:
-        settings, numbers = self.settings, (position.epoch, position.carry, position.consumed, position.steps)
+        settings = self.settings
         shared: dict[str, Any] = {
             "version": checkpoint.VERSION,
             "shuffle": settings.shuffle,
             "seed": settings.seed,
             "lanes": self.lanes,
         }
-        shared |= {"mix": self._current().history.text, **dict(zip(_POSITION, numbers, strict=True))}
+        shared |= {"mix": self._current().history.text, **checkpoint.stream_keys(position)}
         return shared | {"marks": self._marks_at(position)}
 
     def settings_at(self, position: Position) -> Settings:
@@ -106,13 +104,14 @@ class StreamSession(Session):
         texts = marks.texts_in([{"marks": self._marks_at(position)}])
         return replace(self.settings, restored_marks=(*self.settings.restored_marks, *texts))
 
+    def marks(self, position: Position) -> dict[int, dict[str, Mark]]:
+        found = self._rank()
+        own = Lanes(self.lanes, 0).read_by(found.rank, found.world_size)
+        return {lane: self._marks_of(lane, row_of(position)) for lane in own}
+
     def _marks_at(self, position: Position) -> dict[str, str | None]:
-        found, lanes, by_lane = self._rank(), self.lanes, {}
-        for lane in Lanes(lanes, 0).read_by(found.rank, found.world_size):
-            by_lane[lane] = self._marks_of(lane, row_of(position))
-        return marks.by_key(
-            by_lane, lanes, found.rank, found.world_size, isinstance(self.settings.lanes, int)
-        )
+        found, knows_lanes = self._rank(), isinstance(self.settings.lanes, int)
+        return marks.by_key(self.marks(position), self.lanes, found.rank, found.world_size, knows_lanes)
 
     def load(self, states: Sequence[Any], changes: Changes) -> tuple[Position, Position]:
         settings, state = (
@@ -120,30 +119,24 @@ class StreamSession(Session):
             checkpoint.checked(checkpoint.only_state(states), (), has_history=True),
         )
         saved, lanes = History.parsed(state["mix"]), checkpoint.lanes_in(state)
-        epoch, carry, consumed, steps = (
-            checkpoint.counts_in(state, _POSITION) if not saved.epoch_size else [0] * 4
-        )
-        history = saved.continued(self._declared(lanes), carry + consumed, changes.are_allowed)
+        position = Position(0)
+        if not saved.epoch_size:
+            position = checkpoint.stream_position_in(state, settings.steps_per_epoch)
+        history = saved.continued(self._declared(lanes), row := row_of(position), changes.are_allowed)
         checkpoint.checked(state, names := ["shuffle", "seed", "lanes"], has_history=True)
         checkpoint.check_alike(self.identity(), state, names[: 2 + isinstance(settings.lanes, int)])
         paths = {source.name: source.paths for source in self._stream().sources}
-        history, texts = history.excluding(changes.exclude, paths, carry + consumed), marks.texts_in(states)
+        history, texts = history.excluding(changes.exclude, paths, row), marks.texts_in(states)
         self._drop_pipeline()
         settings.restored_history, settings.restored_lanes, settings.restored_marks = (
             history.text,
             lanes,
             texts,
         )
-        self._ordered, self._marks, self._resumed_at = (
-            None,
-            marks.Marks(texts, self._lineage),
-            carry + consumed,
-        )
-        position = Position(
-            epoch, carry, consumed, steps >= (settings.steps_per_epoch or ENDLESS), steps=steps
-        )
-        self._loaded = position
-        return position, Position(epoch + 1, carry + consumed)
+        # An outside trainer's marks can't be checked, so those that follow from them are kept from others.
+        self._marks = marks.Marks(texts, self._lineage, adds_to_cache=not (settings.share and texts))
+        self._ordered, self._resumed_at, self._loaded = None, row, position
+        return position, Position(position.epoch + 1, row)
 
     def planner(self) -> StreamPlanner:
         found, settings = self._check_rank(), self.settings
@@ -181,43 +174,16 @@ class StreamSession(Session):
             )
         return Position(step // (steps or ENDLESS), row_at(step), steps=step % (steps or ENDLESS))
 
-    def require_length(self) -> None:
-        if not self.settings.steps_per_epoch:
-            raise NoLengthError("A stream never ends, so its loader has no length. Give it steps_per_epoch=.")
-
     def await_workers(self) -> None:
         self.prepare()
         for tree in self.new_reader(self.planner(), Request(np.arange(0))).trees:
             self.executor().await_workers(tree)
-
-    def take(self, position: Position) -> Delivery:
-        delivery = super().take(position)
-        self._counts = self._counts + delivery.tally.counts
-        self._passes |= delivery.tally.passes
-        return delivery
-
-    def stats(self) -> dict[str, Any]:
-        sources = {}
-        for number, source in enumerate(
-            self._ordered.stream.sources if self._ordered and np.ndim(self._counts) else ()
-        ):
-            passes = [each for (name, _), each in self._passes.copy().items() if name == source.name]
-            rows, tokens = self._counts[number].tolist()
-            sources[source.name] = {
-                "rows": rows,
-                "tokens": tokens,
-                "passes": sum(passes) / max(len(passes), 1),
-            }
-        return super().stats() | {"sources": sources}
 
     def _check_settings(self, settings: Settings) -> None:
         if isinstance(settings.batching, Packed):
             raise ConfigError("batching is Packed, which needs counted data. Call the stream's pack instead.")
         if settings.batching:
             raise ConfigError("batching needs counted data, and this is a stream. Leave it out, or use pack.")
-
-    def _rank(self) -> ProcessRank:
-        return self._process_rank or find_rank(self.settings.rank, self.settings.world_size)
 
     def _stream(self) -> Sources:
         return resolve_stream(self._tree, self._executor or self._executor_at_hand())
@@ -246,7 +212,7 @@ class StreamSession(Session):
         terms = order.history.sources[name], order.schedule.lanes, order.shuffle, order.seed
         return ascii((name, source.lineage, terms))
 
-    def _marks_of(self, lane: int, row: int) -> dict[str, marks.Mark]:
+    def _marks_of(self, lane: int, row: int) -> dict[str, Mark]:
         order, found = self._current(), {}
         counts = order.schedule.counts(lane, order.schedule.turns_before(row, lane))
         for number, source in enumerate(order.stream.sources):
@@ -255,7 +221,7 @@ class StreamSession(Session):
                 found[source.name] = mark
         return found
 
-    def _rows_of_epoch(self, position: Position) -> int:
+    def rows_of_epoch(self, position: Position) -> int:
         planner = self.planner()
         steps = self.settings.steps_per_epoch or position.steps
         return max(steps * planner.batch_size, _LEAST_ROWS) * planner.world_size
@@ -277,7 +243,7 @@ class StreamSession(Session):
             None if self._resumed_at is None else self.planner().first_row(self._resumed_at)
         )
         collator = StreamCollator(collator_for(tree, settings, None), self._current().stream.sources)
-        return Pipeline(planner, executor, sizer, requester, collator, settings.timeout, self._stats)
+        return Pipeline(planner, executor, sizer, requester, collator, settings, self._stats)
 
 
 def records_of(tree: Op) -> Iterator[dict[str, Any]]:

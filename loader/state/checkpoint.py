@@ -1,6 +1,7 @@
 """A loader's saved state: its position, and enough to refuse one that belongs elsewhere."""
 
 import hashlib
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ _UNNAMED_VERSION, _ONE_LANE_VERSION = 5, 4  # which are still written where they
 
 _LONGEST_TEXT = 120
 _MOST_NUMBERS = 512  # in a sorting
+_STREAM_POSITION = ("epoch", "first_row", "consumed", "steps")
 _SORTINGS = ("sorting", "carried_sorting")
 
 
@@ -43,18 +45,43 @@ def brief(text: str | None) -> str | None:
 
 def save(identity: Identity, position: Position, lengths: str | None) -> dict[str, Any]:
     """`lengths` is the digest of those that the position depends on."""
-    state = {"version": _UNNAMED_VERSION, **vars(identity), "lengths": lengths, **position._asdict()}
-    del state["steps"]  # which only a stream counts
+    state = {"version": _UNNAMED_VERSION, **vars(identity), **position_keys(position, lengths)}
     # Values share keys, since PyTorch's distributed checkpoint can't load a state that has gained keys.
     state["data"] = str(identity.data)
     if (lanes := state.pop("lanes")) > 1:
         state["shuffle_window"] = [identity.shuffle_window, lanes]
     else:
         state["version"] = _ONE_LANE_VERSION
-    for key in _SORTINGS:
-        if sorting := state[key]:
-            state[key] = [sorting.start, sorting.size, *(number for cut in sorting.cuts for number in cut)]
     return state
+
+
+def position_keys(position: Position, lengths: str | None) -> dict[str, Any]:
+    """The part of a state that changes from step to step."""
+    keys = {"lengths": lengths if position.consumed or position.carry else None, **position._asdict()}
+    del keys["steps"]  # which only a stream counts
+    for key in _SORTINGS:
+        if sorting := keys[key]:
+            keys[key] = [sorting.start, sorting.size, *(number for cut in sorting.cuts for number in cut)]
+    return keys
+
+
+def position_in(state: Mapping[str, Any]) -> Position:
+    (epoch, carry, consumed), ended = counts_in(state, ("epoch", "carry", "consumed")), state["ended"]
+    if ended not in (True, False):
+        raise not_a_state("its position is not made of whole numbers")
+    sorting, carried_sorting = (_sorting(state[key]) for key in _SORTINGS)
+    return Position(epoch, carry, consumed, bool(ended), sorting, carried_sorting)
+
+
+def stream_keys(position: Position) -> dict[str, Any]:
+    """As `position_keys`, for a stream."""
+    numbers = position.epoch, position.carry, position.consumed, position.steps
+    return dict(zip(_STREAM_POSITION, numbers, strict=True))
+
+
+def stream_position_in(state: Mapping[str, Any], steps_per_epoch: int | None) -> Position:
+    epoch, carry, consumed, steps = counts_in(state, _STREAM_POSITION)
+    return Position(epoch, carry, consumed, steps >= (steps_per_epoch or math.inf), steps=steps)
 
 
 def load(
@@ -84,13 +111,7 @@ def load(
             "another order. That happens if one Dataset was used twice and two equal ones are now, or the "
             "reverse. Build the dataset as it was then, or leave the state out and call set_epoch."
         )
-
-    (epoch, carry, consumed), ended = counts_in(state, ("epoch", "carry", "consumed")), state["ended"]
-    if ended not in (True, False):
-        raise not_a_state("its position is not made of whole numbers")
-    sorting, carried_sorting = (_sorting(state[key]) for key in _SORTINGS)
-    position = Position(epoch, carry, consumed, bool(ended), sorting, carried_sorting)
-    return position, int(window), int(lanes), state["lengths"]
+    return position_in(state), int(window), int(lanes), state["lengths"]
 
 
 def only_state(states: Sequence[Any]) -> Any:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from loader.plans.planner import Planner, Position
+from loader.plans.planner import Position, StepCounter
 from workers.common.errors import StateError
 from workers.common.terminal import warn
 
 # Making the planner fixes the rank and may index the files, so it is asked for only when needed.
-GetPlanner: TypeAlias = Callable[[], Planner]
+GetPlanner: TypeAlias = Callable[[], StepCounter]
 
 
 class Standing(NamedTuple):
@@ -54,7 +54,7 @@ class Cursor:
         position, restored, _ = peek.before if (peek := self._peek()) else self._standing
         return position.epoch + (position.consumed > 0 and not restored)
 
-    def begin_loop(self, planner: Planner) -> Loop:
+    def begin_loop(self, planner: StepCounter) -> Loop:
         peek = self._peek()
         if peek:
             self.leave_loop(peek)
@@ -78,7 +78,7 @@ class Cursor:
         self._standing = Standing(after)
         loop.delivered += 1
 
-    def finish_epoch(self, planner: Planner) -> None:
+    def finish_epoch(self, planner: StepCounter) -> None:
         self._standing = Standing(planner.next_epoch(self.position))
 
     def leave_loop(self, loop: Loop) -> None:
@@ -115,7 +115,7 @@ class Cursor:
         else:
             self._move(Standing(self._start_of(epoch, position, get_planner)))
 
-    def skip(self, steps: int, planner: Planner) -> None:
+    def skip(self, steps: int, planner: StepCounter) -> None:
         """A loop that is running goes on from there, and else the next one does."""
         if (peek := self._peek()) and peek.is_left:
             self._move(peek.before)

@@ -52,7 +52,10 @@ Key: TypeAlias = tuple[str, int]  # a source's name and a lane
 class Marks:
     """One thread may add to them while another looks. `identity` says all that a source's rows depend on."""
 
-    def __init__(self, texts: Iterable[str], identity: Callable[[str], str]) -> None:
+    def __init__(
+        self, texts: Iterable[str], identity: Callable[[str], str], adds_to_cache: bool = True
+    ) -> None:
+        self._adds_to_cache = adds_to_cache
         self._known: dict[Key, list[Mark]] = {}
         self._identity = identity
         for text in texts:
@@ -60,7 +63,7 @@ class Marks:
                 self._remember(key, mark)
 
     def add(self, key: Key, mark: Mark) -> None:
-        if self._remember(key, mark):
+        if self._remember(key, mark) and self._adds_to_cache:
             entry, path = struct.pack("<8q", *mark), self._path(key)
             MARKS.make_room(0 if path.exists() else _ENTRY.size)
             # Ranks that share a lane may append at once, so each entry has its own checksum.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loader.executors.inline import InlineExecutor
+from loader.metrics.sources import Tally
 from loader.plans.planner import Chunk
 from loader.prefetch.collate import Collator, Delivery
 from loader.prefetch.skips import Skipped
@@ -41,18 +42,12 @@ class Notes:
         return [each for _, _, record in origins for each in tree.locate(record)]
 
 
-class Tally(NamedTuple):
-    """For one batch: each source's rows and tokens, and the passes of some lanes by source."""
-
-    counts: Numbers
-    passes: dict[tuple[str, int], float]
-
-
 class StreamCollator:
     """`collator` gives NumPy's arrays, which this converts."""
 
     def __init__(self, collator: Collator, sources: list[Source]) -> None:
         self._collator, self._sources = collator, sources
+        self._names = [source.name for source in sources]
         self._convert, collator.convert = collator.convert, None
 
     def deliveries(self, chunk: Chunk, results: list[Result]) -> Iterator[Delivery]:
@@ -77,5 +72,5 @@ class StreamCollator:
             yield delivery._replace(
                 batch=self._convert(batch) if self._convert else batch,
                 skipped=[*delivery.skipped, *skipped],
-                tally=Tally(counts[number], passes[number]),
+                tally=Tally(self._names, counts[number], passes[number]),
             )

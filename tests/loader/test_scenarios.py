@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from loader import ConfigError, DataError, Dataset, Loader
-from loader.sessions import base as session
+from loader.sessions import tree as session
 from tests.helpers import digests, eventually, python_command, run
 from tests.internals import rows_requested
 from tests.network import needs_network_namespace

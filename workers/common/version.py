@@ -4,7 +4,7 @@ import os
 
 from workers.common.errors import WorkerError
 
-__version__ = "1.3.0"
+__version__ = "1.4.0"
 
 
 def require_version(callers: str) -> None:

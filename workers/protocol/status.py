@@ -88,3 +88,5 @@ class Status:
     activity: Activity | None
     usage: Usage = field(default_factory=Usage)
     excess_growth: int = 0  # the bytes that users' code has added to its memory, once they are too many
+    time: float = 0.0  # by its own clock
+    cpu_seconds: float = 0.0

@@ -111,9 +111,15 @@ class Actor:
             return error
         scheduler = self._scheduler
         self._exporter.export(asdict(self._usage) | {"calls": scheduler.finished})
-        activity = scheduler.long_activity()
         return Status(
-            self._where, scheduler.finished, scheduler.waiting, activity, self._usage, self._growth.excess
+            self._where,
+            scheduler.finished,
+            scheduler.waiting,
+            scheduler.long_activity(),
+            self._usage,
+            self._growth.excess,
+            time.monotonic(),
+            time.process_time(),
         )
 
     def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from workers.common.terminal import printable
+
 
 class Exporter:
     """For one set of labels. `counter_class` is Ray's, which must be connected."""
@@ -11,7 +13,11 @@ class Exporter:
     def __init__(self, counter_class: Any, prefix: str, **labels: str) -> None:
         self._counter_class = counter_class
         self._prefix = prefix
-        self._labels = labels
+        # Users choose these names, and Ray fails on one that isn't ASCII.
+        self._labels = {
+            key: printable(value).encode("ascii", "backslashreplace").decode()
+            for key, value in labels.items()
+        }
         self._sent: dict[str, float] = {}
 
     def export(self, totals: Mapping[str, float]) -> None:

@@ -5,10 +5,11 @@ import pytest
 import yaml
 
 from loader import ConfigError, Loader
-from loader.cli.serving import read_service
 from loader.cluster.placement import selects
 from loader.cluster.spec import WorkerSpec
+from loader.serving.config import read_service
 from tests.helpers import ROOT
+from tests.loader.outside.conftest import make_certificate
 from tests.writers import example, write_tfrecord
 
 CONFIG = """\
@@ -49,7 +50,8 @@ def test_names_and_labels_stay_text(read, text):
 
 def test_only_a_name_is_needed_and_workers_may_be_a_count(read):
     assert (read("name: a").workers, read("name: a").loaders) == (WorkerSpec(), {})
-    assert read("name: a\nworkers: 5").workers == WorkerSpec(5)
+    assert read("name: a\nworkers: 5").workers == WorkerSpec(5, cpus=0)
+    assert read("name: a\nworkers: {max: 5}").workers == WorkerSpec(cpus=1, min=1, max=5)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,10 @@ def test_only_a_name_is_needed_and_workers_may_be_a_count(read):
         ("name: 007", "", "has no 'name'"),
         ("007", "a/b", "line 1: name is 'a/b'"),
         ("count: 3", "count: 0", "line 3: count is 0"),
+        ("count: 3", "min: 3", "line 3: min is for a service that sizes itself"),
+        ("count: 3", "min: 3\n  max: 2", "line 4: max is 2"),
+        ("count: 3", "count: 3\n  max: 4", "line 3: count is a fixed number"),
+        ("name: 007", "name: a\nlisten: 8815", "line 2: listen is '8815'"),
         ("cpus:", "cpu:", "line 4: .* Did you mean 'cpus'"),
         ("0.5", "1.5", "line 4: cpus is 1.5"),
         ("0.5", "nan", "line 4: cpus is nan"),
@@ -87,7 +93,8 @@ def test_a_services_config_is_not_taken_for_a_loaders():
         Loader.from_config(ROOT / "configs/service-local.yaml")
 
 
-def test_the_example_configs_work(tmp_path):
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_the_example_configs_work(tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "configs", tmp_path / "configs")
     (folder / "data").mkdir()
     for name in ("images", "validation"):
@@ -96,8 +103,11 @@ def test_the_example_configs_work(tmp_path):
         )
     for number in range(4):
         write_tfrecord(folder / f"data/tokens-{number}.tfrecord", [example(tokens=[5] * number)])
-    config_map, cluster = yaml.safe_load_all((folder / "kuberay.yaml").read_text())
-    (folder / "in-kuberay.yaml").write_text(config_map["data"]["service.yaml"].replace("/data/", "data/"))
+    config_map, cluster, _, job = yaml.safe_load_all((ROOT / "deploy/kuberay.yaml").read_text())
+    make_certificate(folder / "tls")
+    monkeypatch.setenv("SHARDLOADER_SERVICE_TOKEN", "x" * 16)
+    text = config_map["data"]["service.yaml"].replace("/data/", "data/").replace("/tls/", "tls/")
+    (folder / "in-kuberay.yaml").write_text(text)
 
     local = read_service(folder / "service-local.yaml")
     assert [len(first_batch(held)["image"]) for held in local.loaders.values()] == [256, 512]
@@ -105,3 +115,5 @@ def test_the_example_configs_work(tmp_path):
         spec = read_service(folder / name)
         assert first_batch(spec.loaders["train"])["tokens"].shape == (64, 3)
         assert spec.workers.labels == cluster["spec"]["workerGroupSpecs"][0]["labels"]
+    (trainer,) = job["spec"]["template"]["spec"]["containers"]
+    assert trainer["command"][-1].endswith(f":{spec.listen.port}/{spec.name}") and spec.listen.tls

@@ -1,0 +1,1 @@
+"""The outside trainer's side. It imports no Ray."""

@@ -1,0 +1,1 @@
+"""The endpoint, which runs sessions on a node for outside trainers."""

@@ -1,0 +1,1 @@
+"""Starting a service, from Python or from a config."""
