@@ -41,6 +41,27 @@ def running_cluster(*cpus, network=(), **settings):
             process.communicate()
 
 
+@contextmanager
+def join(cluster, host, address, number):
+    """Adds a node with one CPU, in the network that the words `host` lead to."""
+    words = ["start", "--block", "--address", cluster["RAY_ADDRESS"], f"--node-ip-address={address}"]
+    words += ["--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}', "--object-store-memory=200000000"]
+    folder = cluster["RAY_TMPDIR"]
+    variables = cluster | {
+        "TEST_NODE": f"{folder}/{number}",
+        "SHARDLOADER_CACHE_DIR": f"{folder}/cache-{number}",
+    }
+    node = start([*host, sys.executable, "-m", "ray.scripts.scripts", *words], **variables)
+    try:
+        assert any("Ray runtime started" in line for line in node.stdout), node.stderr.read()
+        yield
+    finally:
+        for process in processes_of_node(cluster, number):
+            with suppress(psutil.Error):
+                process.kill()
+        node.communicate()
+
+
 def processes_of_node(cluster, number):
     """All that Ray runs on a node, known by a variable that they inherit."""
     found = []

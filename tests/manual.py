@@ -283,7 +283,13 @@ def _training():
     return {"data": _numbers(), "train": Loader(_numbers(), 100), "checkpoint": {}}
 
 
+def _outside():
+    os.environ["SHARDLOADER_SERVICE_TOKEN"] = "x" * 16
+    return _training() | {"step": lambda *_: None}
+
+
 GIVEN = {
+    "outside": _outside,
     "README": _readme,
     "formats": _formats,
     "tables": _tables,

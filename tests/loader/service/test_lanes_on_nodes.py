@@ -1,13 +1,11 @@
 """Eight trainers on four nodes, each in a network of its own. `scripts/bench nodes` prints the figures."""
 
-import sys
-
 import numpy as np
 import pytest
 
 from loader import Dataset, Loader
-from tests.cluster import processes_of_node, running_cluster
-from tests.helpers import digests, start
+from tests.cluster import join, processes_of_node, running_cluster
+from tests.helpers import digests
 from tests.loader.service.test_losing_nodes import QUICK_TO_NOTICE, kill_all, serve
 from tests.network import needs_network_namespace, switched_hosts
 from tests.remote import Remote
@@ -20,21 +18,6 @@ ADDRESSES = [f"10.99.1.{number}" for number in range(1, 5)]
 RANKS, GLOBAL_SIZE, FILES, EACH, RECORD_BYTES = 8, 96, 320, 96, 8192
 OPTIONS = {"shuffle": True, "shuffle_window": 2 * EACH, "lanes": RANKS}
 STEPS_BEFORE_LOSS = 50
-
-
-def join(cluster, host, number, cache):
-    words = [
-        "start",
-        "--block",
-        "--address",
-        cluster["RAY_ADDRESS"],
-        f"--node-ip-address={ADDRESSES[number]}",
-    ]
-    words += ["--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}', "--object-store-memory=200000000"]
-    variables = cluster | {"TEST_NODE": f"{cluster['RAY_TMPDIR']}/{number}", "SHARDLOADER_CACHE_DIR": cache}
-    node = start([*host, sys.executable, "-m", "ray.scripts.scripts", *words], **variables)
-    assert any("Ray runtime started" in line for line in node.stdout), node.stderr.read()
-    return node
 
 
 def trainer_on(cluster, hosts, number):
@@ -82,41 +65,37 @@ def test_a_lane_stays_on_its_readers_node_and_outlasts_the_loss_of_one(tmp_path,
 
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "TEST_HEAD_IP": ADDRESSES[0]}
     settings |= QUICK_TO_NOTICE | {"RAY_health_check_timeout_ms": "10000"}
-    cluster, nodes = cleanup(running_cluster(1, network=hosts[0], **settings)), []
-    try:
-        nodes += (join(cluster, hosts[number], number, tmp_path / f"cache-{number}") for number in (1, 2, 3))
-        service = serve(cluster, tmp_path, cleanup, hosts[0], count=4)
-        service.pids(4)
-        trainers = [cleanup(trainer_on(cluster, hosts, rank // 2)) for rank in range(RANKS)]
-        for rank, trainer in enumerate(trainers):
-            options = OPTIONS | {"rank": rank, "world_size": RANKS, "service": "main", "prefetch": "2MiB"}
-            trainer.do("from tests.internals import await_workers", files=files, options=options)
-            trainer.do("loader = Loader(Dataset(files), size, **options)", size=GLOBAL_SIZE // RANKS)
-        on_all(trainers, "bool((loader.describe(), await_workers(loader)))")
+    cluster = cleanup(running_cluster(1, network=hosts[0], **settings))
+    for number in (1, 2, 3):
+        cleanup(join(cluster, hosts[number], ADDRESSES[number], number))
+    service = serve(cluster, tmp_path, cleanup, hosts[0], count=4)
+    service.pids(4)
+    trainers = [cleanup(trainer_on(cluster, hosts, rank // 2)) for rank in range(RANKS)]
+    for rank, trainer in enumerate(trainers):
+        options = OPTIONS | {"rank": rank, "world_size": RANKS, "service": "main", "prefetch": "2MiB"}
+        trainer.do("from tests.internals import await_workers", files=files, options=options)
+        trainer.do("loader = Loader(Dataset(files), size, **options)", size=GLOBAL_SIZE // RANKS)
+    on_all(trainers, "bool((loader.describe(), await_workers(loader)))")
 
-        before = counts()
-        assert on_all(trainers, "digests(loader)") == [each[:steps] for each in expected]
-        fetched, crossed = (counts() - before) / size
-        print(f"\nThe data was fetched {fetched:.2f} times, and {crossed:.1%} of it crossed between nodes.")
-        assert 1 <= fetched <= 1.15 and crossed < 0.1
+    before = counts()
+    assert on_all(trainers, "digests(loader)") == [each[:steps] for each in expected]
+    fetched, crossed = (counts() - before) / size
+    print(f"\nThe data was fetched {fetched:.2f} times, and {crossed:.1%} of it crossed between nodes.")
+    assert 1 <= fetched <= 1.15 and crossed < 0.1
 
-        seen = on_all(trainers, "take(batches := iter(loader), steps)", steps=STEPS_BEFORE_LOSS)
-        state = trainers[7].get("loader.state_dict()")
-        kill_all([*processes_of_node(cluster, 3), *(trainer.process for trainer in trainers[6:])])
-        for trainer in trainers[6:]:
-            trainer.process.wait()
-        rest = on_all(trainers[:6], "take(batches, steps)", steps=steps)
-        assert [a + b for a, b in zip(seen, rest, strict=False)] == [each[steps:] for each in expected[:6]]
+    seen = on_all(trainers, "take(batches := iter(loader), steps)", steps=STEPS_BEFORE_LOSS)
+    state = trainers[7].get("loader.state_dict()")
+    kill_all([*processes_of_node(cluster, 3), *(trainer.process for trainer in trainers[6:])])
+    for trainer in trainers[6:]:
+        trainer.process.wait()
+    rest = on_all(trainers[:6], "take(batches, steps)", steps=steps)
+    assert [a + b for a, b in zip(seen, rest, strict=False)] == [each[steps:] for each in expected[:6]]
 
-        # The lost ranks come back on another node, whose worker has none of their shards.
-        moved = cleanup(trainer_on(cluster, hosts, 1))
-        moved.do("loader = Loader(Dataset(files), size, **options)", files=files, options=options, size=12)
-        moved.do("loader.load_state_dict(state)", state=state)
-        assert moved.get("digests(loader)") == expected[7][steps + STEPS_BEFORE_LOSS :]
-    finally:
-        for number, node in enumerate(nodes, 1):
-            kill_all(processes_of_node(cluster, number))
-            node.communicate()
+    # The lost ranks come back on another node, whose worker has none of their shards.
+    moved = cleanup(trainer_on(cluster, hosts, 1))
+    moved.do("loader = Loader(Dataset(files), size, **options)", files=files, options=options, size=12)
+    moved.do("loader.load_state_dict(state)", state=state)
+    assert moved.get("digests(loader)") == expected[7][steps + STEPS_BEFORE_LOSS :]
 
     for rank in alone:
         rank.set_epoch(1)
