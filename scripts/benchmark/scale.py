@@ -19,6 +19,7 @@ from benchmark.with_shardloader import start_ray
 from benchmark.workloads import FILES, WORKLOADS
 from loader import Dataset, Loader
 from loader.dataset import from_tree, tree_of
+from loader.iterator import tree_session_of
 from workers.common.cache_dir import cache_folder
 from workers.indexing.catalogs import catalog_of
 from workers.ops import Files
@@ -122,7 +123,7 @@ def ranks(data: Dataset, records: int) -> None:
         )
         loader.load_state_dict(state)
         loaded = time.perf_counter()
-        loader._session.planner().chunk(loader._cursor.position, 1)
+        tree_session_of(loader).planner().chunk(loader._cursor.position, 1)
         seconds.append((loaded - started, time.perf_counter() - loaded))
     resuming, planning = 1e6 * np.median(seconds, axis=0)
     print(

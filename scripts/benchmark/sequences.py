@@ -14,6 +14,7 @@ from benchmark.timing import BATCH_SIZE
 from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS, token_lengths
 from loader import Buckets, Dataset, Loader, Packed, TokenBudget
+from loader.iterator import tree_session_of
 from loader.plans.planner import Planner, Position
 
 EPOCHS = 5
@@ -82,7 +83,7 @@ def plan_large_epoch(records: int) -> None:
     for name, (batching, batch_size) in list(WAYS.items())[1:]:
         with Loader(data, batch_size, shuffle=True, batching=batching, workers=0) as loader:
             started = time.perf_counter()
-            planner = loader._session.planner()
+            planner = tree_session_of(loader).planner()
             gathering, (counting, forming) = time.perf_counter() - started, _plan(planner, 0)
             tracemalloc.start()
             _plan(planner, 1)

@@ -25,6 +25,7 @@ import pyarrow.parquet as pq
 from benchmark.web_server import serve_files
 from benchmark.workloads import write_examples
 from loader import Dataset, Loader
+from loader.iterator import tree_session_of
 from workers.columns.column import Array
 from workers.orders.lanes import Lanes
 from workers.orders.layout import Layout, cut_evenly
@@ -113,8 +114,8 @@ def fetching(kind: str, scratch: Path, files: int) -> str:
     indexed = Dataset(pattern)
     len(indexed)  # here, so that the workers start the run with their memory untouched
     with Loader(indexed, 1, workers=_WORKERS, shuffle_window=1) as probe:
-        probe._session.await_workers()
-        executor: Any = probe._session.executor()
+        tree_session_of(probe).await_workers()
+        executor: Any = tree_session_of(probe).executor()
         memory = _WorkerMemory([psutil.Process(p.where.pid) for p in executor.connect().handles.workers])
     sent.value = 0
     memory.start()

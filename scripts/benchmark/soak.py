@@ -1,12 +1,14 @@
-"""Trains for a long time while workers are killed at random.
+"""Trains for a long time while workers are killed at random, first inside the cluster and then outside it.
 
-Fails if the stream changes or anything grows.
+Outside, the endpoint is killed too, and the trainer's demand comes and goes, so that the service sizes
+itself. It fails if the batches change or anything grows.
 """
 
 import argparse
 import os
 import random
 import signal
+import socket
 import statistics
 import time
 from collections.abc import Iterator
@@ -15,15 +17,18 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmark.machine import footprint, local_mode, scratch_folder
+from benchmark.machine import footprint, in_new_process, local_mode, scratch_folder
+from benchmark.served import served
 from benchmark.timing import BATCH_SIZE
 from benchmark.with_shardloader import start_ray
 from benchmark.workloads import WORKLOADS
-from loader import Batch, Dataset, Loader
+from loader import Batch, Dataset, Loader, connect
 
 _WORKERS = 2
 _KILL_SECONDS = (6.0, 14.0)
 _MOST_GROWTH = 1.1
+_RECORD_SECONDS = 40e-6
+_OPTIONS: dict[str, Any] = {"shuffle": True, "last_batch": "roll_over"}
 
 
 def _workers() -> list[psutil.Process]:
@@ -40,26 +45,71 @@ def _checked(ours: Iterator[Batch], alone: Iterator[Batch]) -> Iterator[Batch]:
         yield batch
 
 
-def soak(data: Dataset, seconds: float, chance: random.Random) -> bool:
-    options: dict[str, Any] = {"shuffle": True, "last_batch": "roll_over"}
+def _train(batches: Iterator[Batch], seconds: float, step_seconds: float = 0.0) -> None:
+    ends_at = time.monotonic() + seconds
+    while time.monotonic() < ends_at:
+        next(batches)
+        time.sleep(step_seconds)
+
+
+def soak_inside(data: Dataset, seconds: float, chance: random.Random) -> bool:
     footprints, kills = [], 0
     start_ray()
-    with Loader(data, BATCH_SIZE, workers=_WORKERS, **options) as loader:
-        batches = _checked(loader.forever(), Loader(data, BATCH_SIZE, workers=0, **options).forever())
+    with Loader(data, BATCH_SIZE, workers=_WORKERS, **_OPTIONS) as loader:
+        batches = _checked(loader.forever(), Loader(data, BATCH_SIZE, workers=0, **_OPTIONS).forever())
         next(batches)
         ends_at = time.monotonic() + seconds
         while time.monotonic() < ends_at:
-            kill_at = time.monotonic() + chance.uniform(*_KILL_SECONDS)
-            while time.monotonic() < kill_at:
-                next(batches)
+            _train(batches, chance.uniform(*_KILL_SECONDS))
             if len(workers := _workers()) == _WORKERS:
                 footprints.append(footprint())
             for worker in chance.sample(workers, min(chance.choice([1, 1, 2]), len(workers))):
                 os.kill(worker.pid, signal.SIGKILL)
                 kills += 1
-        stats = loader.stats()
+    return _is_flat(loader, f"{kills} kills", footprints)
+
+
+def sleeping(rows: Any) -> Any:
+    time.sleep(_RECORD_SECONDS * len(rows["tokens"]))
+    return rows
+
+
+def soak_outside(data: Dataset, seconds: float, chance: random.Random) -> bool:
+    """Each round starves the trainer, kills a process, and idles until the service has one worker."""
+    footprints, kills, resizes = [], 0, set()
+    held = Loader(data.map_batches(sleeping), BATCH_SIZE, **_OPTIONS)
+    with served(held, workers={"min": 1, "max": 2, "shrink_after": 4}, listen=_free_address()) as service:
+        loader = connect(service.url, "train")
+        batches = _checked(loader.forever(), Loader(data, BATCH_SIZE, workers=0, **_OPTIONS).forever())
+        ends_at = time.monotonic() + seconds
+        while time.monotonic() < ends_at:
+            _train(batches, chance.uniform(*_KILL_SECONDS))
+            status = service.status()
+            for pid in filter(
+                None, (each["pid"] for each in status[("endpoints", "workers")[kills % 2]][:1])
+            ):
+                os.kill(pid, signal.SIGKILL)
+                kills += 1
+            _train(batches, _KILL_SECONDS[0])
+            while len((status := service.status())["workers"]) > 1:
+                _train(batches, 1.0, 0.1)
+            _train(batches, 1.0, 0.1)
+            resizes |= {each["time"] for each in status["scaling"]["changes"]}
+            footprints.append(footprint())
+        loader.close()
+    return _is_flat(loader, f"{kills} kills, {len(resizes)} resizes", footprints)
+
+
+def _free_address() -> str:
+    """A port of 0 would change with each new endpoint."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def _is_flat(loader: Loader, events: str, footprints: list[dict[str, int]]) -> bool:
+    stats = loader.stats()
     print(
-        f"{stats['batches']:,} batches over {loader.epoch:,} epochs, all unchanged; {kills} kills, "
+        f"{stats['batches']:,} batches over {loader.epoch:,} epochs, all unchanged; {events}, "
         f"{stats['retries']} retries"
     )
     third, is_flat = max(len(footprints) // 3, 1), True
@@ -68,20 +118,29 @@ def soak(data: Dataset, seconds: float, chance: random.Random) -> bool:
             statistics.median(each[name] for each in part)
             for part in (footprints[:third], footprints[-third:])
         )
-        print(f"{name}: {early:.0f} in the first third, {late:.0f} in the last ({late / early:.2f}x)")
+        print(
+            f"{name}: {early:.0f} in the first third, {late:.0f} in the last ({late / early:.2f}x)",
+            flush=True,
+        )
         is_flat &= late <= _MOST_GROWTH * early
     return is_flat
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=15.0, help="default: 15")
+    parser.add_argument("--minutes", type=float, default=15.0, help="for each of the two (default: 15)")
     parser.add_argument("--seed", type=int, default=0, help="for the kills")
+    parser.add_argument("--only", choices=("inside", "outside"))
     options = parser.parse_args()
-    with scratch_folder() as scratch:
-        WORKLOADS["tokens"].make(scratch / "data", 200_000)
-        if not soak(Dataset(scratch / "data"), 60 * options.minutes, random.Random(options.seed)):
-            raise SystemExit("FAILED: something grew by more than a tenth")
+    for name, soak in {"inside": soak_inside, "outside": soak_outside}.items():
+        if options.only not in (None, name):
+            continue
+        with scratch_folder() as scratch:
+            WORKLOADS["tokens"].make(scratch / "data", 200_000)
+            if not in_new_process(
+                soak, Dataset(scratch / "data"), 60 * options.minutes, random.Random(options.seed)
+            ):
+                raise SystemExit("FAILED: something grew by more than a tenth")
     print("OK")
 
 

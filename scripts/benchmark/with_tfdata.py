@@ -4,11 +4,23 @@ Which way of reading is quickest depends on the machine, so each is a variant an
 """
 
 import os
+import subprocess
+import sys
 from typing import Any
 
 import tensorflow as tf
 
 from benchmark.timing import FLOATS, INTEGERS, PHOTO_BATCH_SIZE, PHOTO_SIDE, SHUFFLE_BUFFER, Job, report
+
+_SERVICE = """
+import os, sys, tensorflow as tf
+service = tf.data.experimental.service
+dispatcher = service.DispatchServer()
+worker = service.WorkerServer(service.WorkerConfig(dispatcher.target.split("://")[1]))
+print(dispatcher.target, flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
 
 
 def parse_pixels(serialised: Any) -> Any:
@@ -49,6 +61,17 @@ def parse_photo(serialised: Any) -> Any:
     return tf.image.random_flip_left_right(image), parsed["label"]
 
 
+def distributed(batches: Any, compression: str | None) -> tuple[Any, "subprocess.Popen[bytes]"]:
+    """Through tf.data service, whose one worker uses all the cores, in a process of its own."""
+    service = tf.data.experimental.service
+    server = subprocess.Popen([sys.executable, "-c", _SERVICE], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert server.stdout is not None
+    target = server.stdout.readline().decode().strip()
+    return batches.apply(
+        service.distribute(service.ShardingPolicy.OFF, target, compression=compression)
+    ), server
+
+
 def main() -> None:
     job = Job.from_command_line()
     paths = job.files("tfrecord")
@@ -66,6 +89,9 @@ def main() -> None:
     parse = {"pixels": parse_pixels, "tokens": parse_tokens, "table": parse_table}[job.workload]
     batches = records.shuffle(SHUFFLE_BUFFER).batch(job.batch_size).repeat()
     batches = batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    if job.variant.startswith("service"):
+        batches, _server = distributed(batches, "AUTO" if "compressed" in job.variant else None)
+        batches = batches.prefetch(tf.data.AUTOTUNE)
     report(job, (batch[0] for batch in batches.as_numpy_iterator()))
     os._exit(0)  # its teardown sleeps
 
