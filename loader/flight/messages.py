@@ -6,6 +6,7 @@ A value that JSON lacks is an object with the key "$", such as {"$": "bytes", "r
 
 import json
 import math
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,15 +16,18 @@ import pyarrow as pa
 
 from loader.interop.arrays import as_numpy
 from loader.ragged import Ragged
-from workers.columns.buffers import ALIGNMENT, Allocate, Memory
+from workers.columns.buffers import Allocate, Memory
 from workers.columns.column import Array
 from workers.common.dtypes import is_number_type, parse_dtype
 from workers.common.errors import DataError
 
 VERSION = 1
-SCHEMA = pa.schema([("data", pa.large_binary())])
+SCHEMA = pa.schema([("data", pa.binary_view())])  # whose rows may lie in several buffers, and so need no copy
 
-_LEAST_KEPT_IN_PLACE = 1 << 18  # a smaller array is copied out, or it would keep its whole message in memory
+# A smaller row is copied on both sides, since it would keep its whole message in memory.
+_LARGE_BYTES = 1 << 17
+_VIEW = struct.Struct("<i4sii")
+_LEAST_ROW_BYTES = 16  # so that none lies within its view, as those of up to 12 bytes do
 
 
 class Message(NamedTuple):
@@ -34,10 +38,10 @@ class Message(NamedTuple):
 class MessageWriter:
     """Gathers the values of one message."""
 
-    def __init__(self, allocate: Allocate = lambda size: np.empty(size, np.uint8)) -> None:
+    def __init__(self) -> None:
         self.nbytes = 0
-        self._allocate = allocate
-        self._rows: list[tuple[int, Memory]] = []  # each with its offset
+        self._small, self._large = bytearray(), list[Memory]()
+        self._views = bytearray()  # each row's size, first bytes, buffer and offset
 
     def array(self, array: Array, kind: str = "array") -> dict[str, Any]:
         dtype, row = array.dtype, self._row(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
@@ -74,38 +78,55 @@ class MessageWriter:
         )
 
     def message(self, content: dict[str, Any]) -> Message:
-        data = self._allocate(self.nbytes)
-        offsets = [*(start for start, _ in self._rows), self.nbytes]
-        for (start, row), stop in zip(self._rows, offsets[1:], strict=True):
-            data[start : start + len(row)] = row
-            data[start + len(row) : stop] = 0  # the memory may have held another trainer's batch
-        buffers = [None, pa.py_buffer(np.array(offsets, np.int64)), pa.py_buffer(data)]
-        column = pa.Array.from_buffers(pa.large_binary(), len(self._rows), buffers)
-        return Message(pa.RecordBatch.from_arrays([column], schema=SCHEMA), as_json(content))
+        buffers = [pa.py_buffer(each) for each in (self._views, self._small, *self._large)]
+        column = pa.Array.from_buffers(pa.binary_view(), len(self._views) // _VIEW.size, [None, *buffers])
+        metadata = _aligning(as_json(content), sum(each.size + -each.size % 8 for each in buffers))
+        return Message(pa.RecordBatch.from_arrays([column], schema=SCHEMA), metadata)
 
     def _row(self, data: Memory) -> int:
-        self._rows.append((self.nbytes, data))
-        self.nbytes += len(data) + -len(data) % ALIGNMENT
-        return len(self._rows) - 1
+        size, first_bytes = len(data), data[:4].tobytes()
+        if size >= _LARGE_BYTES:
+            self._large.append(data)
+            self._views += _VIEW.pack(size, first_bytes, len(self._large), 0)
+        else:
+            size += -size % _LEAST_ROW_BYTES
+            self._views += _VIEW.pack(size, first_bytes, 0, len(self._small) if size else 0)
+            self._small += data.data
+            self._small += bytes(size - len(data))
+        self.nbytes += size
+        return len(self._views) // _VIEW.size - 1
+
+
+def _aligning(metadata: bytes, body_size: int) -> bytes:
+    """With spaces, so that the body after it begins at a multiple of 8, and its arrays can be used in place.
+
+    Flight's protobuf has a tag and a length before each of Arrow's header, the metadata and the body.
+    """
+    lengths = sum(-(-size.bit_length() // 7) for size in (len(metadata), body_size))
+    return metadata + b" " * (-(6 + lengths + len(metadata)) % 8)
 
 
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bBhHiIlLefd"}  # which NumPy is slow to give
 
 
 def as_json(content: object) -> bytes:
-    return json.dumps(content, separators=(",", ":")).encode()
+    return json.dumps(content, separators=(",", ":"), check_circular=False).encode()
 
 
 def content_of(data: pa.RecordBatch, metadata: bytes, allocate: Allocate) -> dict[str, Any]:
     """Its arrays are writable. The message must be one that was received, and that nothing else has."""
-    _, bounds, values = data.column(0).buffers()
-    offsets = np.frombuffer(bounds, np.int64).tolist() if len(data) else []
-    memory = np.asarray(_Writable(values)) if values else np.empty(0, np.uint8)
+    _, views, *buffers = data.column(0).buffers()
+    places = list(_VIEW.iter_unpack(views)) if len(data) else []
+    memories = [np.asarray(_Writable(each)) if each else np.empty(0, np.uint8) for each in buffers]
+
+    def row_of(sent: dict[str, Any], size: int) -> Memory:
+        _, _, buffer, start = places[sent["row"]]
+        return memories[buffer][start : start + size] if size else np.empty(0, np.uint8)
 
     def array(sent: dict[str, Any]) -> Array:
-        dtype, start = parse_dtype(sent["dtype"]), offsets[sent["row"]]
-        row = memory[start : start + math.prod(sent["shape"]) * dtype.itemsize]
-        if len(row) < _LEAST_KEPT_IN_PLACE or (values.address + start) % dtype.itemsize:
+        dtype = parse_dtype(sent["dtype"])
+        row = row_of(sent, math.prod(sent["shape"]) * dtype.itemsize)
+        if len(row) < _LARGE_BYTES or not row.view(dtype).flags.aligned:
             copy = allocate(len(row))
             copy[:], row = row, copy
         return row.view(dtype).reshape(sent["shape"])
@@ -119,7 +140,7 @@ def content_of(data: pa.RecordBatch, metadata: bytes, allocate: Allocate) -> dic
         "array": array,
         "tensor": tensor,
         "scalar": lambda sent: array(sent)[()],
-        "bytes": lambda sent: memory[offsets[sent["row"]] :][: sent["size"]].tobytes(),
+        "bytes": lambda sent: row_of(sent, sent["size"]).tobytes(),
         "float": lambda sent: float(sent["text"]),
         "tuple": lambda sent: tuple(sent["items"]),
         "ragged": lambda sent: Ragged(*sent["items"]),

@@ -13,7 +13,7 @@ from loader.flight.client.link import Link
 from loader.flight.client.routes import Needs, Route
 from loader.metrics.stats import Stats
 from loader.settings import Settings
-from workers.columns.buffers import Block, Recycler
+from workers.columns.buffers import Block, Recycler, fresh
 from workers.common.errors import LoaderError, StateError
 from workers.protocol.status import Usage
 
@@ -48,6 +48,7 @@ class Receiver:
         self._silence = min(max(settings.timeout / 4, _LEAST_SILENCE), _MOST_SILENCE)
         self._pid = os.getpid()
         self._is_closed = False
+        _keep_freed_memory()
 
     def take(self) -> dict[str, Any]:
         if os.getpid() != self._pid:
@@ -122,3 +123,11 @@ class Receiver:
         stats.worker_seconds += effort["worker_seconds"]
         for name, usage in effort["by_worker"].items():
             stats.count_usage(name, Usage(**{key: usage[key] for key in Usage.__slots__}))
+
+
+def _keep_freed_memory() -> None:
+    """gRPC mallocs each message, and fresh pages for it would cost as much as receiving it.
+
+    glibc stops giving memory back below twice the largest block, of up to 32 MiB, that has been freed.
+    """
+    fresh(31 << 20)

@@ -102,7 +102,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         try:
             note(ticket := parsed(Ticket, body))
             self._actions.check_service(ticket)
-            sender = Sender(lambda: self._actions.held(ticket), ticket, self._limits.admit_task(peer))
+            sender = Sender(lambda: self._actions.held(ticket), ticket, lambda: self._limits.admit_task(peer))
             yield from sender.messages()
         except Exception as error:
             failure, content = _failure(error)

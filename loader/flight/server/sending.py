@@ -16,7 +16,6 @@ from loader.flight.server.requests import Ticket
 from loader.flight.steps import step_of
 from loader.plans.planner import Position, Share
 from loader.sessions.tree import TreeSession
-from workers.columns.buffers import Block, Recycler
 from workers.common.errors import DataError, LoaderError
 from workers.common.threads import WAIT_SLICE
 from workers.protocol.status import Usage
@@ -34,16 +33,17 @@ class Sent(NamedTuple):
 
 
 class Sender:
-    """`release` is called once its thread has ended."""
+    """`admit` is asked before each session is opened, and gives what to call when that is closed."""
 
-    def __init__(self, held: Callable[[], HeldLoader], ticket: Ticket, release: Callable[[], None]) -> None:
-        self._held, self._ticket, self._release = held, ticket, release
+    def __init__(
+        self, held: Callable[[], HeldLoader], ticket: Ticket, admit: Callable[[], Callable[[], None]]
+    ) -> None:
+        self._held, self._ticket, self._admit = held, ticket, admit
         self._share = Share(*ticket.share or ())
         self._ready: queue.Queue[Sent | BaseException | None] = queue.Queue(1)
         self._stop = threading.Event()
         self._session: TreeSession | None = None
         self._closing = threading.Lock()
-        self._memory = Recycler(Block, keep=8)
         self._sent_steps = 0
 
     def messages(self) -> Generator[Sent, None, None]:
@@ -66,30 +66,29 @@ class Sender:
 
     def _run(self) -> None:
         try:
-            while not self._stop.is_set() and self._send_until_idle():
+            while (unsent := self._send_until_idle()) and self._offer(unsent):
                 continue
             self._offer(None)
         except BaseException as error:
-            self._close_session()
             self._offer(error)
-        finally:
-            self._close_session()
-            self._release()
 
-    def _send_until_idle(self) -> bool:
-        """False once there is no more to send."""
-        share = self._share
+    def _send_until_idle(self) -> Sent | None:
+        """Gives the message that the trainer has not taken, if there is one."""
+        share, release = self._share, self._admit()
         if self._sent_steps:  # so the ticket's state is now that after the last step
             share = share._replace(first=-(self._sent_steps % share.steps) or share.period - share.steps)
-        session, position = self._held().open(self._ticket, share)
-        self._session = session
-        session.prepare()
-        for sent, state in self._messages(session, position):
-            self._ticket = self._ticket.model_copy(update={"state": state})
-            if not self._offer(sent, IDLE_SECONDS):
-                self._close_session()
-                return self._offer(sent)
-        return False
+        try:
+            session, position = self._held().open(self._ticket, share)
+            self._session = session
+            session.prepare()
+            for sent, state in self._messages(session, position):
+                self._ticket = self._ticket.model_copy(update={"state": state})
+                if not self._offer(sent, IDLE_SECONDS):
+                    return sent
+            return None
+        finally:
+            self._close_session()
+            release()
 
     def _messages(self, session: TreeSession, position: Position) -> Iterator[tuple[Sent, dict[str, Any]]]:
         """Each with the state after it."""
@@ -103,7 +102,7 @@ class Sender:
             return
         most, position = math.inf if self._ticket.steps is None else self._ticket.steps, start
         while self._sent_steps < most:
-            writer, steps, error, is_full = MessageWriter(self._memory.allocate), [], None, False
+            writer, steps, error, is_full = MessageWriter(), [], None, False
             try:
                 while not is_full:
                     delivery = session.fetch(position)

@@ -165,7 +165,7 @@ def test_a_paused_trainers_session_is_closed_and_goes_on_later(served):
         sending.IDLE_SECONDS, opened = 0.0001, []
         loader = holding.HeldLoader(admin._ask("tokens", "spec"), "train")
         ticket = requests.Ticket(**request, share=[1, 3, 5], steps=20)
-        sender, steps = sending.Sender(lambda: opened.append(1) or loader, ticket, lambda: None), []
+        sender, steps = sending.Sender(lambda: opened.append(1) or loader, ticket, lambda: int), []
         for sent in sender.messages():
             steps += [each["state"] for each in __import__("json").loads(sent.message.metadata)["steps"]]
             time.sleep(0.4)
