@@ -13,6 +13,7 @@ from loader.cluster.connect import CONNECTION
 from loader.cluster.placement import NODE_LABEL, cpus_of, live_nodes
 from loader.cluster.protocol import failure_to_start
 from loader.cluster.spec import MOST_DEFAULT_WORKERS, ServiceSpec, is_named
+from loader.cluster.stored import forget_loaders
 from workers.common.errors import ConfigError, WorkerError
 from workers.protocol.surroundings import Surroundings
 
@@ -28,7 +29,8 @@ def running() -> list[str]:
 def start(spec: ServiceSpec, default_count: int | None = None) -> None:
     """Start a service, or leave it be if it is running from the same config."""
     surroundings = pickle.dumps(Surroundings.here()) if CONNECTION.is_local else b""
-    start_service(replace(spec, surroundings=surroundings))
+    if not names.find(names.actor_name(spec.name)):
+        start_service(replace(spec, surroundings=surroundings))
     if _ask(spec.name, "spec") != spec:
         raise ConfigError(
             f"Service {spec.name!r} is already running, with other settings or files. Choose another name, "
@@ -92,6 +94,7 @@ def stop(service: str) -> None:
             if actor := names.find(names.actor_name(service, member)):
                 ray.kill(actor)
         time.sleep(0.05)
+    forget_loaders(service)
 
 
 def _ask(service: str, method: str, *arguments: Any) -> Any:

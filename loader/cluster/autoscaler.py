@@ -29,6 +29,7 @@ class WorkerTotals(NamedTuple):
     working: float
     reading: float
     cpu: float
+    rows: float
     is_in_long_call: bool = False
 
 
@@ -59,7 +60,10 @@ class Decision(NamedTuple):
 
 
 class _Load(NamedTuple):
-    """Between two samples. `busy` and `occupied` are in workers, the second with the waits for storage."""
+    """Between two samples. `busy` and `occupied` are in workers, the second with the waits for storage.
+
+    `rate` is the workers' rows a second. The trainers' would include what they had prefetched.
+    """
 
     busy: float
     occupied: float
@@ -113,6 +117,8 @@ class Autoscaler:
         is_coarse = sample.trainers and calls < _LEAST_CALLS * len(sample.workers)
         if seconds < (min(_MOST_SECONDS, self._shrink_after) if is_coarse else _LEAST_SECONDS):
             return None
+        if start.trainers.keys() != sample.trainers.keys():  # whose rows may take more or less work
+            self._trial, self._ceiling = None, _Bound(0, -math.inf)
         self._start = sample
         return _load_between(start, sample)
 
@@ -169,19 +175,19 @@ def _waits_for_storage(load: _Load, running: int) -> bool:
 
 
 def _load_between(start: Sample, end: Sample) -> _Load:
-    busy = occupied = 0.0
+    busy = occupied = rate = 0.0
     for key, now in end.workers.items():
         then = start.workers[key]
         seconds = max(now.time - then.time, 1e-9)
-        working, reading, cpu = ((b - a) / seconds for a, b in zip(then[2:5], now[2:5], strict=True))
+        working, reading, cpu, rows = ((b - a) / seconds for a, b in zip(then[2:6], now[2:6], strict=True))
+        rate += rows
         busy += min(max(working, cpu), 1.0)
         occupied += min(max(working + reading, cpu, now.is_in_long_call), 1.0)
     # Each trainer counts by its use of the workers. The wait for a first batch says nothing of its demand.
-    used = demanded = rate = 0.0
+    used = demanded = 0.0
     for key, latest in end.trainers.items():
         if (first := start.trainers.get(key)) and first.records and (seconds := latest.time - first.time) > 0:
             use = (latest.worker_seconds - first.worker_seconds) / seconds
             wait = min((latest.waiting - first.waiting) / seconds, 0.99)
             used, demanded = used + use, demanded + use / (1 - wait)
-            rate += (latest.records - first.records) / seconds
     return _Load(busy, occupied, 1 - used / demanded if demanded > 0 else 0.0, rate)

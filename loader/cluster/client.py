@@ -20,6 +20,7 @@ from loader.cluster.spec import (
     default_local_workers,
     is_named,
 )
+from loader.cluster.stored import without_loaders
 from workers.common.errors import ConfigError, LoaderError, suggest
 from workers.common.retry import polling
 from workers.common.version import __version__
@@ -54,7 +55,7 @@ def start_service(spec: ServiceSpec) -> Any:
     # The head node has Ray's table of actor names, so an actor there is never cut off from it.
     resources = {HEAD_RESOURCE: 0.001} if HEAD_RESOURCE in ray.cluster_resources() else {}
     service: Any = ray.remote(num_cpus=0, max_restarts=-1, resources=resources)(ServiceActor)
-    return service.options(**names.lasting(names.actor_name(spec.name))).remote(spec)
+    return service.options(**names.lasting(names.actor_name(spec.name))).remote(without_loaders(spec))
 
 
 def no_such_service(name: str) -> ConfigError:

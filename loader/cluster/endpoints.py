@@ -15,6 +15,7 @@ from loader.cluster.addresses import address_of, is_loopback, is_wildcard
 from loader.cluster.placement import live_nodes
 from loader.cluster.protocol import Endpoint
 from loader.cluster.spec import ListenSpec, ServiceSpec
+from loader.cluster.stored import without_loaders
 from workers.common.errors import LoaderError
 from workers.common.version import __version__
 
@@ -44,7 +45,7 @@ class Endpoints:
     """Made in the manager, whose node is the head."""
 
     def __init__(self, spec: ServiceSpec, listen: ListenSpec) -> None:
-        self._spec, self._listen = spec, listen
+        self._spec, self._listen = without_loaders(spec), listen
         self._class: Any = ray.remote(num_cpus=0, max_restarts=-1)(listen.endpoint)
         self._head: str = ray.get_runtime_context().get_node_id()
         self._watched: dict[str, _Watched] = {}  # by node

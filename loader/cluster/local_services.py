@@ -10,7 +10,16 @@ from loader.cluster.local import SERVICE_MARK, is_private, is_supervised, networ
 from workers.common.errors import ConfigError, suggest
 
 
+def require_unused(service: str) -> None:
+    if service in running():
+        raise ConfigError(
+            f"Service {service!r} is already running on this machine. Choose another name, or run "
+            f"`loader stop {service}` first."
+        )
+
+
 def mark(folder: Path, service: str) -> None:
+    require_unused(service)  # another process may have taken the name while this one's Ray started
     (folder / f"{SERVICE_MARK}{service}").write_text(network_identity())
 
 

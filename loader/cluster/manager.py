@@ -20,6 +20,7 @@ from loader.cluster.protocol import REMOVED, Endpoint, Heartbeat, Reply, WorkerL
 from loader.cluster.rank_check import RankCheck
 from loader.cluster.scaling import Scaling
 from loader.cluster.spec import JOB_PREFIX, ServiceSpec, is_named
+from loader.cluster.stored import with_loaders
 from workers.common.errors import ConfigError, LoaderError
 from workers.common.version import __version__, require_version
 from workers.io.stores.retry import DEFAULT_TIMEOUT
@@ -136,7 +137,7 @@ class ServiceActor:
 
     def __init__(self, spec: ServiceSpec) -> None:
         placement = ServicePlacement(spec)
-        self._manager = Manager(spec, placement.start)
+        self._manager = Manager(with_loaders(spec), placement.start)
         self._manager.monitor.add(placement.inherited())
         self._manager.tick()
         self._lock = threading.Lock()

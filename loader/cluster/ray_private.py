@@ -18,6 +18,7 @@ from workers.common.errors import WorkerError
 RAY_VERSIONS = ">=2.61,<2.62"
 HEAD_RESOURCE = "node:__internal_head__"
 OWNER_DIED = "owner has died"  # in the error of an actor that ended with the process that started it
+_NAMESPACE = "shardloader"
 
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray bind to loopback
@@ -95,6 +96,25 @@ def start_head(folder: Path, **options: Any) -> str:
                 raise _unsupported(error) from None
             raise
     return str(ray.get_runtime_context().gcs_address)
+
+
+def store(key: str, value: bytes) -> None:
+    """In the head's table of keys, which lasts as long as the cluster."""
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_put(key, value, namespace=_NAMESPACE)
+
+
+def fetch(key: str) -> bytes:
+    from ray.experimental import internal_kv
+
+    return bytes(internal_kv._internal_kv_get(key, namespace=_NAMESPACE))
+
+
+def forget(prefix: str) -> None:
+    from ray.experimental import internal_kv
+
+    internal_kv._internal_kv_del(prefix, del_by_prefix=True, namespace=_NAMESPACE)
 
 
 def _has_child(name: str) -> bool:

@@ -69,7 +69,13 @@ def _totals_of(status: Status) -> WorkerTotals:
     reading = status.usage.read_seconds
     working = status.usage.busy_seconds - reading
     return WorkerTotals(
-        status.time, status.calls_finished, working, reading, status.cpu_seconds, status.activity is not None
+        status.time,
+        status.calls_finished,
+        working,
+        reading,
+        status.cpu_seconds,
+        status.rows,
+        status.activity is not None,
     )
 
 

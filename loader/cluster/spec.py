@@ -99,6 +99,7 @@ class ServiceSpec:
     loaders: dict[str, bytes] = field(default_factory=dict, repr=False)
     surroundings: bytes = field(default=b"", compare=False, repr=False)  # in local mode, those of its starter
     listen: ListenSpec | None = None
+    loaders_key: str = field(default="", compare=False)  # under which the head has them
 
     def loader(self, name: str) -> bytes:
         if name not in self.loaders:

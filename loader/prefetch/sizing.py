@@ -37,6 +37,7 @@ class ChunkSizer:
         self._step_rows = step_rows
         self._row_bytes = max(tree.schema.row_bytes, 1.0)
         self._row_seconds = 0.0
+        self._is_timed = False
         self._row_spent = 0.0  # the memory that a worker asks for, of which it may write only some
         self._ramp = 1
         self._steps_in_doubt = 0  # the next ones, if they were too large together
@@ -91,7 +92,8 @@ class ChunkSizer:
         steps = max(1, int(rows / self._step_rows))
         if self._steps_in_doubt:
             return min(steps, max(self._steps_in_doubt // 2, 1))
-        self._ramp = min(2 * self._ramp, _CHUNK_STEPS)
+        # Until a result has been timed, long chunks for many workers might each take minutes.
+        self._ramp = min(2 * self._ramp, _CHUNK_STEPS if self._is_timed else 1)
         return steps
 
     def capacity(self, rows: int) -> int:
@@ -109,7 +111,7 @@ class ChunkSizer:
     def observe(self, results: list[Result], steps: int) -> None:
         self._steps_in_doubt = max(self._steps_in_doubt - steps, 0)
         if rows := sum(result.rows for result in results):
-            self._knows_size = True
+            self._knows_size = self._is_timed = True
             row_bytes = sum(result.nbytes for result in results) / rows
             # Quick to rise and slow to fall, which errs on the side of the budget.
             self._row_bytes = max(row_bytes, 0.75 * self._row_bytes, 1.0)

@@ -84,24 +84,18 @@ def start(
     from loader.cluster import admin
 
     service, is_local = Service(spec.name), not is_for_cluster(address)
-    if is_local and spec.name in local_services.running():
-        raise ConfigError(
-            f"Service {spec.name!r} is already running on this machine. Choose another name, or run "
-            f"`loader stop {spec.name}` first."
-        )
+    if is_local:
+        local_services.require_unused(spec.name)
     CONNECTION.attach(address)
     is_new = spec.name not in admin.running()
+    if is_local:
+        assert CONNECTION.local_ray is not None
+        local_services.mark(CONNECTION.local_ray.folder, spec.name)
+        _LOCAL.add(service)
+        CONNECTION.callers.add(_AT_EXIT)
+        spec = replace(spec, workers=replace(spec.workers, cpus=0, labels=None))
     try:
-        if is_local:
-            assert CONNECTION.local_ray is not None
-            _LOCAL.add(service)
-            CONNECTION.callers.add(_AT_EXIT)
-            admin.start(
-                replace(spec, workers=replace(spec.workers, cpus=0, labels=None)), default_local_workers()
-            )
-            local_services.mark(CONNECTION.local_ray.folder, spec.name)
-        else:
-            admin.start(spec)
+        admin.start(spec, default_local_workers() if is_local else None)
         if spec.listen:
             head = admin.await_endpoint(spec.name, _LISTEN_SECONDS)
             service.url = f"{'grpc+tls' if spec.listen.tls else 'grpc'}://{head}/{spec.name}"

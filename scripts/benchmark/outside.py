@@ -16,6 +16,7 @@ from benchmark.workloads import WORKLOADS
 from loader import Dataset, Loader, connect
 
 _ROWS, _SLEEP_SECONDS = 8, 0.01
+_MOST_TRIED = 10
 _STEP_SECONDS = (0.048, 0.012, 0.048)
 _MOST_WAIT, _MEASURED_SECONDS = 0.05, 10.0
 
@@ -52,7 +53,7 @@ def _train(batches: Iterator[Any], step_seconds: float, seconds: float) -> float
 
 def _least_workers(service: Served, step_seconds: float) -> int:
     """By trying each number of the service's workers, from just under what arithmetic gives."""
-    for count in range(max(int(_ROWS * _SLEEP_SECONDS / step_seconds) - 1, 1), 32):
+    for count in range(max(int(_ROWS * _SLEEP_SECONDS / step_seconds) - 1, 1), _MOST_TRIED + 1):
         with connect(service.url, "train", workers=count) as loader:
             _train(batches := loader.forever(), step_seconds, _MEASURED_SECONDS / 2)
             if _train(batches, step_seconds, _MEASURED_SECONDS) < _MOST_WAIT:
@@ -63,7 +64,7 @@ def _least_workers(service: Served, step_seconds: float) -> int:
 def _autoscaling(shrink_after: float) -> None:
     held = Loader(Dataset.from_arrays({"id": np.arange(100_000)}).map(sleeping), _ROWS, shuffle=True)
     with scratch_folder():
-        with served(held, workers=10) as service:
+        with served(held, workers=_MOST_TRIED) as service:
             least = {seconds: _least_workers(service, seconds) for seconds in set(_STEP_SECONDS)}
         print(
             "| Step, ms | Least workers | Workers in turn | Settled after, s | Wait at the end |\n"

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import random
 import threading
+import time
 from contextlib import contextmanager, suppress
 from random import random as imported_random
 from random import shuffle as imported_shuffle
@@ -24,6 +25,7 @@ from loader import (
     RandomResizedCrop,
     WorkerError,
 )
+from loader.executors.threads import ThreadExecutor
 from tests.helpers import digest, digests, eventually, indices, python_command, run
 from tests.images import dataset_of, encoded, scene
 from tests.kinds import WRITERS, open_kind, write_kind
@@ -476,3 +478,18 @@ def test_a_running_loader_keeps_its_executor_when_it_is_pickled_or_split():
         list(itertools.islice(loader, 2))
         for other in (pickle.loads(pickle.dumps(loader)), *loader.split(2)):
             assert worker_names(other) == ["thread0", "thread1"]
+
+
+def test_a_slow_map_on_many_workers_is_never_asked_for_a_long_chunk(monkeypatch):
+    sizes, submit = [], ThreadExecutor.submit
+
+    def noting(self, tree, request, *rest):
+        sizes.append(len(request.records))
+        return submit(self, tree, request, *rest)
+
+    data = Dataset.from_arrays({"x": np.arange(100_000)}).map(lambda record: time.sleep(0.05) or record)
+    with Loader(data, 2, executor="threads", workers=8) as loader:
+        loader.describe()
+        monkeypatch.setattr(ThreadExecutor, "submit", noting)
+        assert [batch["x"][0] for batch in itertools.islice(loader, 20)] == list(range(0, 40, 2))
+    assert len(sizes) > 8 and max(sizes) <= 5

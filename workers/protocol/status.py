@@ -90,3 +90,4 @@ class Status:
     excess_growth: int = 0  # the bytes that users' code has added to its memory, once they are too many
     time: float = 0.0  # by its own clock
     cpu_seconds: float = 0.0
+    rows: int = 0  # that it has read

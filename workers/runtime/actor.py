@@ -78,7 +78,7 @@ class Actor:
         self._where = WorkerLocation(
             ray.get_runtime_context().get_node_id(), os.uname().nodename, os.getpid()
         )
-        self._usage = Usage()
+        self._usage, self._rows = Usage(), 0
         name = ray.get_runtime_context().get_actor_name() or str(self._where)
         self._exporter = Exporter(Counter, "worker", worker=name)
         self._returned = threading.local()
@@ -120,6 +120,7 @@ class Actor:
             self._growth.excess,
             time.monotonic(),
             time.process_time(),
+            self._rows,
         )
 
     def _open(self, caller: Caller, first: int, sizes: list[int], may_scan: bool, *shared: Memory) -> Opened:
@@ -205,6 +206,7 @@ class Actor:
             result.usage.transport_seconds = sending + time.perf_counter() - started
             result.usage.queued_seconds = task.behind_others if task else 0.0
             self._usage.add(result.usage)
+            self._rows += result.rows
             return sent
 
         return self._scheduled(caller, "read", read)

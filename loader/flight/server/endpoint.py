@@ -17,6 +17,7 @@ from pyarrow import flight
 from loader.cluster.addresses import address_of
 from loader.cluster.protocol import NoServiceError, UnansweredError
 from loader.cluster.spec import ServiceSpec
+from loader.cluster.stored import with_loaders
 from loader.flight.errors import error_as_json
 from loader.flight.messages import SCHEMA, MessageWriter, as_json
 from loader.flight.server.actions import Actions
@@ -144,7 +145,7 @@ class EndpointActor:
     """The manager starts one on each node."""
 
     def __init__(self, spec: ServiceSpec, host: str, port: int) -> None:
-        self._spec, self._host, self._port = spec, host, port
+        self._spec, self._host, self._port = with_loaders(spec), host, port
         self._server: Server | None = None
 
     def status(self, version: str) -> tuple[int, int] | LoaderError:

@@ -2,27 +2,32 @@
 
 import itertools
 import json
+import os
 import pickle
 import re
 import shutil
+import signal
+import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pyarrow import flight
 
 from loader import ConfigError, Dataset, Loader, StateError, WorkerError, connect, serve
 from loader.flight.server.guards import MOST_CALLS_AT_ONCE, MOST_TASKS_OF_A_HOST, Limits
 from loader.serving.config import read_service
+from tests.cluster import running_cluster
 from tests.helpers import ROOT, digests, python_command, run
 from tests.loader.outside import held
 from tests.loader.outside.conftest import make_certificate
 from tests.loader.outside.held import TOKEN
-from tests.loader.service.conftest import command, write_config
-from tests.remote import take
+from tests.loader.service.conftest import Service, command, write_config
+from tests.remote import Remote, take
 
 needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 
-REQUEST = {"version": 1, "service": "tokens", "loader": "train"}
+REQUEST = {"version": 1, "service": "guarded", "loader": "train"}
 
 
 def bearing(token=TOKEN):
@@ -31,7 +36,7 @@ def bearing(token=TOKEN):
 
 @pytest.fixture(scope="module")
 def served(server):
-    service = server("tokens").start(
+    service = server("guarded").start(
         "{'train': held.loaders(folder)['mixed'], **held.loaders(folder, 'table')}"
     )
     yield service
@@ -54,9 +59,9 @@ def test_the_manuals_plain_client_gets_the_batches_without_importing_us(served):
     (script,) = re.findall(
         r"^```py\n(.*?)^```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL | re.MULTILINE
     )
-    script = (
-        script.replace("localhost:8815", served.address) + "import sys; assert 'loader' not in sys.modules\n"
-    )
+    script = script.replace("localhost:8815", served.address)
+    script = script.replace('"service": "tokens"', '"service": "guarded"')
+    script += "import sys; assert 'loader' not in sys.modules\n"
     printed = run(
         python_command(script + "print(json.dumps(state))"), SHARDLOADER_SERVICE_TOKEN=TOKEN
     ).splitlines()
@@ -76,7 +81,7 @@ def test_every_call_needs_the_token(served, client):
             return reader.read_chunk()
 
     calls = [
-        lambda options: list(client.do_action(("ping", b'{"version": 1, "service": "tokens"}'), options)),
+        lambda options: list(client.do_action(("ping", b'{"version": 1, "service": "guarded"}'), options)),
         lambda options: client.do_get(flight.Ticket(body), options).read_chunk(),
         exchange,
         lambda options: client.list_actions(options),
@@ -101,7 +106,7 @@ def test_a_malformed_or_excessive_request_is_refused(served, client):
         (b"[]", "top level"),
         (b" " * (5 << 20), "the limit is 4,194,304"),
         ({"version": 2}, "Upgrade shardloader"),
-        ({"service": "other"}, "is 'tokens', not 'other'"),
+        ({"service": "other"}, "is 'guarded', not 'other'"),
         ({"loader": "../../etc/passwd"}, "has no loader"),
         ({"files": "/etc/passwd"}, "wrong at files"),
         ({"rank": "0"}, "wrong at rank"),
@@ -140,7 +145,7 @@ def test_a_malformed_or_excessive_request_is_refused(served, client):
 def test_a_connection_that_calls_too_often_is_refused_and_others_are_not(served, client):
     with pytest.raises(flight.FlightUnavailableError, match="Slow down"):
         for _ in range(50 * MOST_CALLS_AT_ONCE):
-            list(client.do_action(("ping", b'{"version": 1, "service": "tokens"}'), bearing()))
+            list(client.do_action(("ping", b'{"version": 1, "service": "guarded"}'), bearing()))
     assert digests(served.connect("table")) == digests(served.alone("table"))
 
 
@@ -163,7 +168,7 @@ def test_a_paused_trainers_session_is_closed_and_goes_on_later(served):
         from loader.cluster import admin
         from loader.flight.server import held as holding, requests, sending
         sending.IDLE_SECONDS, opened = 0.0001, []
-        loader = holding.HeldLoader(admin._ask("tokens", "spec"), "train")
+        loader = holding.HeldLoader(admin._ask("guarded", "spec"), "train")
         ticket = requests.Ticket(**request, share=[1, 3, 5], steps=20)
         sender, steps = sending.Sender(lambda: opened.append(1) or loader, ticket, lambda: int), []
         for sent in sender.messages():
@@ -189,7 +194,7 @@ def test_a_paused_trainers_session_is_closed_and_goes_on_later(served):
 def test_the_token_is_in_no_log_status_or_message(served, client):
     with pytest.raises(flight.FlightError):
         list(client.do_action(("describe", b"{}"), bearing()))
-    shown = command("status", "tokens")
+    shown = command("status", "guarded")
     assert served.address in shown.stdout and TOKEN not in shown.stdout + json.dumps(served.status())
     folder = Path(served.process.get("str(__import__('loader').cluster.connect.CONNECTION.local_ray.folder)"))
     logs = [path for path in folder.rglob("*") if path.is_file()]
@@ -310,3 +315,24 @@ def test_a_wrong_url_is_refused_without_being_shown(url):
     with pytest.raises(ConfigError, match="HOST:PORT/NAME") as raised:
         connect(url, "train", token=TOKEN)
     assert TOKEN not in str(raised.value)
+
+
+@pytest.mark.ray
+def test_a_large_service_outlives_its_starter_its_manager_and_its_endpoint(cleanup):
+    cluster, values = cleanup(running_cluster(1)), np.arange(100_000)
+    with Remote(**cluster) as starter, socket.create_server(("127.0.0.1", 0)) as free:
+        options = {"workers": 1, "listen": f"127.0.0.1:{free.getsockname()[1]}", "token": TOKEN}
+        free.close()
+        url = starter.get(
+            "serve('big', loaders={'a': Loader(Dataset.from_arrays(x), 9)}, **options).url",
+            x=values,
+            options=options,
+        )
+    service = Service("big", cluster)
+    cleanup(service.admin)
+    batches = cleanup(connect(url, "a", token=TOKEN, prefetch=1)).forever()
+    seen = take(batches, 5)
+    for pid in (service.status()["endpoints"][0]["pid"], service.manager_pid()):
+        os.kill(pid, signal.SIGKILL)
+    assert seen + take(batches, 200) == take(Loader(Dataset.from_arrays(values), 9, workers=0).forever(), 205)
+    assert service.status()["loaders"] == ["a"]

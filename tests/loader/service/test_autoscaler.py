@@ -14,7 +14,7 @@ class Model:
 
     def __init__(self, least=1, most=64, seed=0):
         self.autoscaler, self._chance = Autoscaler(least, most, 60.0), random.Random(seed)
-        self.time, self.count, self.wait = 0, least, 0.0
+        self.time, self.count, self.wait, self.prefetched = 0, least, 0.0, 0.0
         self._starts, self._workers, self._trainer = [0] * least, {}, [0.0] * 3
 
     def run(self, seconds, demand, *, limit=math.inf, phase=None, room=math.inf, usable=1000):
@@ -27,15 +27,18 @@ class Model:
             self.time += 1
             running = min(sum(start <= self.time for start in self._starts), room)
             rate = min(demand, running, limit)
-            self.wait = 1 - rate / demand if demand else 0.0
-            self._workers = {n: self._workers.get(n, [0.0] * 3) for n in range(running)}
+            taken = min(demand, rate + self.prefetched)
+            self.prefetched -= taken - rate
+            self.wait = 1 - taken / demand if demand else 0.0
+            self._workers = {n: self._workers.get(n, [0.0] * 4) for n in range(running)}
             for totals in self._workers.values():
                 share = min(rate / running * self._chance.uniform(0.95, 1.05), 1.0)
                 totals[0] += 1 if phase == "working" else share
                 totals[1] += (1 - share) * (phase == "reading")
                 totals[2] += share / 2
+                totals[3] += share
             wait = self.wait + self._chance.uniform(0, 0.02)
-            self._trainer = [a + b for a, b in zip(self._trainer, (wait, rate, 100 * rate), strict=True)]
+            self._trainer = [a + b for a, b in zip(self._trainer, (wait, rate, 100 * taken), strict=True)]
             workers = {n: WorkerTotals(self.time, 4 * self.time, *each) for n, each in self._workers.items()}
             trainers = {0: TrainerTotals(self.time, *self._trainer, usable)} if demand else {}
             self.count = self.autoscaler.decide(Sample(self.time, self.count, workers, trainers))
@@ -99,3 +102,12 @@ def test_a_demand_that_wavers_does_not_make_it_oscillate():
     model.run(100, 4.4)
     changes = sum(len(model.run(seconds, demand)) - 1 for seconds, demand in [(75, 3.3), (15, 4.4)] * 6)
     assert changes <= 2
+
+
+@pytest.mark.parametrize("prefetched", range(0, 40, 3))
+def test_batches_that_were_prefetched_do_not_hide_what_growing_gains(prefetched):
+    model = Model()
+    model.run(100, 1.7)
+    model.prefetched = prefetched
+    counts = model.run(60, 6.8)
+    assert counts == sorted(counts) and model.wait < 0.05

@@ -13,6 +13,7 @@ import pytest
 from loader import ConfigError, DataError, Dataset
 from tests.helpers import eventually, frozen, is_gone, segments_mapped_by, start, supervised
 from tests.loader.service.conftest import WITH_FAULTS, Service, command, write_config
+from tests.remote import Remote
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(sys.platform != "linux", reason="these look into /proc")]
 
@@ -223,3 +224,21 @@ def test_a_wrong_name_is_refused_without_starting_ray(service, cleanup):
     with pytest.raises(ConfigError, match=f"no service '{NAME}x' on this machine. Did you mean '{NAME}'"):
         trainer.get("connect(name, 'train')", name=f"{NAME}x")
     assert not trainer.get("'ray' in os.sys.modules")
+
+
+def test_of_two_scripts_that_serve_one_name_at_once_the_second_is_told_so(cleanup, tmp_path):
+    first, second, name = cleanup(Remote()), cleanup(Remote()), f"twice-{os.getpid()}"
+    second.do(
+        "from loader.cluster.connect import CONNECTION\n"
+        "def late(*arguments, attach=CONNECTION.attach):\n"
+        "    flag.touch(); eventually(lambda: not flag.exists(), 100); attach(*arguments)\n"
+        "CONNECTION.attach = late",
+        flag=(flag := tmp_path / "starting"),
+    )
+    second.begin("serve(name, workers=1)", name=name)
+    eventually(flag.exists, 100)
+    first.do("service = serve(name, workers=1)", name=name)
+    flag.unlink()
+    with pytest.raises(ConfigError, match="already running on this machine"):
+        second.result()
+    assert len(first.get("service.status()")["workers"]) == 1
