@@ -8,14 +8,14 @@
 #   connect(os.environ["LOADER_URL"], "train", tls_ca=os.environ["LOADER_CA"], rank="auto", timeout=1800)
 #
 # The config has no `listen` of its own. If the service's job ends, submit it again with --nodelist to keep
-# its first node, and the trainers go on. It has been run only with stand-ins for Slurm's commands.
+# its first node, and the trainers go on.
 set -euo pipefail
 umask 077
 shared=${LOADER_FOLDER:-$HOME/.shardloader-service}
 mkdir -p "$shared"
 
 serve() {
-  local config=$1 head folder
+  local config=$1 head others folder printed
   head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
   # They are kept, so that a service which comes back is one that its trainers trust.
   for secret in token ray-token; do
@@ -36,7 +36,7 @@ serve() {
   # The copy lies beside the config, since its paths start there.
   folder=$(dirname "$config")
   served=$(mktemp --tmpdir="$folder" --suffix=.yaml .served-XXXXXX)
-  trap 'rm -f "$served"' EXIT
+  trap 'rm -f "$served" "$shared/url"' EXIT
   {
     cat "$config"
     printf '\nlisten: 0.0.0.0:8815\ntls_certificate: %s\ntls_key: %s\n' "$shared/$head.crt" "$shared/$head.key"
@@ -45,17 +45,18 @@ serve() {
     ray status --address="$head:6379" >/dev/null 2>&1 && break
     [ "$try" -lt 60 ] && sleep 2
   done
-  SHARDLOADER_SERVICE_TOKEN=$(<"$shared/token") loader serve "$served" --address="$head:6379" --wait=120
-  echo "$head $(sed -n 's/^name: *//p' "$config")" >"$shared/address"
+  printed=$(SHARDLOADER_SERVICE_TOKEN=$(<"$shared/token") loader serve "$served" --address="$head:6379" --wait=120)
+  echo "$printed"
+  # The certificate is for the head's name, and the printed URL has its address.
+  echo "grpc+tls://$head:8815/${printed##*/}" >"$shared/url"
   wait "$head_step"
 }
 
 train() {
-  local head name
-  until [ -s "$shared/address" ]; do sleep 2; done
-  read -r head name _ <"$shared/address"
-  SHARDLOADER_SERVICE_TOKEN=$(<"$shared/token")
-  export SHARDLOADER_SERVICE_TOKEN LOADER_URL=grpc+tls://$head:8815/$name LOADER_CA=$shared/$head.crt
+  until [ -s "$shared/url" ]; do sleep 2; done
+  LOADER_URL=$(<"$shared/url") SHARDLOADER_SERVICE_TOKEN=$(<"$shared/token")
+  local address=${LOADER_URL#*//}
+  export LOADER_URL SHARDLOADER_SERVICE_TOKEN LOADER_CA=$shared/${address%%:*}.crt
   srun "$@"
 }
 

@@ -34,6 +34,7 @@ USERS_PREFIXES = (
 )
 
 LONGEST_FILES = (
+    "test_faults",
     "test_on_one_machine",
     "test_on_a_cluster",
     "test_local_mode",

@@ -1,6 +1,7 @@
 """Actions, which any of a service's endpoints can answer."""
 
 import json
+import logging
 import random
 import time
 from typing import Any
@@ -15,6 +16,9 @@ from workers.common.errors import WorkerError
 
 _CALL_SECONDS = 6.0  # an endpoint answers within 2, if only to say that it is still working
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_WARNING_SECONDS = 10.0
+
+_log = logging.getLogger("shardloader")
 
 
 class Patience:
@@ -23,6 +27,7 @@ class Patience:
     def __init__(self, address: ServiceAddress, timeout: float) -> None:
         self._address, self._timeout = address, timeout
         self._since, self._pause = time.monotonic(), _FIRST_PAUSE
+        self._has_warned = False
 
     def bear(self, error: LostError) -> None:
         """Pauses before another try, or raises if the time is up."""
@@ -32,6 +37,10 @@ class Patience:
                 f"{error}. Check that it is running, and that the URL's scheme and tls_ca fit it. To wait "
                 "longer for it, raise timeout=."
             ) from None
+        if waited >= _WARNING_SECONDS and not self._has_warned:
+            self._has_warned = True
+            message = "The service at %s doesn't answer (%s). Waiting for up to %.0f s more."
+            _log.warning(message, self._address, error, self._timeout - waited)
         time.sleep(min(self._pause * random.SystemRandom().uniform(0.5, 1.0), self._timeout - waited))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 

@@ -202,7 +202,8 @@ def test_the_token_is_in_no_log_status_or_message(served, client):
 
 
 @pytest.mark.ray
-def test_trainers_wait_for_a_stopped_service_and_say_what_has_changed(server):
+def test_trainers_wait_for_a_stopped_service_and_say_what_has_changed(server, caplog, monkeypatch):
+    monkeypatch.setattr("loader.flight.client.calls._WARNING_SECONDS", 0.2)
     service, holding = (
         server("again"),
         "{{'train': Loader(held.arguments(folder)['mixed']['dataset']{}, 8, {})}}",
@@ -216,6 +217,7 @@ def test_trainers_wait_for_a_stopped_service_and_say_what_has_changed(server):
     assert trainers[0].state_dict()["consumed"] == 24
     with pytest.raises(WorkerError, match=r"again has not answered in 1 s.*raise timeout"):
         len(impatient)
+    assert caplog.text.count("again doesn't answer") == 1
 
     service.start(
         holding.format(".map(held.with_object)", "shuffle=True, seed=3"), service.address, workers=1
