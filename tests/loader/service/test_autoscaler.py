@@ -17,7 +17,7 @@ class Model:
         self.time, self.count, self.wait, self.prefetched = 0, least, 0.0, 0.0
         self._starts, self._workers, self._trainer = [0] * least, {}, [0.0] * 3
 
-    def run(self, seconds, demand, *, limit=math.inf, phase=None, room=math.inf, usable=1000):
+    def run(self, seconds, demand, *, limit=math.inf, phase=None, room=math.inf, usable=1000, overhead=0.02):
         """`limit` is the most records a second that anything but the workers allows.
 
         `phase` is what the workers count their spare time under, if they do. Gives the counts that it has.
@@ -37,7 +37,7 @@ class Model:
                 totals[1] += (1 - share) * (phase == "reading")
                 totals[2] += share / 2
                 totals[3] += share
-            wait = self.wait + self._chance.uniform(0, 0.02)
+            wait = self.wait + self._chance.uniform(overhead - 0.02, overhead)
             self._trainer = [a + b for a, b in zip(self._trainer, (wait, rate, 100 * taken), strict=True)]
             workers = {n: WorkerTotals(self.time, 4 * self.time, *each) for n, each in self._workers.items()}
             trainers = {0: TrainerTotals(self.time, *self._trainer, usable)} if demand else {}
@@ -111,3 +111,10 @@ def test_batches_that_were_prefetched_do_not_hide_what_growing_gains(prefetched)
     model.prefetched = prefetched
     counts = model.run(60, 6.8)
     assert counts == sorted(counts) and model.wait < 0.05
+
+
+@pytest.mark.parametrize("demand", [1.8, 3.6, 6.8, 7.0])
+def test_a_wait_that_no_worker_causes_adds_none(demand):
+    model = Model()
+    counts = model.run(300, demand, overhead=0.05)
+    assert counts == sorted(counts) and counts[-1] <= math.ceil(demand) + 1
