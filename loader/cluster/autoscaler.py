@@ -144,7 +144,9 @@ class Autoscaler:
         if sample.time < self._ceiling.until:
             limits[self._ceiling.workers] = "More workers delivered no more when they were tried."
         demand = load.busy / (1 - load.wait)
-        wanted = min(_with_headroom(demand), _MOST_GROWTH * count, *limits)
+        # Headroom is rounded to the nearest here and up for shrinking, so that noise moves it neither way.
+        enough = max(math.ceil(demand), round(_HEADROOM * demand))
+        wanted = min(enough, _MOST_GROWTH * count, *limits)
         if wanted <= count:
             return count, f"{facts}. {limits.get(wanted, 'That is about enough.')}"
         self._trial = self._trial or (count, load.rate)
@@ -156,7 +158,7 @@ class Autoscaler:
         """To the most that it has needed lately, and by half at most."""
         now, count = sample.time, sample.size
         is_held_up = load.wait >= _STARVED and load.occupied >= _BUSY * len(sample.workers)
-        self._needed.append((now, count if is_held_up else _with_headroom(load.occupied)))
+        self._needed.append((now, count if is_held_up else math.ceil(_HEADROOM * load.occupied)))
         while self._needed[0][0] < now - self._shrink_after:
             self._needed.popleft()
         peak = max(needed for _, needed in self._needed)
@@ -168,11 +170,6 @@ class Autoscaler:
         self._shrunk_from = _Bound(count, now + self._shrink_after)
         needs = f"needed at most {max(peak, 1)}" if sample.trainers else "had no trainers"
         return wanted, f"For {self._shrink_after:g} s the service has {needs}."
-
-
-def _with_headroom(demand: float) -> int:
-    """To the nearest, or a small pool would get a whole worker for a sliver of headroom."""
-    return max(math.ceil(demand), round(_HEADROOM * demand))
 
 
 def _waits_for_storage(load: _Load, running: int) -> bool:
