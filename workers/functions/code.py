@@ -11,7 +11,6 @@ import re
 import site
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -24,17 +23,14 @@ from workers.common.errors import ConfigError
 from workers.functions.arrays import writable_copies
 from workers.native import kernels
 from workers.pickling.arrays import reduced_mapping, reduced_tensor
+from workers.pickling.by_value import SCRIPT_NAMES, by_value
 from workers.pickling.classes import name_of, note_original
 
-# The last two are pickled by value anyway.
-_OURS = ("loader", "workers", "_shardloader_native", "__main__", "__mp_main__")
+_OURS = ("loader", "workers", "_shardloader_native")
 
 _GLOBAL_GENERATORS = ("random:_inst", "numpy.random.mtrand:_rand", "torch:default_generator")
 
 _MAKES_CLASS = "_make_skeleton"  # the start of the names of cloudpickle's functions that do
-
-_registering = threading.Lock()
-
 
 # Code that names one of these may use a global generator without moving it.
 _READS_GENERATORS = re.compile(rb"(?<!_)get_?(rng_)?state|get_bit_generator|initial_seed|fork_rng")
@@ -156,7 +152,7 @@ def _with_own_variables(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.update_wrapper(copy, function)
 
 
-def _pickled(function: Any, by_value: list[ModuleType], holds_data: bool) -> tuple[bytes, list[Memory]]:
+def _pickled(function: Any, modules: list[ModuleType], holds_data: bool) -> tuple[bytes, list[Memory]]:
     import cloudpickle
 
     buffers: list[Memory] = []
@@ -184,17 +180,9 @@ def _pickled(function: Any, by_value: list[ModuleType], holds_data: bool) -> tup
             make, parts = self.dispatch_table[CodeType](value)
             return make, tuple(value.co_filename if part == "<dynamic-code>" else part for part in parts)
 
-    with _registering:
-        registered = cloudpickle.list_registry_pickle_by_value()
-        added = [module for module in by_value if module.__name__ not in registered]
-        for module in added:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            Pickler(output := io.BytesIO(), 5, is_in_band if holds_data else None).dump(function)
-            return output.getvalue(), buffers
-        finally:
-            for module in added:
-                cloudpickle.unregister_pickle_by_value(module)
+    with by_value(modules):
+        Pickler(output := io.BytesIO(), 5, is_in_band if holds_data else None).dump(function)
+    return output.getvalue(), buffers
 
 
 def _untracked(kind: type, reduced: Any) -> Any:
@@ -209,11 +197,11 @@ def _untracked(kind: type, reduced: Any) -> Any:
 
 
 def _own_modules() -> list[ModuleType]:
-    """Those that aren't installed. A package with compiled parts can't go by value."""
+    """Those that aren't installed, besides the script. A package with compiled parts can't go by value."""
     modules = [m for name, m in sys.modules.copy().items() if type(m) is ModuleType and m.__name__ == name]
     files = [(m, m.__name__.partition(".")[0], vars(m).get("__file__")) for m in modules]
     paths = [(module, package, path) for module, package, path in files if isinstance(path, str)]
-    left_out = {*_OURS, *(package for _, package, path in paths if not path.endswith(".py"))}
+    left_out = {*_OURS, *SCRIPT_NAMES, *(package for _, package, path in paths if not path.endswith(".py"))}
     return [module for module, package, path in paths if package not in left_out and not is_installed(path)]
 
 

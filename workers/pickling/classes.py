@@ -14,6 +14,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from workers.pickling.by_value import SCRIPT_NAMES, by_value
+
 # A copy goes with every pickle, for a process that has never seen the class. It must stay small.
 _MOST_COPY_BYTES = 32 << 10
 
@@ -34,7 +36,7 @@ def note_original(kind: type) -> None:
 def reduced_class(kind: type) -> Any:
     """NotImplemented for a class that any process can import."""
     name = name_of(kind)
-    if kind.__module__ == "builtins" or (kind.__module__ != "__main__" and _imported(name) is kind):
+    if kind.__module__ == "builtins" or (kind.__module__ not in SCRIPT_NAMES and _imported(name) is kind):
         return NotImplemented
     _KNOWN.setdefault(name, kind)
     return find_class, (name, _copy_of(kind))
@@ -58,7 +60,7 @@ def _imported(name: str) -> type | None:
 def _copy_of(kind: type) -> bytes:
     import cloudpickle
 
-    with suppress(Exception):
+    with suppress(Exception), by_value():
         if len(copy := cloudpickle.dumps(kind)) <= _MOST_COPY_BYTES:
             return bytes(copy)
     return b""
