@@ -39,13 +39,14 @@ _CAUSES = {
         "the trainer's own process is busy padding batches and making lists",
         "Pad less with batching=, leave out text that isn't needed with fields=, or raise batch_size.",
     ),
-    "sharing": ("the workers are busy with other loaders", "Add workers, with `loader scale` or workers=."),
+    "sharing": ("the workers are busy with other loaders", "Raise workers=."),
     "retries": (
         "workers were lost or fell behind, and requests had to be sent again",
         "See stats()['replaced'].",
     ),
     "prefetch": ("too few batches fit in the prefetch budget to keep the workers busy", "Raise prefetch=."),
 }
+_ON_A_SERVICE = "The service must have the workers too, so use `loader scale`, or raise its workers.max."
 
 _log = logging.getLogger("shardloader")
 
@@ -59,10 +60,10 @@ class Verdict(NamedTuple):
 class BottleneckFinder:
     """It begins at the first batch, so start-up doesn't count. `is_over_budget`: by the prefetch budget."""
 
-    def __init__(self, stats: Stats, executor: str = "ray") -> None:
+    def __init__(self, stats: Stats, executor: str = "ray", has_service: bool = False) -> None:
         self.is_over_budget: Callable[[], bool] = lambda: False
         self._stats = stats
-        self._executor = executor
+        self._executor, self._has_service = executor, has_service
         self._marks: list[dict[str, float]] = []
         self._latest = 0.0
         self._next_mark = -math.inf
@@ -98,6 +99,8 @@ class BottleneckFinder:
             remedy = f"Leave out {inline}. {remedy}"
         elif self._executor == "threads" and bottleneck in ("transform", "transport"):
             remedy = "Threads run Python one at a time, so use executor='ray'."
+        elif self._has_service and "workers=" in remedy:
+            remedy = f"{remedy} {_ON_A_SERVICE}"
         return Verdict(share, bottleneck, f"{waiting}: {cause.format(workers=who)}. {remedy}")
 
     def _bottleneck(self, spent: dict[str, float]) -> str:

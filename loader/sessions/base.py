@@ -43,7 +43,7 @@ class Session(ABC):
         self.files = files
         self._stats = Stats(settings.name)
         self._sources = SourceTotals()
-        self._bottleneck = BottleneckFinder(self._stats, settings.executor)
+        self._bottleneck = BottleneckFinder(self._stats, settings.executor, settings.service is not None)
         self._registration = self._new_registration(NameManager.current)
         self._skips = Skips(settings.max_skipped)
         self._process_rank: ProcessRank | None = None

@@ -92,6 +92,23 @@ def test_each_other_cause_is_told_by_how_ten_seconds_of_two_workers_were_spent(
     assert watch.verdict().bottleneck == ("retries" if expected in ("prefetch", "transport") else expected)
 
 
+@pytest.mark.parametrize(
+    ("usage", "needs_workers"),
+    [
+        (Usage(transform_seconds=18), True),
+        (Usage(decode_seconds=3, queued_seconds=15), True),
+        (Usage(decode_seconds=1), False),
+    ],
+)
+@pytest.mark.parametrize("has_service", [False, True])
+def test_only_a_trainer_of_a_service_is_told_to_scale_it(usage, needs_workers, has_service):
+    watch = bottleneck.BottleneckFinder(stats := Stats("train", workers=2), has_service=has_service)
+    watch.note_batch(100.0)
+    stats.wait_seconds, stats.by_worker = 5.0, {"worker0": usage}
+    watch.note_batch(110.0)
+    assert ("loader scale" in watch.verdict().verdict) == (needs_workers and has_service)
+
+
 @pytest.mark.parametrize(("batching", "items"), [(None, 16), (Buckets("x"), 12), (Packed("x", 7), 14)])
 def test_padding_is_counted(batching, items):
     data = Dataset.from_arrays({"x": [[1] * n for n in (1, 4, 2, 4)]})
