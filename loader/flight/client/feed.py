@@ -89,8 +89,11 @@ class Feed:
                     del data, content
             raise LostError(self.endpoint, "it ended the stream")
         except Exception as error:
+            # Frames would keep the connection and its thread until Python's next collection of cycles.
+            error.__context__ = None
             self._messages.put(error.with_traceback(None))
         self.close()
+        self._reader = None
         with self._writing, suppress(*FLIGHT_ERRORS):  # or Arrow prints the error when the writer is freed
             writer, self._writer = self._writer, None
             if writer:
