@@ -152,7 +152,7 @@ class Autoscaler:
         self._trial = self._trial or (count, load.rate)
         if sample.time < self._shrunk_from.until and wanted <= self._shrunk_from.workers + 1:
             self._floor = _Bound(wanted, sample.time + _BOUND_PERIODS * self._shrink_after)
-        return wanted, f"{facts}, so they could use {demand:.1f}."
+        return wanted, f"{facts}, so they could use {demand:.1f}. {limits.get(wanted, '')}".rstrip()
 
     def _shrunk(self, sample: Sample, load: _Load) -> tuple[int, str] | None:
         """To the most that it has needed lately, and by half at most."""

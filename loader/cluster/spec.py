@@ -26,6 +26,12 @@ def is_named(service: str) -> bool:
 
 
 def service_name(option: str, name: object) -> str:
+    if isinstance(name, str) and re.search(r"://|:\d", name):
+        # Without the URL, which may have a secret in it.
+        raise ConfigError(
+            f"{option} looks like an address. Give the service's name alone, on its machine or its cluster. "
+            "From outside, only connect reaches it, at a URL such as grpc://HOST:PORT/NAME."
+        )
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII):
         raise ConfigError(
             f"{option} is {name!r}. A service's name has up to 63 letters, digits, dots, dashes and "

@@ -76,8 +76,8 @@ class _Scanner:
         if any(has_unversioned_code(part.for_workers(None)) for part in parts):
             raise ConfigError(
                 f"batching goes by {make.keywords['name']!r}, which comes through map or from_indexable. "
-                "What it needs is cached, so say which code made it, as in "
-                "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1), for each on the way."
+                "Its lengths or keys are cached, so give the code a version where the dataset is made, as in "
+                "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1). Each step needs one."
             )
         executor = self._executor
 

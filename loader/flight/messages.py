@@ -73,7 +73,7 @@ class MessageWriter:
         raise DataError(
             f"{'has' if field else 'collate gave'} a {kind.__name__}, which can't be sent outside the "
             "cluster, since nothing is pickled there. Give numbers, text, bytes, arrays or tensors, in plain "
-            "lists, tuples or dicts.",
+            "lists, tuples or dicts. For a class that is like a dict, return dict(value).",
             field=field,
         )
 

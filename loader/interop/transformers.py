@@ -79,7 +79,8 @@ def _packed_inputs(batch: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     is_padding = batch.segment_ids == 0
     if "labels" not in inputs:
         raise ConfigError(
-            "for_transformers takes packed labels with one for each token, not for each record."
+            "for_transformers takes packed labels with one for each token, not for each record. Leave that "
+            "field out of the dataset to learn the tokens themselves, or don't use Packed."
         )
     # A document's first token would be predicted from the one before it.
     is_ignored = is_padding | (batch.positions == 0) | ~batch.mask[:, None]

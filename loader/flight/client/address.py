@@ -19,6 +19,7 @@ from workers.common.errors import ConfigError, StateError
 FLIGHT_ERRORS = (flight.FlightError, pa.ArrowException, OSError)
 
 _SCHEMES = ("grpc+tls", "grpc")
+_NOT_TLS = "wrong version number"  # what OpenSSL makes of an answer in plain text
 
 _users: set[int] = set()  # the process that has used gRPC
 
@@ -91,6 +92,11 @@ class ServiceAddress:
                 raise ConfigError(
                     f"The service at {self} refuses the token. Give the one that it was started with, in "
                     f"{VARIABLE} or token=."
+                ) from None
+            if _NOT_TLS in str(error).lower().replace("_", " ") and endpoint == self.head:
+                raise ConfigError(
+                    f"The service at {self} answers without TLS. Begin the URL with grpc://, or start the "
+                    "service with tls_certificate and tls_key."
                 ) from None
             problem = str(error).partition(". gRPC client debug context")[0].partition(". Detail:")[0]
             raise LostError(endpoint, problem.rpartition("with message: ")[2].rstrip(".")) from None

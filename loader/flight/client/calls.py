@@ -44,6 +44,10 @@ class Patience:
         time.sleep(min(self._pause * random.SystemRandom().uniform(0.5, 1.0), self._timeout - waited))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
+    def note_answer(self) -> None:
+        if self._has_warned:
+            _log.warning("The service at %s answers again.", self._address)
+
 
 class Calls:
     """`nodes` are the latest that the service listed. Any thread may use it."""
@@ -62,7 +66,9 @@ class Calls:
         patience, body = Patience(self.address, timeout), self.request(**content)
         while True:
             try:
-                if not (answer := self.try_once(action, body)).get("working"):
+                answer = self.try_once(action, body)
+                patience.note_answer()
+                if not answer.get("working"):
                     return answer
                 patience = Patience(self.address, timeout)
             except LostError as error:

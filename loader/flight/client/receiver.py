@@ -30,13 +30,8 @@ class Receiver:
     def __init__(
         self, link: Link, request: dict[str, Any], needs: Needs, settings: Settings, stats: Stats
     ) -> None:
-        self._link, self._request, self._needs, self._settings, self._stats = (
-            link,
-            request,
-            needs,
-            settings,
-            stats,
-        )
+        self._link, self._request, self._needs = link, request, needs
+        self._settings, self._stats = settings, stats
         self._state: dict[str, Any] = request["state"]  # after the last step that was taken from a feed
         self._kept: deque[dict[str, Any]] = deque()  # from feeds that have been closed since
         self._route: Route = []
@@ -60,6 +55,8 @@ class Receiver:
                 if not self._feeds or last > self._route_at + _ROUTE_SECONDS:
                     self._follow_route()
                 if step := self._kept.popleft() if self._kept else self._next(_POLL_SECONDS):
+                    if patience:
+                        patience.note_answer()
                     return step
                 # Time that this process spent suspended is not the endpoint's silence.
                 feed, now = self._feeds[self._turn], time.monotonic()
@@ -70,10 +67,8 @@ class Receiver:
                 self._link.routes.note_lost(error)
                 self._close_feeds()
                 self._stats.retries += 1
-                (
-                    patience := patience
-                    or Patience(self._link.calls.address, self._settings.timeout - silent)
-                ).bear(error)
+                patience = patience or Patience(self._link.calls.address, self._settings.timeout - silent)
+                patience.bear(error)
                 silent, last = 0.0, time.monotonic()
         raise StateError("The loader was closed while a batch was awaited. Connect again.")
 

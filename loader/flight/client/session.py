@@ -124,11 +124,8 @@ class RemoteSession(Session):
             self._plan("require_steps", Position(epoch))
 
     def fetch(self, position: Position) -> Delivery:
-        planner, after, self._after = (
-            self._planner,
-            self._after,
-            None,
-        )  # if this fails, the next call starts afresh
+        planner, after = self._planner, self._after
+        self._after = None  # if this fails, the next call starts afresh
         if not (planner and self._receiver and after and planner.leads_to(after, position)):
             self._receiver, planner = self._new_receiver(position), self.planner()
         step = self._receiver.take()
@@ -159,11 +156,8 @@ class RemoteSession(Session):
         self.prepare()
         found, description, registration = self._rank(), self._description(), self._registration
         self.data = replace(self.data, state=description["state"])
-        registration.job, registration.rank, registration.world_size = (
-            self._job(),
-            found.rank,
-            found.world_size,
-        )
+        registration.job = self._job()
+        registration.rank, registration.world_size = found.rank, found.world_size
         self._link.register(registration)
         request = self._request(state=self._state_at(position))
         steps = self.settings.prefetch_bytes / max(description["step_bytes"], 1)

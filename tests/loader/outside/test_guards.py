@@ -1,5 +1,6 @@
 """Tokens, TLS and limits, tried with plain `pyarrow.flight`, and a service that comes back changed."""
 
+import gc
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import signal
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ import pytest
 from pyarrow import flight
 
 from loader import ConfigError, Dataset, Loader, StateError, WorkerError, connect, serve
+from loader.flight.client.address import ServiceAddress
+from loader.flight.client.feed import Feed
 from loader.flight.server.guards import MOST_CALLS_AT_ONCE, MOST_TASKS_OF_A_HOST, Limits
 from loader.serving.config import read_service
 from tests.cluster import running_cluster
@@ -217,7 +221,7 @@ def test_trainers_wait_for_a_stopped_service_and_say_what_has_changed(server, ca
     assert trainers[0].state_dict()["consumed"] == 24
     with pytest.raises(WorkerError, match=r"again has not answered in 1 s.*raise timeout"):
         len(impatient)
-    assert caplog.text.count("again doesn't answer") == 1
+    assert caplog.text.count("again doesn't answer") == 1 and "answers again" not in caplog.text
 
     service.start(
         holding.format(".map(held.with_object)", "shuffle=True, seed=3"), service.address, workers=1
@@ -243,8 +247,39 @@ def test_trainers_wait_for_a_stopped_service_and_say_what_has_changed(server, ca
     )
     data = service.arguments["mixed"]["dataset"].map(held.with_noise)
     assert seen + take(patient, 500) == take(Loader(data, 8, shuffle=True, workers=0).forever(), 503)
+    assert "again answers again" in caplog.text
     service.process.result()
     service.stop()
+
+
+@pytest.mark.ray
+def test_a_url_with_tls_for_a_service_with_none_is_refused_without_waiting(served):
+    with pytest.raises(ConfigError, match=r"answers without TLS\. Begin the URL with grpc://"):
+        connect(served.url.replace("grpc", "grpc+tls"), "train", token=TOKEN)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:8815/corpus", "grpc://secret@127.0.0.1:8815/corpus"])
+def test_an_address_in_place_of_a_name_is_told_apart(address):
+    shown = command("status", address)
+    assert "looks like an address" in shown.stderr and "secret" not in shown.stderr
+    with pytest.raises(ConfigError, match="grpc://HOST:PORT/NAME"):
+        connect(address.removeprefix("grpc://"), "train")
+
+
+@pytest.mark.ray
+def test_a_feed_that_failed_frees_its_connection_with_no_collection_of_cycles(served, cleanup):
+    address = ServiceAddress.parsed(served.url, "not-the-token-of-this-service", None)
+
+    def threads_after(failures):
+        for _ in range(failures):
+            with pytest.raises(ConfigError, match="refuses the token"):
+                Feed(address, address.head, b"{}", None, None).take(20)
+        return len(os.listdir("/proc/self/task"))
+
+    gc.disable()
+    cleanup(ExitStack()).callback(gc.enable)
+    before = threads_after(1)
+    assert threads_after(30) < before + 15
 
 
 @needs_openssl

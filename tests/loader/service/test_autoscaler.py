@@ -69,6 +69,7 @@ def test_it_follows_a_demand_that_goes_up_fourfold_and_back(demand):
 def test_it_stays_between_min_and_max_and_shrinks_by_half_at_most():
     model = Model(3, 40)
     assert model.run(100, 500) == [3, 12, 40] and "max" in model.reason
+    assert ["That is the max." in change.reason for change in model.autoscaler.changes] == [False, True]
     counts = model.run(400, 0)
     assert counts[-1] == 3 and "no trainers" in model.reason
     assert all(before / 2 <= after < before for before, after in itertools.pairwise(counts))
