@@ -37,7 +37,7 @@ class Receiver:
         self._route: Route = []
         self._feeds: list[Feed] = []
         self._turn = self._taken = 0
-        self._route_at = 0.0
+        self._route_at, self._route_seconds = 0.0, _ROUTE_SECONDS
         self._workers: dict[str, list[str]] = {}
         self._memory = Recycler(Block, _BLOCKS_KEPT)
         self._silence = min(max(settings.timeout / 4, _LEAST_SILENCE), _MOST_SILENCE)
@@ -52,7 +52,7 @@ class Receiver:
         silent, last = 0.0, time.monotonic()
         while not self._is_closed:
             try:
-                if not self._feeds or last > self._route_at + _ROUTE_SECONDS:
+                if not self._feeds or last > self._route_at + self._route_seconds:
                     self._follow_route()
                 if step := self._kept.popleft() if self._kept else self._next(_POLL_SECONDS):
                     if patience:
@@ -80,6 +80,7 @@ class Receiver:
     def _next(self, seconds: float) -> dict[str, Any] | None:
         if step := self._feeds[self._turn].take(seconds):
             self._state, self._taken = self._state | step["state"], self._taken + 1
+            self._route_seconds = _ROUTE_SECONDS
             if self._taken == self._route[self._turn][1]:
                 self._turn, self._taken = (self._turn + 1) % len(self._feeds), 0
         return step
@@ -92,6 +93,8 @@ class Receiver:
         with suppress(LostError, LoaderError):  # the new feeds meet it again, if it lasts
             while self._feeds and len(self._kept) < _LEAST_AHEAD and (step := self._next(0.0)):
                 self._kept.append(step)
+        if self._feeds:  # or nodes that come and go could keep a slow first step from ever arriving
+            self._route_seconds *= 2
         self._close_feeds()
         first, period, calls = 0, sum(steps for _, steps in route), self._link.calls
         self._route, self._turn, self._taken, self._workers = route, 0, 0, {}

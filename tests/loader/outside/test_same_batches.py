@@ -14,6 +14,7 @@ import pytest
 from loader import Buckets, ConfigError, DataError, GroupBy, LoaderError, Packed, StateError, TokenBudget
 from loader.flight.client.routes import Routes
 from tests.helpers import digests, eventually, python_command, run
+from tests.loader.outside.conftest import Served
 from tests.loader.outside.held import RECORDS, TOKEN, content
 from tests.remote import Remote
 
@@ -129,6 +130,14 @@ def test_any_use_of_the_interface_gives_the_same(served, case, seed, request):
         else:
             number = chance.randrange(1, 5)
             assert outcome(use, both[0], number) == outcome(use, both[1], number), use
+
+
+def test_a_step_that_takes_longer_than_the_nodes_stay_arrives(served, in_turns, cleanup):
+    held = "{'slow': Loader(Dataset.from_arrays({'id': list(range(50))}).map(held.slowly), 25)}"
+    service = Served(served.folder, cleanup(Remote()), "slow").start(held, workers=1)
+    with service.connect("slow") as outside:
+        assert [number for batch in outside for number in batch["id"]] == list(range(50))
+    service.stop()
 
 
 def test_split_loaders_go_to_other_processes_without_ray_or_the_token(served, monkeypatch):
