@@ -17,6 +17,7 @@ _SURPLUS = 0.95  # a smaller change in demand is noise
 _SETTLING_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 2.0, 4.0, 30.0
 _LEAST_CALLS = 3  # for each worker, whose time is counted only as each call ends
 _TRIAL_GROWTH, _LEAST_GAIN = 1.5, 1.1
+_IDLE_MEASURES = 8  # for which new workers may be idle, while trainers find their node
 _BOUND_PERIODS = 10  # of `shrink_after`, for which a change that had to be undone isn't tried again
 _CHANGES_KEPT = 20
 
@@ -71,6 +72,14 @@ class _Load(NamedTuple):
     rate: float
 
 
+class _Trial(NamedTuple):
+    """The workers and the rate before growing."""
+
+    workers: int
+    rate: float
+    idle_measures: int = 0
+
+
 class _Bound(NamedTuple):
     workers: int
     until: float
@@ -85,7 +94,7 @@ class Autoscaler:
         self._is_settled = False
         self._needed: deque[tuple[float, int]] = deque()  # lately, with the times
         self._changed_at: float | None = None
-        self._trial: tuple[int, float] | None = None  # the workers and the rate before growing
+        self._trial: _Trial | None = None
         self._floor = self._ceiling = self._shrunk_from = _Bound(0, -math.inf)
 
     def decide(self, sample: Sample) -> int:
@@ -129,11 +138,9 @@ class Autoscaler:
         if load.wait < _STARVED:
             self._trial, self._ceiling = None, _Bound(0, -math.inf)
             return count, f"{facts}, which is enough." if sample.trainers else "There are no trainers."
-        if self._trial and running >= _TRIAL_GROWTH * self._trial[0]:
-            (before, rate), self._trial = self._trial, None
-            if load.rate < _LEAST_GAIN * rate:
-                self._ceiling = _Bound(before, sample.time + _BOUND_PERIODS * self._shrink_after)
-                return before, f"{facts}, but they deliver no more than {before} did."
+        if before := self._size_before_failed_trial(running, load):
+            self._ceiling = _Bound(before, sample.time + _BOUND_PERIODS * self._shrink_after)
+            return before, f"{facts}, but they deliver no more than {before} did."
         if load.busy < _BUSY * running:
             limit = "storage" if _waits_for_storage(load, running) else "in the trainers or the network"
             return count, f"{facts}. The limit is {limit}, so more workers wouldn't help."
@@ -149,10 +156,22 @@ class Autoscaler:
         wanted = min(enough, _MOST_GROWTH * count, *limits)
         if wanted <= count:
             return count, f"{facts}. {limits.get(wanted, 'That is about enough.')}"
-        self._trial = self._trial or (count, load.rate)
+        self._trial = self._trial or _Trial(count, load.rate)
         if sample.time < self._shrunk_from.until and wanted <= self._shrunk_from.workers + 1:
             self._floor = _Bound(wanted, sample.time + _BOUND_PERIODS * self._shrink_after)
         return wanted, f"{facts}, so they could use {demand:.1f}. {limits.get(wanted, '')}".rstrip()
+
+    def _size_before_failed_trial(self, running: int, load: _Load) -> int | None:
+        trial = self._trial
+        if not trial or running < _TRIAL_GROWTH * trial.workers:
+            return None
+        self._trial = None
+        if load.rate >= _LEAST_GAIN * trial.rate:
+            return None
+        if load.occupied < _BUSY * running and trial.idle_measures < _IDLE_MEASURES:
+            self._trial = trial._replace(idle_measures=trial.idle_measures + 1)
+            return None
+        return trial.workers
 
     def _shrunk(self, sample: Sample, load: _Load) -> tuple[int, str] | None:
         """To the most that it has needed lately, and by half at most."""

@@ -87,9 +87,16 @@ def test_workers_that_wait_for_storage_are_kept():
     assert model.run(600, 50, limit=1.5, phase="reading") == [model.count] and model.count > 10
 
 
-def test_growth_that_gains_nothing_is_undone():
+@pytest.mark.parametrize("phase", ["working", None])
+def test_growth_that_gains_nothing_is_undone(phase):
     model = Model(2)
-    assert model.run(500, 8, limit=2, phase="working") == [2, 8, 2] and "no more" in model.reason
+    assert model.run(500, 8, limit=2, phase=phase) == [2, 8, 2] and "no more" in model.reason
+
+
+def test_new_workers_are_kept_while_the_trainers_find_them():
+    model = Model(2)
+    assert model.run(35, 7, limit=2) == [2, 8]
+    assert model.run(100, 7) == [8] and model.wait < 0.05
 
 
 def test_it_asks_for_no_more_than_can_be_placed_or_used():
