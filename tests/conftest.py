@@ -33,13 +33,14 @@ USERS_PREFIXES = (
     "SM_",
 )
 
+# Each starts dozens of processes. Side by side on two cores, they would miss each other's deadlines.
+FILES_WITH_MANY_NODES = ("test_faults", "test_lanes_on_nodes", "test_autoscaling", "test_slurm")
 LONGEST_FILES = (
-    "test_faults",
+    *FILES_WITH_MANY_NODES,
     "test_on_one_machine",
     "test_on_a_cluster",
     "test_local_mode",
     "test_losing_nodes",
-    "test_lanes_on_nodes",
     "test_stores",
     "test_cached_shards",
     "test_plan",
@@ -52,7 +53,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The longest go first, so that none is left running alone at the end."""
+    """A group runs in one process. The longest go first, so that none is left running alone at the end."""
+    for item in items:
+        if item.path.stem in FILES_WITH_MANY_NODES:
+            item.add_marker(pytest.mark.xdist_group("nodes"))
+            item.add_marker(pytest.mark.timeout(600))
+        else:
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ray")])
         items[:] = [item for item in items if not item.get_closest_marker("ray")]

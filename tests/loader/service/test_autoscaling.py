@@ -98,7 +98,6 @@ def cluster():
             eventually(lambda: kill_all(found := processes_of_node(variables, 0)) or not found)
 
 
-@pytest.mark.timeout(400)
 def test_nodes_come_with_the_demand_and_go_after_it_and_none_with_gpus_is_kept(cluster, cleanup):
     network, variables = cluster
     admin, trainer = cleanup(Remote(network, **variables)), cleanup(Remote(network))
@@ -127,9 +126,8 @@ def test_nodes_come_with_the_demand_and_go_after_it_and_none_with_gpus_is_kept(c
     trainer.do(TRAINER, url=admin.get("service.url"), token=held.TOKEN)
     trainer.do("pause = 0.01")
     eventually(lambda: sizes() == (4, [2, 2, 8]), 120)
-    eventually(
-        lambda: trainer.get("len(loader._session._receiver._route), loader.stats()['workers']") == (2, 4), 60
-    )
+    in_use = "len(loader._session._receiver._route), loader.stats()['workers']"
+    eventually(lambda: trainer.get(in_use) == (2, 4), 120)
     shown = command("status", prefix=network, **variables).stdout
     assert (
         "Sizes itself from 1 to 4 workers" in shown and "Last change: from " in shown and "could use" in shown
