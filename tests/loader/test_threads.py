@@ -3,8 +3,10 @@
 import itertools
 import pickle
 import random
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from random import random as imported_random
 from random import shuffle as imported_shuffle
@@ -29,6 +31,7 @@ from loader.executors.threads import ThreadExecutor
 from tests.helpers import digest, digests, eventually, indices, python_command, run
 from tests.images import dataset_of, encoded, scene
 from tests.kinds import WRITERS, open_kind, write_kind
+from workers.functions.code import packed
 
 PATIENCE = 30  # for what should happen at once
 
@@ -493,3 +496,23 @@ def test_a_slow_map_on_many_workers_is_never_asked_for_a_long_chunk(monkeypatch)
         monkeypatch.setattr(ThreadExecutor, "submit", noting)
         assert [batch["x"][0] for batch in itertools.islice(loader, 20)] == list(range(0, 40, 2))
     assert len(sizes) > 8 and max(sizes) <= 5
+
+
+def test_threads_that_copy_a_function_invalidate_the_import_caches_one_at_a_time(monkeypatch):
+    inside, seen = set(), []
+
+    class Finder:
+        def find_spec(self, *_):
+            return None
+
+        def invalidate_caches(self):
+            inside.add(threading.get_ident())
+            time.sleep(0.05)
+            seen.append(len(inside))
+            inside.remove(threading.get_ident())
+
+    code = packed(lambda record: record)
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, Finder()])
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda n: code.snapshot().function(n), range(4))) == [0, 1, 2, 3]
+    assert seen == [1] * 4

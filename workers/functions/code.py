@@ -11,6 +11,7 @@ import re
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -36,6 +37,12 @@ _MAKES_CLASS = "_make_skeleton"  # the start of the names of cloudpickle's funct
 _READS_GENERATORS = re.compile(rb"(?<!_)get_?(rng_)?state|get_bit_generator|initial_seed|fork_rng")
 
 _LEAST_BUFFER_BYTES = 64 << 10
+
+# Two threads in `invalidate_caches` may delete the same entry, which raises a KeyError.
+_import_path = threading.Lock()
+os.register_at_fork(
+    before=_import_path.acquire, after_in_parent=_import_path.release, after_in_child=_import_path.release
+)
 
 
 class Snapshot(NamedTuple):
@@ -79,8 +86,9 @@ class Code:
         if isinstance(self.pickled, str) or (self.is_live and self.original is not None):
             return Snapshot(self.original, {})
         # For what it imports only when it runs. All that it had imported already came with it.
-        sys.path += [folder for folder in self.folders if folder not in map(os.path.abspath, sys.path)]
-        importlib.invalidate_caches()
+        with _import_path:
+            sys.path += [folder for folder in self.folders if folder not in map(os.path.abspath, sys.path)]
+            importlib.invalidate_caches()
         buffers = writable_copies(self.key, self.buffers) if self.original is None else self.buffers
         try:
             return _Unpickler(io.BytesIO(self.pickled.data), buffers=buffers).snapshot()
