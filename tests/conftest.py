@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import tempfile
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -113,6 +114,12 @@ def ray_means_ray(request, own_environment):
             patch.setattr(type(CONNECTION), "attach", lambda *_, **__: pytest.skip("needs Ray"))
             patch.setenv("RAY_ADDRESS", "ray://127.0.0.1:9")  # which is refused before any connection is made
         yield
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack.enter_context
 
 
 @pytest.fixture(scope="session")

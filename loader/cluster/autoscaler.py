@@ -168,7 +168,7 @@ class Autoscaler:
         self._trial = None
         if load.rate >= _LEAST_GAIN * trial.rate:
             return None
-        if load.occupied < _BUSY * running and trial.idle_measures < _IDLE_MEASURES:
+        if not _is_occupied(load, running) and trial.idle_measures < _IDLE_MEASURES:
             self._trial = trial._replace(idle_measures=trial.idle_measures + 1)
             return None
         return trial.workers
@@ -176,7 +176,7 @@ class Autoscaler:
     def _shrunk(self, sample: Sample, load: _Load) -> tuple[int, str] | None:
         """To the most that it has needed lately, and by half at most."""
         now, count = sample.time, sample.size
-        is_held_up = load.wait >= _STARVED and load.occupied >= _BUSY * len(sample.workers)
+        is_held_up = load.wait >= _STARVED and _is_occupied(load, len(sample.workers))
         self._needed.append((now, count if is_held_up else math.ceil(_HEADROOM * load.occupied)))
         while self._needed[0][0] < now - self._shrink_after:
             self._needed.popleft()
@@ -189,6 +189,10 @@ class Autoscaler:
         self._shrunk_from = _Bound(count, now + self._shrink_after)
         needs = f"needed at most {max(peak, 1)}" if sample.trainers else "had no trainers"
         return wanted, f"For {self._shrink_after:g} s the service has {needs}."
+
+
+def _is_occupied(load: _Load, running: int) -> bool:
+    return load.occupied >= _BUSY * running
 
 
 def _waits_for_storage(load: _Load, running: int) -> bool:

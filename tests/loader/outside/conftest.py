@@ -1,5 +1,4 @@
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 
@@ -42,12 +41,6 @@ def server(tmp_path_factory):
     folder = held.write_data(tmp_path_factory.mktemp("outside"))
     with Remote() as process:
         yield lambda name: Served(folder, process, name)
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack.enter_context
 
 
 def make_certificate(folder, name="localhost"):

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 
@@ -64,12 +63,6 @@ class Service:
         self.status()
         actor = "names.find(names.actor_name(name))"
         return self.admin.get(f"{actor}.__ray_call__.remote(lambda _: os.getpid()).future().result()")
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture
