@@ -77,7 +77,7 @@ class _Scanner:
             raise ConfigError(
                 f"batching goes by {make.keywords['name']!r}, which comes through map or from_indexable. "
                 "Its lengths or keys are cached, so give the code a version where the dataset is made, as in "
-                "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1). Each step needs one."
+                "data.map(tokenize, version='gpt2-1') or from_indexable(obj, version=1). Each needs its own."
             )
         executor = self._executor
 
